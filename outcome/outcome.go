@@ -1,0 +1,42 @@
+// Package outcome holds the enums that Headwater decides by, and its one error type.
+//
+// Every error answers three questions without anyone reading its text: did the
+// write happen ([Of]), what went wrong ([ClassOf]), and may it be sent again
+// ([Retryable]). The zero value of every enum here is invalid.
+package outcome
+
+// Outcome says whether a write took effect.
+type Outcome uint8
+
+const (
+	// KnownCommitted means that the write is durable. Never send it again.
+	KnownCommitted Outcome = iota + 1
+	// KnownNotCommitted means that the write did not take effect and never will.
+	KnownNotCommitted
+	// MayHaveCommitted means that the write took effect, or will, or never will.
+	MayHaveCommitted
+)
+
+func (o Outcome) String() string {
+	return name(o, "known_committed", "known_not_committed", "may_have_committed")
+}
+
+// Of returns the outcome that err states. Nil is [KnownCommitted], and an error
+// that is not ours proves nothing, so it is [MayHaveCommitted].
+func Of(err error) Outcome {
+	if err == nil {
+		return KnownCommitted
+	}
+	if e := find(err); e != nil && e.Outcome != 0 {
+		return e.Outcome
+	}
+	return MayHaveCommitted
+}
+
+// name looks up an enum value that counts from 1.
+func name[T ~uint8](v T, names ...string) string {
+	if v == 0 || int(v) > len(names) {
+		return "unset"
+	}
+	return names[v-1]
+}

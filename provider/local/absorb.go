@@ -1,0 +1,171 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/headwater-log/headwater/outcome"
+)
+
+const (
+	// Pebble is given the changes when there are absorbAt bytes of them, and commits
+	// wait for it at stallAt.
+	absorbAt = 2 << 20
+	stallAt  = 32 << 20
+
+	// A checkpoint makes Pebble durable, and so bounds replay. Costs are in bytes of
+	// frame that could be replayed in the same time.
+	checkpointAt = 192 << 20
+	changeCost   = 12
+	recordCost   = 4 << 10
+	fileCost     = 4 << 20
+)
+
+// demand asks that Pebble absorb all that is visible, and perhaps make it durable.
+type demand struct {
+	durable bool
+	done    chan error
+}
+
+func (x *index) wake() {
+	select {
+	case x.nudge <- struct{}{}:
+	default:
+	}
+}
+
+// checkpoint returns once a crash would replay nothing that is visible now.
+func (x *index) checkpoint(ctx context.Context) error { return x.ask(ctx, true) }
+
+func (x *index) ask(ctx context.Context, durable bool) error {
+	d := demand{durable, make(chan error, 1)}
+	for demands := x.demands; ; demands = nil {
+		select {
+		case demands <- d:
+		case err := <-d.done:
+			return err
+		case <-x.halt.done:
+			return x.halt.cause
+		case <-ctx.Done():
+			return outcome.Restate(ctx.Err(), outcome.KnownNotCommitted)
+		}
+	}
+}
+
+// absorber is the only goroutine that writes to Pebble.
+func (x *index) absorber() {
+	defer close(x.stopped)
+	var (
+		given, flushing watermark       // what Pebble has, and what it is flushing
+		unflushed       bool            // given is ahead of every flush begun
+		flushed         <-chan struct{} // not nil during a flush
+		current, next   []demand        // waiting for this flush, and for one after it
+		refusals        int
+	)
+	answer := func(demands *[]demand, err error) {
+		for _, d := range *demands {
+			d.done <- err
+		}
+		*demands = nil
+	}
+	for {
+		var d demand
+		select {
+		case d = <-x.demands:
+		case <-x.nudge:
+		case <-flushed:
+			x.mu.Lock()
+			x.durable = flushing
+			x.mu.Unlock()
+			flushed, refusals = nil, 0
+			answer(&current, nil)
+		case err := <-x.db.full:
+			x.space.release()
+			if refusals++; refusals > 2 {
+				answer(&current, failure(err, "flushing metadata"))
+				answer(&next, failure(err, "flushing metadata"))
+			}
+			continue
+		case <-x.halt.done:
+			return
+		case <-x.stop:
+			return
+		}
+		w, moved, err := x.absorb()
+		if err != nil {
+			x.halt.stop(err)
+			return
+		}
+		if moved {
+			given, unflushed = w, true
+		}
+		if d.durable {
+			next = append(next, d)
+		} else if d.done != nil {
+			d.done <- nil
+		}
+		switch {
+		case flushed != nil:
+		case !unflushed:
+			answer(&next, nil)
+		case x.payDebt(len(next) > 0):
+			x.space.makeRoom()
+			if flushed, err = x.db.AsyncFlush(); err != nil {
+				x.halt.stop(err)
+				return
+			}
+			flushing, unflushed, current, next = given, false, next, nil
+		}
+	}
+}
+
+// payDebt reports whether to begin a checkpoint, and if so starts the count again.
+func (x *index) payDebt(asked bool) bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if !asked && x.debt < checkpointAt {
+		return false
+	}
+	x.debt = 0
+	return true
+}
+
+// absorb gives Pebble the visible changes and their watermark, in one batch.
+func (x *index) absorb() (w watermark, moved bool, err error) {
+	x.mu.Lock()
+	if !x.moved {
+		x.mu.Unlock()
+		return w, false, nil
+	}
+	w = x.now
+	w.open = maps.Clone(w.open)
+	changes, size := x.active, x.backlog
+	x.frozen, x.active, x.backlog, x.moved = changes, make(map[string][]byte, len(changes)), 0, false
+	x.mu.Unlock()
+
+	batch := x.db.NewBatchWithSize(int(size) + 1024)
+	var key []byte
+	// Pebble inserts sorted keys several times faster.
+	for _, name := range slices.Sorted(maps.Keys(changes)) {
+		key = append(append(key[:0], recordPrefix), name...)
+		if value := changes[name]; value == nil {
+			err = errors.Join(err, batch.Delete(key, nil))
+		} else {
+			err = errors.Join(err, batch.Set(key, value, nil))
+		}
+	}
+	if err = errors.Join(err, batch.Set([]byte(watermarkKey), w.encode(), nil)); err == nil {
+		err = batch.Commit(pebble.NoSync)
+	}
+	if err = errors.Join(err, batch.Close()); err != nil {
+		return w, false, err
+	}
+	x.mu.Lock()
+	x.frozen = nil
+	x.mu.Unlock()
+	return w, true, nil
+}

@@ -1,0 +1,226 @@
+package local
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/headwater-log/headwater/outcome"
+)
+
+const (
+	formatVersion = 1
+
+	labelName  = "HEADWATER"
+	labelTemp  = "HEADWATER.tmp"
+	lockName   = "LOCK"
+	logsDir    = "logs"
+	metaDir    = "meta"
+	objectsDir = "objects"
+	tempDir    = "tmp"
+
+	noCategory = vfs.WriteCategoryUnspecified
+)
+
+// directory is the store's root and the file operations that must be durable.
+type directory struct {
+	fs   vfs.FS
+	path string
+	// salt seeds record checksums, so that no stored value can pass for a record.
+	salt uint64
+}
+
+// resolve returns the one spelling of a path, under which a second Open in this
+// process meets the first one's lock.
+func resolve(path string, create bool) (string, error) {
+	if path == "" {
+		return "", outcome.New(outcome.Invalid, "the directory's path is empty")
+	}
+	abs, err := filepath.Abs(path)
+	if err != nil {
+		return "", failure(err, "resolving "+path)
+	}
+	if info, err := os.Stat(abs); err == nil && !info.IsDir() {
+		return "", outcome.New(outcome.WrongStore, "%s is not a directory", path)
+	}
+	if create {
+		if err := makeDir(vfs.Default, abs); err != nil {
+			return "", failure(err, "creating "+path)
+		}
+	}
+	if abs, err = filepath.EvalSymlinks(abs); err != nil {
+		return "", failure(err, "there is no store at "+path)
+	}
+	return abs, nil
+}
+
+// makeDir creates a directory and any missing parents, durably.
+func makeDir(fsys vfs.FS, path string) error {
+	if _, err := fsys.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := fsys.PathDir(path)
+	if parent != path {
+		if err := makeDir(fsys, parent); err != nil {
+			return err
+		}
+	}
+	if err := fsys.MkdirAll(path, 0o750); err != nil {
+		return err
+	}
+	return syncDir(fsys, parent)
+}
+
+func syncDir(fsys vfs.FS, path string) error {
+	f, err := fsys.OpenDir(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+func (d *directory) at(names ...string) string {
+	return d.fs.PathJoin(append([]string{d.path}, names...)...)
+}
+
+func (d *directory) sync(names ...string) error { return syncDir(d.fs, d.at(names...)) }
+
+// claim locks the directory and makes it ready, leaving one that is not ours untouched.
+func (d *directory) claim(create bool) (io.Closer, error) {
+	if _, err := d.identify(create); err != nil {
+		return nil, err
+	}
+	lock, err := d.fs.Lock(d.at(lockName))
+	if _, unopened := errors.AsType[*fs.PathError](err); unopened {
+		return nil, failure(err, "locking")
+	} else if err != nil {
+		return nil, outcome.Wrap(outcome.Locked, err, "%s is already open", d.path)
+	}
+	// Another process may have come and gone since the first look.
+	labelled, err := d.identify(create)
+	if err == nil {
+		err = d.furnish(labelled)
+	}
+	if err != nil {
+		_ = lock.Close()
+		return nil, err
+	}
+	return lock, nil
+}
+
+// identify reads the label, or checks that the directory is free to take one.
+func (d *directory) identify(create bool) (labelled bool, err error) {
+	names, err := d.fs.List(d.path)
+	if err != nil {
+		return false, failure(err, "listing "+d.path)
+	}
+	if slices.Contains(names, labelName) {
+		text, err := d.readFile(d.at(labelName))
+		if err != nil {
+			return false, failure(err, "reading the label")
+		}
+		d.salt, err = parseLabel(string(text))
+		return true, err
+	}
+	for _, name := range names {
+		if name != lockName && name != labelTemp && name != "lost+found" && name != ".DS_Store" {
+			return false, outcome.New(outcome.WrongStore, "%s is not a Headwater store, and holds %q", d.path, name)
+		}
+	}
+	if !create {
+		return false, outcome.New(outcome.NotFound, "there is no store at %s", d.path)
+	}
+	return false, nil
+}
+
+func (d *directory) furnish(labelled bool) error {
+	var err error
+	if !labelled {
+		var salt [8]byte
+		_, _ = rand.Read(salt[:]) // never fails
+		d.salt = binary.LittleEndian.Uint64(salt[:])
+		err = d.writeLabel()
+	}
+	if err == nil {
+		err = d.fs.RemoveAll(d.at(tempDir))
+	}
+	for _, name := range []string{logsDir, metaDir, objectsDir, tempDir} {
+		if err == nil {
+			err = d.fs.MkdirAll(d.at(name), 0o750)
+		}
+	}
+	// A killed process may have left names that are visible but not yet durable.
+	if err == nil {
+		err = errors.Join(d.sync(), d.sync(logsDir), d.sync(objectsDir))
+	}
+	if err != nil {
+		return failure(err, "preparing "+d.path)
+	}
+	return nil
+}
+
+func (d *directory) writeLabel() error {
+	if err := d.writeFile(d.at(labelTemp), strings.NewReader(label(d.salt))); err != nil {
+		return err
+	}
+	if err := d.fs.Rename(d.at(labelTemp), d.at(labelName)); err != nil {
+		return err
+	}
+	return d.sync()
+}
+
+// label is the text of the HEADWATER file. Its first line keeps its form in every version.
+func label(salt uint64) string {
+	text := fmt.Sprintf("headwater format %d\nsalt %016x\n", formatVersion, salt)
+	return text + fmt.Sprintf("crc32c %08x\n", crc32.Checksum([]byte(text), castagnoli()))
+}
+
+func parseLabel(text string) (salt uint64, err error) {
+	var version int
+	n, _ := fmt.Sscanf(text, "headwater format %d\nsalt %x", &version, &salt)
+	switch {
+	case n == 0:
+		return 0, outcome.New(outcome.WrongStore, "the %s file is not a store's label", labelName)
+	case version > formatVersion:
+		return 0, outcome.New(outcome.NewerFormat, "the directory has format %d; this version reads up to %d", version, formatVersion)
+	case text != label(salt):
+		return 0, outcome.New(outcome.Damaged, "the %s file fails its checksum", labelName)
+	}
+	return salt, nil
+}
+
+// writeFile writes and flushes a file, but not its name.
+func (d *directory) writeFile(path string, body io.Reader) error {
+	f, err := d.fs.Create(path, noCategory)
+	if err != nil {
+		return err
+	}
+	// The bare Writer hides ReadFrom, which would copy in pieces of 32 KiB.
+	if _, err = io.CopyBuffer(struct{ io.Writer }{f}, body, make([]byte, 256<<10)); err == nil {
+		err = f.Sync()
+	}
+	return errors.Join(err, f.Close())
+}
+
+// readFile reads a small file.
+func (d *directory) readFile(path string) ([]byte, error) {
+	f, err := d.fs.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	data, err := io.ReadAll(io.LimitReader(f, 64<<10))
+	return data, errors.Join(err, f.Close())
+}
+
+// temp returns a fresh path in a directory that each Open empties.
+func (d *directory) temp() string { return d.at(tempDir, rand.Text()) }

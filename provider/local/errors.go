@@ -1,0 +1,81 @@
+package local
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"log/slog"
+	"runtime"
+	"sync"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/headwater-log/headwater/outcome"
+)
+
+// failure classes an error from the file system or Pebble, as KnownNotCommitted.
+func failure(err error, doing string) *outcome.Error {
+	class := outcome.ClassOf(err)
+	switch {
+	case isFull(err):
+		class = outcome.NoSpace
+	case errors.Is(err, fs.ErrNotExist):
+		class = outcome.NotFound
+	case pebble.IsCorruptionError(err):
+		class = outcome.Damaged
+	}
+	return outcome.Wrap(class, err, "%s", doing)
+}
+
+// unsure is failure for a step whose effect may yet prove durable.
+func unsure(err error, doing string) error {
+	return outcome.Restate(failure(err, doing), outcome.MayHaveCommitted)
+}
+
+func isFull(err error) bool {
+	const windowsDiskFull = syscall.Errno(112)
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) ||
+		(runtime.GOOS == "windows" && errors.Is(err, windowsDiskFull))
+}
+
+// readFull fills p from offset off of a ledger or object.
+func readFull(f io.ReaderAt, p []byte, off int64) error {
+	if off < 0 {
+		return outcome.New(outcome.OutOfRange, "position %d", off)
+	}
+	switch n, err := f.ReadAt(p, off); {
+	case n == len(p):
+		return nil
+	case errors.Is(err, io.EOF):
+		return outcome.New(outcome.OutOfRange, "%d bytes at %d run past the end", len(p), off)
+	default:
+		return failure(err, "reading")
+	}
+}
+
+// halt records the failure that stopped the provider. After a failed flush the
+// kernel may have dropped the pages and forgotten it, so no later flush proves anything.
+type halt struct {
+	log   *slog.Logger
+	once  sync.Once
+	done  chan struct{}
+	cause error // set before done is closed
+}
+
+func (h *halt) stop(cause error) {
+	h.once.Do(func() {
+		h.cause = outcome.Wrap(outcome.Stopped, cause, "the directory must be reopened")
+		close(h.done)
+		h.log.Error("local storage has stopped", "error", cause)
+	})
+}
+
+func (h *halt) err() error {
+	select {
+	case <-h.done:
+		return h.cause
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,298 @@
+package local
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/tidwall/btree"
+
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+)
+
+const (
+	journalBytes = 512 << 10
+	// Deleted ledgers of at least recycleFrom bytes are kept for reuse, up to poolFiles of them.
+	recycleFrom = 1 << 20
+	poolFiles   = 4
+
+	journalSuffix = "journal"
+	freeSuffix    = "free"
+)
+
+// logFile is a ledger or a journal, named "<number>-<ledger ID>" or "<number>-journal".
+type logFile struct {
+	number uint64
+	name   string
+	// Guarded by the sequencer's flush lock.
+	out      vfs.File // nil once sealed
+	end      int64    // where the next record goes
+	prepared int64    // how much can be overwritten without allocating
+	// Guarded by logs.mu.
+	in *reader
+}
+
+type freeFile struct {
+	name string
+	size int64
+}
+
+// logs owns the files in logs/. They are filled before use, so that a flush has
+// data to write but no allocation to record, and cannot run out of space.
+type logs struct {
+	dir   *directory
+	index *index
+	space *space
+
+	naming sync.Mutex // held from choosing a number until the index knows it
+	last   uint64
+
+	mu       sync.Mutex
+	ledgers  btree.Map[provider.LedgerID, *logFile]
+	journals []*logFile
+	pool     []freeFile
+	reading  []*logFile // those with a reader, oldest first
+}
+
+func openLogs(d *directory, x *index, s *space) (*logs, error) {
+	l := &logs{dir: d, index: x, space: s, last: x.durable.lastFile}
+	names, err := d.fs.List(d.at(logsDir))
+	if err != nil {
+		return nil, failure(err, "listing the logs")
+	}
+	for _, name := range names {
+		prefix, suffix, _ := strings.Cut(name, "-")
+		number, err := strconv.ParseUint(prefix, 10, 64)
+		if err != nil {
+			continue // not ours
+		}
+		file := &logFile{number: number, name: name}
+		if id, err := strconv.ParseUint(suffix, 16, 64); err == nil {
+			l.ledgers.Set(provider.LedgerID(id), file)
+		} else if suffix == journalSuffix {
+			l.journals = append(l.journals, file)
+		} else if info, err := d.fs.Stat(l.path(name)); suffix == freeSuffix && err == nil {
+			l.pool = append(l.pool, freeFile{name, info.Size()})
+		} else {
+			continue
+		}
+		l.last = max(l.last, number)
+	}
+	return l, nil
+}
+
+func (l *logs) path(name string) string { return l.dir.at(logsDir, name) }
+
+func logName(number uint64, suffix string) string { return fmt.Sprintf("%012d-%s", number, suffix) }
+
+// all returns the ledgers and journals in the order of their creation.
+func (l *logs) all() []*logFile {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	files := append(l.ledgers.Values(), l.journals...)
+	slices.SortFunc(files, func(a, b *logFile) int { return cmp.Compare(a.number, b.number) })
+	return files
+}
+
+func (l *logs) find(id provider.LedgerID) (*logFile, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	file, ok := l.ledgers.Get(id)
+	if !ok {
+		return nil, outcome.New(outcome.NotFound, "ledger %x", id)
+	}
+	return file, nil
+}
+
+func (l *logs) createLedger(id provider.LedgerID, size int64) (*logFile, error) {
+	path, have := l.recycled(size)
+	done, err := l.space.claim(max(size-have, 0))
+	if err != nil {
+		// What the pool holds is of more use as free space.
+		_ = l.dir.fs.Remove(path)
+		l.drainPool()
+		path, have = l.dir.temp(), 0
+		if done, err = l.space.claim(size); err != nil {
+			return nil, err
+		}
+	}
+	defer done()
+	return l.create(path, have, size, fmt.Sprintf("%016x", uint64(id)), func(file *logFile) { l.ledgers.Set(id, file) })
+}
+
+func (l *logs) createJournal() (*logFile, error) {
+	l.dropJournals()
+	l.space.makeRoom()
+	return l.create(l.dir.temp(), 0, journalBytes, journalSuffix, func(file *logFile) { l.journals = append(l.journals, file) })
+}
+
+// recycled returns a file from the pool that is near the size wanted, or else a fresh path.
+func (l *logs) recycled(size int64) (path string, have int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for i, free := range l.pool {
+		if free.size >= size/2 && free.size <= size*2 {
+			l.pool = slices.Delete(l.pool, i, i+1)
+			return l.path(free.name), free.size
+		}
+	}
+	return l.dir.temp(), 0
+}
+
+func (l *logs) drainPool() {
+	l.mu.Lock()
+	pool := l.pool
+	l.pool = nil
+	l.mu.Unlock()
+	for _, free := range pool {
+		_ = l.dir.fs.Remove(l.path(free.name)) // one that stays is found by the next Open
+	}
+}
+
+// create turns the file at path, which has have bytes, into a log of the given size.
+func (l *logs) create(path string, have, size int64, suffix string, register func(*logFile)) (*logFile, error) {
+	out, err := l.dir.fs.OpenReadWrite(path, noCategory)
+	if err != nil {
+		return nil, failure(err, "creating a log file")
+	}
+	file := &logFile{out: out, prepared: have}
+	if err = errors.Join(file.prepare(size), out.Close()); err != nil {
+		_ = l.dir.fs.Remove(path)
+		return nil, failure(err, "preparing a log file")
+	}
+
+	l.naming.Lock()
+	defer l.naming.Unlock()
+	l.last++
+	file.number, file.name = l.last, logName(l.last, suffix)
+	if err = l.dir.fs.Rename(path, l.path(file.name)); err != nil {
+		_ = l.dir.fs.Remove(path)
+		return nil, failure(err, "naming a log file")
+	}
+	if file.out, err = l.dir.fs.OpenReadWrite(l.path(file.name), noCategory); err != nil {
+		file.out = nil
+	} else if err = l.dir.sync(logsDir); err != nil {
+		_ = file.out.Close()
+		file.out = nil
+	} else {
+		l.index.opened(file.number)
+	}
+	l.mu.Lock()
+	register(file) // also after an error, so that it can be deleted
+	l.mu.Unlock()
+	if err != nil {
+		return nil, unsure(err, "naming a log file")
+	}
+	return file, nil
+}
+
+// prepare fills the file with zeros up to size. It flushes as it goes, so that
+// an append's flush never queues behind much of this.
+func (f *logFile) prepare(size int64) error {
+	// Small writes keep the page cache in small pieces, and a flush writes whole pieces.
+	const step, flushEvery = 32 << 10, 512 << 10
+	zeros := make([]byte, step)
+	for pos := f.prepared; pos < size; {
+		n, err := f.out.WriteAt(zeros[:min(step, size-pos)], pos)
+		if err != nil {
+			return err
+		}
+		if pos += int64(n); pos == size || pos-f.prepared >= flushEvery {
+			if err := f.out.SyncData(); err != nil {
+				return err
+			}
+			f.prepared = pos
+		}
+	}
+	return nil
+}
+
+// seal ends writing to a file. The caller holds the flush lock.
+func (l *logs) seal(file *logFile) {
+	if file.out == nil {
+		return
+	}
+	// Give back a tail that is most of the file. A shorter one is worth keeping for reuse.
+	if f, ok := file.out.(interface{ Truncate(int64) error }); ok && file.end < file.prepared/2 {
+		_ = f.Truncate(file.end + headerSize)
+	}
+	_ = file.out.Close() // all that matters in it has been flushed
+	file.out = nil
+	l.index.sealed(file.number)
+}
+
+func (l *logs) sealAll() {
+	for _, file := range l.all() {
+		l.seal(file)
+	}
+}
+
+// deleteLedger removes a sealed ledger that no replay needs.
+func (l *logs) deleteLedger(id provider.LedgerID, file *logFile) error {
+	l.naming.Lock()
+	defer l.naming.Unlock()
+	path := l.path(file.name)
+	l.mu.Lock()
+	l.dropReader(file)
+	l.mu.Unlock()
+	info, err := l.dir.fs.Stat(path)
+	var free freeFile
+	if err == nil {
+		if free = (freeFile{logName(file.number, freeSuffix), info.Size()}); free.size >= recycleFrom {
+			err = l.dir.fs.Rename(path, l.path(free.name))
+		} else {
+			err = l.dir.fs.Remove(path)
+		}
+	}
+	if err != nil && failure(err, "").Class != outcome.NotFound {
+		return failure(err, "deleting a ledger")
+	}
+	// The old name must be durably gone before the file is filled again.
+	if err := l.dir.sync(logsDir); err != nil {
+		return unsure(err, "deleting a ledger")
+	}
+	l.mu.Lock()
+	l.ledgers.Delete(id)
+	l.dropReader(file)
+	if free.size >= recycleFrom {
+		l.pool = append(l.pool, free)
+	}
+	surplus := slices.Clone(l.pool[:max(len(l.pool)-poolFiles, 0)])
+	l.pool = l.pool[len(surplus):]
+	l.mu.Unlock()
+	for _, old := range surplus {
+		_ = l.dir.fs.Remove(l.path(old.name)) // one that stays is found by the next Open
+	}
+	if free, known := l.space.free(); known && free < 2*(reserveBytes+headroomBytes) {
+		l.drainPool()
+	}
+	return nil
+}
+
+// dropJournals removes the journals that Pebble holds durably.
+func (l *logs) dropJournals() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.journals = slices.DeleteFunc(l.journals, func(file *logFile) bool {
+		return !l.index.needs(file.number) && l.dir.fs.Remove(l.path(file.name)) == nil
+	})
+}
+
+// close lets go of every handle, and changes no file.
+func (l *logs) close() {
+	for _, file := range l.all() {
+		if file.out != nil {
+			_ = file.out.Close()
+			file.out = nil
+		}
+		l.mu.Lock()
+		l.dropReader(file)
+		l.mu.Unlock()
+	}
+}

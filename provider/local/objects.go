@@ -1,0 +1,198 @@
+package local
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+)
+
+// objects keeps the object "a/b" in the file objects/<shard>/a+b. There are 256
+// shards, chosen by checksum, so that a page of a listing reads one small directory.
+type objects struct{ *Provider }
+
+func (o objects) Info() provider.Info { return o.info }
+
+func validKey(key string) bool {
+	return key != "" && len(key) <= 200 && key[0] != '.' && strings.Trim(key, "abcdefghijklmnopqrstuvwxyz0123456789-./") == ""
+}
+
+func shardOf(key string) string { return fmt.Sprintf("%02x", byte(checksum([]byte(key)))) }
+
+// with runs a call on the path of an object.
+func (o objects) with(ctx context.Context, key string, call func(path string) error) error {
+	if !validKey(key) {
+		return outcome.New(outcome.Invalid, "%q is not an object key", key)
+	}
+	if err := o.enter(ctx); err != nil {
+		return err
+	}
+	defer o.leave()
+	return call(o.dir.at(objectsDir, shardOf(key), strings.ReplaceAll(key, "/", "+")))
+}
+
+func (o objects) Put(ctx context.Context, key string, body *io.SectionReader) error {
+	return o.with(ctx, key, func(path string) error {
+		done, err := o.space.claim(body.Size())
+		if err != nil {
+			return err
+		}
+		defer done()
+		if err := o.makeShard(shardOf(key)); err != nil {
+			return failure(err, "creating an object directory")
+		}
+		return o.dir.putOnce(path, body)
+	})
+}
+
+// makeShard remembers the shards that are durable: one that merely exists may not be yet.
+func (o objects) makeShard(shard string) error {
+	o.shardMu.Lock()
+	defer o.shardMu.Unlock()
+	if o.shards[shard] {
+		return nil
+	}
+	err := o.dir.fs.MkdirAll(o.dir.at(objectsDir, shard), 0o750)
+	if err == nil {
+		err = o.dir.sync(objectsDir)
+	}
+	o.shards[shard] = err == nil
+	return err
+}
+
+// putOnce makes a file appear whole and durably, and never replaces one: a link fails where a rename would not.
+func (d *directory) putOnce(path string, body *io.SectionReader) error {
+	temp := d.temp()
+	defer func() { _ = d.fs.Remove(temp) }() // the next Open removes one that stays
+	source := &io.LimitedReader{R: io.NewSectionReader(body, 0, body.Size()), N: body.Size()}
+	if err := d.writeFile(temp, source); err != nil {
+		return failure(err, "writing an object")
+	} else if source.N != 0 {
+		return failure(io.ErrUnexpectedEOF, "reading an object's body")
+	}
+	if err := d.fs.Link(temp, path); errors.Is(err, fs.ErrExist) {
+		if same, err := d.sameFiles(temp, path); err != nil {
+			return unsure(err, "comparing objects")
+		} else if !same {
+			return outcome.New(outcome.Exists, "%s holds other bytes", d.fs.PathBase(path))
+		}
+	} else if err != nil {
+		return failure(err, "naming an object")
+	}
+	if err := syncDir(d.fs, d.fs.PathDir(path)); err != nil {
+		return unsure(err, "naming an object")
+	}
+	return nil
+}
+
+func (d *directory) sameFiles(a, b string) (bool, error) {
+	var sums [2][]byte
+	for i, path := range []string{a, b} {
+		f, err := d.fs.Open(path)
+		if err != nil {
+			return false, err
+		}
+		hash := sha256.New()
+		_, err = io.Copy(hash, f)
+		if err = errors.Join(err, f.Close()); err != nil {
+			return false, err
+		}
+		sums[i] = hash.Sum(nil)
+	}
+	return bytes.Equal(sums[0], sums[1]), nil
+}
+
+func (o objects) Read(ctx context.Context, key string, off int64, p []byte) error {
+	return o.with(ctx, key, func(path string) error {
+		f, err := o.dir.fs.Open(path)
+		if err != nil {
+			return failure(err, "opening an object")
+		}
+		defer func() { _ = f.Close() }() // it was only read
+		return readFull(f, p, off)
+	})
+}
+
+func (o objects) Stat(ctx context.Context, key string) (object provider.Object, err error) {
+	err = o.with(ctx, key, func(path string) error {
+		object, err = o.stat(key, path)
+		return err
+	})
+	return object, err
+}
+
+func (o objects) stat(key, path string) (provider.Object, error) {
+	info, err := o.dir.fs.Stat(path)
+	if err != nil {
+		return provider.Object{}, failure(err, "looking at an object")
+	}
+	return provider.Object{Key: key, Size: info.Size(), Modified: info.ModTime()}, nil
+}
+
+func (o objects) Delete(ctx context.Context, key string) error {
+	return o.with(ctx, key, func(path string) error {
+		o.deleting.RLock()
+		defer o.deleting.RUnlock()
+		if err := o.dir.fs.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return failure(err, "deleting an object")
+		}
+		if err := syncDir(o.dir.fs, o.dir.fs.PathDir(path)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return unsure(err, "deleting an object")
+		}
+		return nil
+	})
+}
+
+// List goes in the order of "<shard>/<file>", and a token is the last of those returned.
+func (o objects) List(ctx context.Context, prefix, token string, limit int) (page []provider.Object, next string, err error) {
+	if err := o.enter(ctx); err != nil {
+		return nil, "", err
+	}
+	defer o.leave()
+	shards, err := o.sorted(objectsDir)
+	if err != nil {
+		return nil, "", err
+	}
+	from, _, _ := strings.Cut(token, "/")
+	for _, shard := range shards {
+		if shard < from || len(shard) != 2 {
+			continue
+		}
+		names, err := o.sorted(objectsDir, shard)
+		if err != nil {
+			return nil, "", err
+		}
+		for _, name := range names {
+			key, at := strings.ReplaceAll(name, "+", "/"), shard+"/"+name
+			if at <= token || !strings.HasPrefix(key, prefix) || !validKey(key) || shardOf(key) != shard {
+				continue
+			}
+			if object, err := o.stat(key, o.dir.at(objectsDir, shard, name)); err == nil {
+				page = append(page, object)
+			} else if outcome.ClassOf(err) != outcome.NotFound {
+				return nil, "", err
+			}
+			if len(page) == limit {
+				return page, at, nil
+			}
+		}
+	}
+	return page, "", nil
+}
+
+func (o objects) sorted(dir ...string) ([]string, error) {
+	names, err := o.dir.fs.List(o.dir.at(dir...))
+	if err != nil {
+		return nil, failure(err, "listing objects")
+	}
+	slices.Sort(names)
+	return names, nil
+}

@@ -1,0 +1,133 @@
+package local
+
+import (
+	"fmt"
+	"io"
+	"io/fs"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// database is Pebble, made fit to live in someone else's process.
+//
+// Pebble ends the process when it cannot write its MANIFEST, and carries on as if
+// nothing had happened if its logger lets it. So a fatal error stops the provider
+// and parks the goroutine that met it; the database is then abandoned, with its
+// goroutines and memory, and may no longer change its files.
+type database struct {
+	*pebble.DB
+	halt  *halt
+	fatal *halt
+	// full is signalled when a flush finds no space. Pebble keeps trying.
+	full chan error
+}
+
+func openDatabase(d *directory, h *halt) (*database, error) {
+	db := &database{halt: h, fatal: &halt{done: make(chan struct{}), log: h.log}, full: make(chan error, 1)}
+	opts := &pebble.Options{
+		FS:                 fencedFS{d.fs, db.fatal},
+		Logger:             db,
+		DisableWAL:         true,
+		FormatMajorVersion: pebble.FormatWALSyncChunks,
+		CacheSize:          64 << 20, // the memtables come out of this
+		MemTableSize:       16 << 20,
+		// A write stall would hold up scans, which wait for Pebble to absorb.
+		MemTableStopWritesThreshold: 4,
+		L0StopWritesThreshold:       1000,
+		EventListener: &pebble.EventListener{
+			BackgroundError: db.backgroundError,
+			FlushEnd:        db.flushEnd,
+			DataCorruption:  func(info pebble.DataCorruptionInfo) { db.Errorf("%s", info) },
+		},
+	}
+	var opened *pebble.DB
+	if err := db.guard(func() (err error) {
+		opened, err = pebble.Open(d.at(metaDir), opts)
+		return err
+	}); err != nil {
+		return nil, failure(err, "opening the metadata")
+	}
+	db.DB = opened
+	return db, nil
+}
+
+// guard runs a call that could be parked, and returns even if it is.
+func (db *database) guard(call func() error) error {
+	result := make(chan error, 1)
+	go func() { result <- call() }()
+	select {
+	case err := <-result:
+		return err
+	case <-db.fatal.done:
+		return db.fatal.cause
+	}
+}
+
+func (db *database) close() error {
+	if err := db.fatal.err(); err != nil {
+		return err
+	}
+	return db.guard(db.Close)
+}
+
+func (db *database) flushEnd(info pebble.FlushInfo) {
+	if isFull(info.Err) {
+		select {
+		case db.full <- info.Err:
+		default:
+		}
+	}
+}
+
+func (db *database) backgroundError(err error) {
+	db.Errorf("%v", err)
+	if !isFull(err) && !pebble.IsCorruptionError(err) {
+		db.halt.stop(err)
+	}
+	time.Sleep(20 * time.Millisecond) // Pebble tries again at once
+}
+
+func (*database) Infof(string, ...any) {}
+
+func (db *database) Errorf(format string, args ...any) {
+	db.halt.log.Warn("metadata engine", "error", fmt.Sprintf(format, args...))
+}
+
+func (db *database) Fatalf(format string, args ...any) {
+	err := fmt.Errorf(format, args...)
+	db.halt.stop(err)
+	db.fatal.stop(err)
+	select {}
+}
+
+// fencedFS keeps an abandoned database away from the files of its successor.
+type fencedFS struct {
+	vfs.FS
+	fatal *halt
+}
+
+// Lock does nothing: the provider holds the lock, and can let go of it when Pebble cannot.
+func (fencedFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
+
+func (f fencedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if f.fatal.err() != nil {
+		return nil, fs.ErrClosed
+	}
+	return f.FS.Create(name, category)
+}
+
+func (f fencedFS) Remove(name string) error {
+	if f.fatal.err() != nil {
+		return fs.ErrClosed
+	}
+	return f.FS.Remove(name)
+}
+
+func (f fencedFS) Rename(from, to string) error {
+	if f.fatal.err() != nil {
+		return fs.ErrClosed
+	}
+	return f.FS.Rename(from, to)
+}

@@ -1,0 +1,68 @@
+package local
+
+import (
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+)
+
+// maxReaders bounds the ledger files that stay open for reading.
+const maxReaders = 64
+
+// reader is a shared read handle. The file that keeps it counts as one user.
+type reader struct {
+	vfs.File
+	users int // guarded by logs.mu
+}
+
+func (r *reader) release() {
+	if r.users--; r.users == 0 {
+		_ = r.Close() // it was only read
+	}
+}
+
+func (l *logs) read(id provider.LedgerID, pos int64, p []byte) error {
+	r, err := l.reader(id)
+	if err != nil {
+		return err
+	}
+	err = readFull(r, p, pos)
+	l.mu.Lock()
+	r.release()
+	l.mu.Unlock()
+	return err
+}
+
+func (l *logs) reader(id provider.LedgerID) (*reader, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	file, ok := l.ledgers.Get(id)
+	if !ok {
+		return nil, outcome.New(outcome.NotFound, "ledger %x", id)
+	}
+	if file.in == nil {
+		f, err := l.dir.fs.Open(l.path(file.name))
+		if err != nil {
+			return nil, failure(err, "opening a ledger")
+		}
+		if len(l.reading) == maxReaders {
+			l.dropReader(l.reading[0])
+		}
+		file.in = &reader{File: f, users: 1}
+		l.reading = append(l.reading, file)
+	}
+	file.in.users++
+	return file.in, nil
+}
+
+// dropReader stops keeping a file's handle. The caller holds l.mu.
+func (l *logs) dropReader(file *logFile) {
+	if file.in != nil {
+		file.in.release()
+		file.in = nil
+		l.reading = slices.DeleteFunc(l.reading, func(f *logFile) bool { return f == file })
+	}
+}

@@ -1,0 +1,137 @@
+package local
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+
+	"github.com/headwater-log/headwater/provider"
+)
+
+// A log file is a run of records, little-endian:
+//
+//	0      4       8     16       20         24          28            32
+//	"HWL1" | check | seq | frame  | changes  | frame CRC | changes CRC | frame | changes
+//	                       length   length
+//
+// check is the CRC-32C of the store's salt, the file's number, the record's
+// position and bytes 8 to 32, so what a recycled file held before never passes.
+// seq counts records across all files, and a record is written only after the one
+// before it is flushed. So a sound header with seq n proves all below n flushed.
+// To have that proof for the last record too, each flush is followed by a mark:
+// an unflushed empty record with the next seq, which the next real one overwrites.
+//
+// changes is a run of (uvarint length, key, uvarint length, value); an empty value deletes.
+const (
+	recordMagic = "HWL1"
+	headerSize  = 32
+	// maxPart bounds a frame, and the changes of one record.
+	maxPart = 1 << 30
+)
+
+type header struct {
+	seq                  uint64
+	frameLen, changesLen uint32
+	frameSum, changesSum uint32
+}
+
+// place is where a record lies.
+type place struct {
+	salt, file uint64
+	pos        int64
+}
+
+func castagnoli() *crc32.Table { return crc32.MakeTable(crc32.Castagnoli) }
+
+func checksum(p []byte) uint32 { return crc32.Checksum(p, castagnoli()) }
+
+func (at place) check(fields []byte) uint32 {
+	var b [48]byte
+	binary.LittleEndian.PutUint64(b[0:], at.salt)
+	binary.LittleEndian.PutUint64(b[8:], at.file)
+	binary.LittleEndian.PutUint64(b[16:], uint64(at.pos))
+	copy(b[24:], fields)
+	return checksum(b[:])
+}
+
+func (h header) size() int64 { return headerSize + int64(h.frameLen) + int64(h.changesLen) }
+
+func (h header) isMark() bool { return h.size() == headerSize }
+
+func appendHeader(dst []byte, h header, at place) []byte {
+	start := len(dst)
+	dst = append(dst, recordMagic+"\x00\x00\x00\x00"...)
+	dst = binary.LittleEndian.AppendUint64(dst, h.seq)
+	for _, v := range [...]uint32{h.frameLen, h.changesLen, h.frameSum, h.changesSum} {
+		dst = binary.LittleEndian.AppendUint32(dst, v)
+	}
+	binary.LittleEndian.PutUint32(dst[start+4:], at.check(dst[start+8:]))
+	return dst
+}
+
+func parseHeader(b []byte, at place) (header, bool) {
+	u32 := binary.LittleEndian.Uint32
+	if len(b) < headerSize || string(b[:4]) != recordMagic || u32(b[4:]) != at.check(b[8:headerSize]) {
+		return header{}, false
+	}
+	h := header{binary.LittleEndian.Uint64(b[8:]), u32(b[16:]), u32(b[20:]), u32(b[24:]), u32(b[28:])}
+	return h, h.frameLen <= maxPart && h.changesLen <= maxPart
+}
+
+func appendChange(dst []byte, change provider.KV) []byte {
+	dst = append(binary.AppendUvarint(dst, uint64(len(change.Key))), change.Key...)
+	return append(binary.AppendUvarint(dst, uint64(len(change.Value))), change.Value...)
+}
+
+// parseChanges returns changes whose values point into b.
+func parseChanges(b []byte) (changes []provider.KV, ok bool) {
+	for len(b) > 0 {
+		var parts [2][]byte
+		for i := range parts {
+			size, n := binary.Uvarint(b)
+			if n <= 0 || size > uint64(len(b)-n) {
+				return nil, false
+			}
+			if end := n + int(size); size > 0 {
+				parts[i] = b[n:end:end]
+			}
+			b = b[n+int(size):]
+		}
+		changes = append(changes, provider.KV{Key: string(parts[0]), Value: parts[1]})
+	}
+	return changes, true
+}
+
+// watermark says how much of the logs Pebble holds. Replay reads the open files
+// from their positions, and all files numbered above lastFile.
+type watermark struct {
+	seq, lastFile uint64
+	open          map[uint64]int64
+}
+
+// needs reports whether a replay from w would read a file.
+func (w watermark) needs(file uint64) bool {
+	_, open := w.open[file]
+	return open || file > w.lastFile
+}
+
+// encode returns uint64s: seq, lastFile, then each open file and its position.
+// Pebble's own checksums cover it.
+func (w watermark) encode() []byte {
+	b := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, w.seq), w.lastFile)
+	for file, pos := range w.open {
+		b = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(b, file), uint64(pos))
+	}
+	return b
+}
+
+func parseWatermark(b []byte) (watermark, bool) {
+	if len(b) == 0 || len(b)%16 != 0 {
+		return watermark{}, false
+	}
+	u64 := binary.LittleEndian.Uint64
+	w := watermark{seq: u64(b), lastFile: u64(b[8:]), open: map[uint64]int64{}}
+	for b = b[16:]; len(b) > 0; b = b[16:] {
+		w.open[u64(b)] = int64(u64(b[8:]))
+	}
+	return w, true
+}

@@ -1,0 +1,260 @@
+package local
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+)
+
+const (
+	// hotBytes bounds the memory of the values kept for checking conditions.
+	hotBytes = 32 << 20
+	// copyBelow is the frame size under which one write beats saving a copy.
+	copyBelow = 128 << 10
+	growStep  = 256 << 10
+)
+
+// request is a frame for a ledger, or transactions, or both.
+type request struct {
+	ledger *logFile
+	frame  []byte
+	txns   []provider.Txn
+
+	// Set under the flush lock.
+	results []error
+	err     error
+	done    bool
+}
+
+// sequencer puts all commits in one order. Whoever holds the flush lock writes
+// one record for its own request and for all the frameless ones that are waiting.
+type sequencer struct {
+	logs  *logs
+	index *index
+	halt  *halt
+
+	mu      sync.Mutex
+	waiting []*request // frameless only
+
+	flush    sync.Mutex // guards all below, and writing to any log file
+	journal  *logFile
+	accepted []provider.KV // the changes of the record being built
+	changes  []byte
+	record   []byte
+	// hot has the current value of keys that conditions have compared, pending
+	// changes included, so that a steady writer costs no Pebble lookups.
+	hot     map[string]*[]byte
+	hotSize int
+}
+
+func (s *sequencer) submit(ctx context.Context, r *request) ([]error, error) {
+	if _, backlog := s.index.position(); backlog > stallAt {
+		if err := s.index.ask(ctx, false); err != nil {
+			return nil, err
+		}
+	}
+	if r.ledger == nil {
+		s.mu.Lock()
+		s.waiting = append(s.waiting, r)
+		s.mu.Unlock()
+	}
+	s.flush.Lock()
+	defer s.flush.Unlock()
+	if r.ledger != nil {
+		// Found before others join, because their commits do not depend on this ledger.
+		if err := s.fit(r.ledger, int64(len(r.frame)), true); err != nil {
+			return nil, err
+		}
+	}
+	if !r.done {
+		s.mu.Lock()
+		batch := s.waiting
+		s.waiting = nil
+		s.mu.Unlock()
+		if r.ledger != nil {
+			batch = append(batch, r)
+		}
+		err := s.commit(batch, r.ledger, r.frame)
+		for _, member := range batch {
+			member.done, member.err = true, err
+		}
+	}
+	if r.err != nil {
+		return nil, r.err
+	}
+	return r.results, nil
+}
+
+// commit checks the transactions in order, then writes, flushes and shows those that pass.
+func (s *sequencer) commit(batch []*request, file *logFile, frame []byte) error {
+	if err := s.halt.err(); err != nil {
+		return err
+	}
+	if s.hot == nil || s.hotSize > hotBytes {
+		s.hot, s.hotSize = map[string]*[]byte{}, 0
+	}
+	s.accepted, s.changes = s.accepted[:0], s.changes[:0]
+	defer s.tidy()
+	for _, r := range batch {
+		r.results = make([]error, len(r.txns))
+		earlier := s.accepted // the transactions of one request do not see each other's writes
+		for i, txn := range r.txns {
+			r.results[i] = s.admit(txn, earlier)
+		}
+	}
+	if len(frame) == 0 && len(s.changes) == 0 {
+		return nil
+	}
+	file, err := s.place(file, int64(len(frame)+len(s.changes)))
+	if err != nil {
+		s.hot = nil // it holds changes that will not happen
+		return err
+	}
+	seq, _ := s.index.position()
+	h := header{seq + 1, uint32(len(frame)), uint32(len(s.changes)), checksum(frame), checksum(s.changes)}
+	if err := s.write(file, h, frame); err != nil {
+		s.halt.stop(err)
+		return outcome.Restate(s.halt.err(), outcome.MayHaveCommitted)
+	}
+	s.index.publish(h, s.accepted, file.number, file.end)
+	return nil
+}
+
+// tidy lets go of the last record's values, and of buffers that an unusual one grew.
+func (s *sequencer) tidy() {
+	clear(s.accepted)
+	if cap(s.changes) > 4<<20 {
+		s.accepted, s.changes, s.record = nil, nil, nil
+	}
+}
+
+func (s *sequencer) admit(txn provider.Txn, earlier []provider.KV) error {
+	if err := txn.Check(); err != nil {
+		return err
+	}
+	if len(s.changes) > maxPart-2*provider.MaxTxnBytes {
+		return outcome.New(outcome.BufferFull, "too many changes for one record")
+	}
+	for _, want := range txn.If {
+		got, err := s.current(want.Key, earlier)
+		if err != nil {
+			return err
+		}
+		if !bytes.Equal(got, want.Value) {
+			return outcome.New(outcome.Conflict, "a condition failed")
+		}
+	}
+	for _, change := range txn.Then {
+		if value := s.hot[change.Key]; value != nil {
+			s.hotSize += len(change.Value) - len(*value)
+			*value = append((*value)[:0], change.Value...)
+		}
+		s.accepted = append(s.accepted, change)
+		s.changes = appendChange(s.changes, change)
+	}
+	return nil
+}
+
+// current returns a key's value after the changes accepted so far; empty is absent.
+func (s *sequencer) current(key string, earlier []provider.KV) ([]byte, error) {
+	if value := s.hot[key]; value != nil {
+		return *value, nil
+	}
+	values, err := s.index.get(key)
+	if err != nil {
+		return nil, err
+	}
+	value := values[0]
+	for _, change := range slices.Backward(earlier) {
+		if change.Key == key {
+			value = change.Value
+			break
+		}
+	}
+	const overhead = 96
+	value = bytes.Clone(value)
+	s.hot[key] = &value
+	s.hotSize += overhead + len(key) + len(value)
+	return value, nil
+}
+
+// place returns the file for a record: the ledger if there is one, or else a journal with room.
+func (s *sequencer) place(ledger *logFile, size int64) (*logFile, error) {
+	if ledger != nil {
+		return ledger, s.fit(ledger, size, true)
+	}
+	if j := s.journal; j != nil && j.end+size+2*headerSize > j.prepared {
+		s.logs.seal(j)
+		s.index.wake()
+		s.journal = nil
+	}
+	if s.journal == nil {
+		journal, err := s.logs.createJournal()
+		if err != nil {
+			return nil, outcome.Restate(err, outcome.KnownNotCommitted)
+		}
+		s.journal = journal
+	}
+	return s.journal, s.fit(s.journal, size, false)
+}
+
+// fit prepares a file for a record of the given size and the mark after it.
+func (s *sequencer) fit(file *logFile, size int64, isLedger bool) error {
+	if err := s.halt.err(); err != nil {
+		return err
+	}
+	if file.out == nil {
+		return outcome.New(outcome.Unavailable, "the ledger is sealed")
+	}
+	need := file.end + size + 2*headerSize
+	if need <= file.prepared {
+		return nil
+	}
+	if isLedger {
+		done, err := s.logs.space.claim(need + growStep - file.prepared)
+		if err != nil {
+			return err
+		}
+		defer done()
+	}
+	if err := file.prepare(need + growStep); err != nil {
+		return failure(err, "growing a log file")
+	}
+	return nil
+}
+
+func (s *sequencer) write(file *logFile, h header, frame []byte) error {
+	at := place{s.logs.dir.salt, file.number, file.end}
+	s.record = appendHeader(s.record[:0], h, at)
+	parts := [3][]byte{s.record, frame, s.changes}
+	if len(frame) < copyBelow {
+		s.record = append(append(s.record, frame...), s.changes...)
+		parts = [3][]byte{s.record}
+	}
+	for _, part := range parts {
+		if len(part) > 0 {
+			if _, err := file.out.WriteAt(part, at.pos); err != nil {
+				return err
+			}
+			at.pos += int64(len(part))
+		}
+	}
+	if err := file.out.SyncData(); err != nil {
+		return err
+	}
+	file.end = at.pos
+	s.record = appendHeader(s.record[:0], header{seq: h.seq + 1}, at)
+	_, _ = file.out.WriteAt(s.record, at.pos) // the record is durable with or without its mark
+	return nil
+}
+
+// seal ends a ledger, between records.
+func (s *sequencer) seal(file *logFile) {
+	s.flush.Lock()
+	defer s.flush.Unlock()
+	s.logs.seal(file)
+}

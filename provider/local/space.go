@@ -1,0 +1,80 @@
+package local
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/headwater-log/headwater/outcome"
+)
+
+const (
+	reserveName = "RESERVE"
+	// reserveBytes is held in a file against others filling the disk; headroomBytes
+	// is left free so that we do not fill it ourselves. Both are for metadata.
+	reserveBytes  = 16 << 20
+	headroomBytes = 16 << 20
+)
+
+// space keeps room for metadata on a filling disk, because giving space back
+// takes metadata writes. Ledgers and objects are refused first.
+type space struct {
+	dir *directory
+
+	mu       sync.Mutex
+	reserved bool
+	claimed  int64 // promised to writes in progress
+}
+
+// free returns the bytes available, if the file system says.
+func (s *space) free() (int64, bool) {
+	usage, err := s.dir.fs.GetDiskUsage(s.dir.path)
+	return int64(min(usage.AvailBytes, 1<<62)), err == nil
+}
+
+// claim admits n bytes of ledger or object. Call done once they are written, or not.
+func (s *space) claim(n int64) (done func(), err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if free, known := s.free(); known {
+		need := s.claimed + n + headroomBytes
+		if _, err := s.dir.fs.Stat(s.dir.at(reserveName)); err != nil {
+			need += reserveBytes
+		}
+		if free < need {
+			full := outcome.New(outcome.NoSpace, "the disk has %d bytes free, and this write needs %d", free, need)
+			full.Size, full.Limit = need, free
+			return nil, full
+		}
+		if !s.reserved {
+			s.reserved = s.reserve() == nil // without it we are only less safe from a full disk
+		}
+	}
+	s.claimed += n
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.claimed -= n
+	}, nil
+}
+
+func (s *space) reserve() error {
+	f, err := s.dir.fs.OpenReadWrite(s.dir.at(reserveName), noCategory)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Preallocate(0, reserveBytes), f.Close())
+}
+
+// makeRoom comes before a metadata write, and gives up the reserve if the disk is nearly full.
+func (s *space) makeRoom() {
+	if free, known := s.free(); known && free < headroomBytes/2 {
+		s.release()
+	}
+}
+
+func (s *space) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.reserved = false
+	_ = s.dir.fs.Remove(s.dir.at(reserveName)) // it may be gone already
+}

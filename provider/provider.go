@@ -1,0 +1,44 @@
+// Package provider defines the three kinds of storage that Headwater runs on:
+// [Meta] for small ordered records, [Objects] for immutable blobs, and [Ledgers]
+// for low-latency appends. Package providertest certifies an implementation.
+//
+// All methods are safe for concurrent use, except those of a [LedgerWriter].
+//
+// # Errors
+//
+// A provider turns its own errors into *outcome.Error. It may say
+// KnownNotCommitted of a write only if the write did not take effect and never
+// can. Any other error, a foreign one included, means that the write may take
+// effect at any later time. A provider never sends a transaction twice.
+package provider
+
+// Set is the storage of one store. Whoever opened the providers closes them.
+type Set struct {
+	Meta    Meta
+	Objects Objects
+	// Ledgers may be nil, which leaves the object profiles.
+	Ledgers Ledgers
+}
+
+// Info declares what a provider is and can do. A wrapper passes it on.
+type Info struct {
+	// Name is a short fixed word, such as "local".
+	Name string
+	// Shared says that other machines can reach the data.
+	Shared bool
+	// Cached says that reads come through the machine's own page cache, so that
+	// caching them again or reading ahead gains nothing.
+	Cached bool
+	// Journal, when it is the same non-zero value in a Meta and a Ledgers, says
+	// that [LedgerWriter.AppendCommit] commits to that Meta.
+	Journal uint64
+}
+
+// OneFlush reports whether a frame and its transactions can be written together.
+func (s Set) OneFlush() bool {
+	if s.Ledgers == nil {
+		return false
+	}
+	journal := s.Meta.Info().Journal
+	return journal != 0 && journal == s.Ledgers.Info().Journal
+}

@@ -1,0 +1,207 @@
+package providertest
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+)
+
+// Op names a provider method.
+type Op string
+
+// The methods that a fault can strike.
+const (
+	MetaGet      Op = "meta.get"
+	MetaScan     Op = "meta.scan"
+	MetaCommit   Op = "meta.commit"
+	MetaSweep    Op = "meta.sweep"
+	ObjectPut    Op = "object.put"
+	ObjectRead   Op = "object.read"
+	ObjectStat   Op = "object.stat"
+	ObjectDelete Op = "object.delete"
+	ObjectList   Op = "object.list"
+	// LedgerAppend is Append and AppendCommit.
+	LedgerAppend    Op = "ledger.append"
+	LedgerCreate    Op = "ledger.create"
+	LedgerSeal      Op = "ledger.seal"
+	LedgerRead      Op = "ledger.read"
+	LedgerStat      Op = "ledger.stat"
+	LedgerDelete    Op = "ledger.delete"
+	LedgerList      Op = "ledger.list"
+	LedgerMarker    Op = "ledger.marker"
+	LedgerSetMarker Op = "ledger.set_marker"
+)
+
+// Call describes a call that is about to be made.
+type Call struct {
+	Op Op
+	// Key is an object's key, the start of a scan or sweep, or the first key of a get.
+	Key    string
+	Ledger provider.LedgerID
+	Txns   []provider.Txn
+	// Bytes is how much is to be read or written.
+	Bytes int64
+}
+
+// Kind is a way for a call to go wrong. Zero lets it through.
+type Kind uint8
+
+const (
+	// Fail refuses the call, and says truly that it had no effect.
+	Fail Kind = iota + 1
+	// LoseRequest drops the call, and leaves the caller not knowing.
+	LoseRequest
+	// LoseReply makes the call, and leaves the caller not knowing.
+	LoseReply
+	// LandLate leaves the caller not knowing, and makes a write at the next [Faulty.Land].
+	LandLate
+	// Corrupt flips a bit in what is read from or written to an object or ledger,
+	// or in the values that the metadata returns.
+	Corrupt
+	// Vanish answers a read as if there were nothing: absent, not found, an empty page.
+	Vanish
+)
+
+// Fault is what happens to one call.
+type Fault struct {
+	Kind Kind
+	// Delay comes first. A context that ends during it loses the request.
+	Delay time.Duration
+	// Class is the class of a Fail. The default is Unavailable.
+	Class outcome.Class
+	// Only, on a [MetaCommit], limits the fault to the transactions that it picks.
+	Only func(provider.Txn) bool
+}
+
+// Faulty is a set of providers whose calls can be counted, delayed and made to fail.
+// It is safe for concurrent use.
+type Faulty struct {
+	provider.Set
+
+	mu     sync.Mutex
+	decide func(Call) Fault
+	late   []func(context.Context) error
+	calls  map[Op]int64
+	bytes  map[Op]int64
+}
+
+// Wrap returns set with no faults yet.
+func Wrap(set provider.Set) *Faulty {
+	f := &Faulty{calls: map[Op]int64{}, bytes: map[Op]int64{}}
+	f.Meta, f.Objects = faultyMeta{set.Meta, f}, faultyObjects{set.Objects, f}
+	if set.Ledgers != nil {
+		f.Ledgers = faultyLedgers{set.Ledgers, f}
+	}
+	return f
+}
+
+// Inject has decide choose the fault of each later call; nil heals the providers.
+// It runs on the caller's goroutine, so it can block or act to force an interleaving.
+func (f *Faulty) Inject(decide func(Call) Fault) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.decide = decide
+}
+
+// Land makes the writes that [LandLate] held back, in order, and returns how many succeeded.
+func (f *Faulty) Land(ctx context.Context) (landed int) {
+	f.mu.Lock()
+	late := f.late
+	f.late = nil
+	f.mu.Unlock()
+	for _, write := range late {
+		if write(ctx) == nil {
+			landed++
+		}
+	}
+	return landed
+}
+
+// Count returns the number of calls of op so far, and their bytes.
+func (f *Faulty) Count(op Op) (calls, bytes int64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.calls[op], f.bytes[op]
+}
+
+// errLost is foreign on purpose: engines must treat what they do not know as unknown.
+var errLost = errors.New("providertest: no reply")
+
+// begin counts a call, chooses its fault and waits out the delay.
+func (f *Faulty) begin(ctx context.Context, call Call) Fault {
+	f.mu.Lock()
+	f.calls[call.Op]++
+	f.bytes[call.Op] += call.Bytes
+	decide := f.decide
+	f.mu.Unlock()
+	if decide == nil {
+		return Fault{}
+	}
+	fault := decide(call)
+	if fault.Delay > 0 {
+		select {
+		case <-time.After(fault.Delay):
+		case <-ctx.Done():
+			return Fault{Kind: LoseRequest}
+		}
+	}
+	return fault
+}
+
+// write makes a write as the fault says. do must be safe to call after the caller has returned.
+func (f *Faulty) write(ctx context.Context, fault Fault, do func(context.Context) error) error {
+	switch fault.Kind {
+	case Fail:
+		return fault.refusal()
+	case LoseReply:
+		_ = do(ctx) // this is the reply that is lost
+	case LandLate:
+		f.mu.Lock()
+		f.late = append(f.late, do)
+		f.mu.Unlock()
+	case LoseRequest:
+	default:
+		return do(ctx)
+	}
+	return errLost
+}
+
+// unanswered returns the error of a read that gets no answer, or nil.
+func (fault Fault) unanswered() error {
+	switch fault.Kind {
+	case Fail:
+		return fault.refusal()
+	case LoseRequest, LoseReply, LandLate:
+		return errLost
+	default:
+		return nil
+	}
+}
+
+// unfound is unanswered for a read of one object or ledger.
+func (fault Fault) unfound() error {
+	if fault.Kind == Vanish {
+		return outcome.New(outcome.NotFound, "injected")
+	}
+	return fault.unanswered()
+}
+
+func (fault Fault) refusal() error {
+	if fault.Class == 0 {
+		fault.Class = outcome.Unavailable
+	}
+	return outcome.New(fault.Class, "injected")
+}
+
+// spoil flips a bit of p if the fault is Corrupt. It picks the first byte, which in
+// a frame or an object belongs to an entry.
+func (fault Fault) spoil(p []byte) []byte {
+	if fault.Kind == Corrupt && len(p) > 0 {
+		p[0] ^= 0x10
+	}
+	return p
+}

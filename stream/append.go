@@ -1,0 +1,69 @@
+package stream
+
+import (
+	"fmt"
+
+	"github.com/headwater-log/headwater/outcome"
+)
+
+// Batch is one append. It commits whole or not at all.
+type Batch struct {
+	Entries []Entry
+	// ExpectedEnd, if set, refuses the batch unless it would start at this offset.
+	ExpectedEnd *Offset
+	// State, if not nil, replaces the stream's caller state in the same commit.
+	State []byte
+}
+
+// Result is what an append returns, also beside an error.
+type Result struct {
+	// Range is set only if the append is known to have committed.
+	Range Range
+	// Attempt is set whenever the append may have committed.
+	Attempt Attempt
+}
+
+// Attempt is the offer of a range to one append in one epoch. An epoch never
+// offers an offset twice, so any process can settle an attempt from these alone.
+type Attempt struct {
+	Stream ID
+	Epoch  uint64
+	Range  Range
+}
+
+const attemptLayout = "%016x.%d.%d-%d"
+
+// Valid reports whether a could have come from an append.
+func (a Attempt) Valid() bool {
+	return a.Stream != 0 && a.Epoch != 0 && a.Range.Start >= 0 && a.Range.End > a.Range.Start
+}
+
+func (a Attempt) String() string {
+	return fmt.Sprintf(attemptLayout, uint64(a.Stream), a.Epoch, a.Range.Start, a.Range.End)
+}
+
+// MarshalText returns a form that can be stored, or sent to another process.
+func (a Attempt) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
+
+// UnmarshalText parses what MarshalText returned.
+func (a *Attempt) UnmarshalText(text []byte) error {
+	var got Attempt
+	_, err := fmt.Sscanf(string(text), attemptLayout, &got.Stream, &got.Epoch, &got.Range.Start, &got.Range.End)
+	if err != nil || got.String() != string(text) || (!got.Valid() && got != Attempt{}) {
+		return outcome.New(outcome.Invalid, "%.80q is not an attempt", text)
+	}
+	*a = got
+	return nil
+}
+
+// Commit is the hint that the append engine gives other engines after a commit.
+// Hints may be missed: they speed work up, and nothing depends on them.
+type Commit struct {
+	Stream  ID
+	Profile Profile
+	Range   Range
+	// Bytes is the size of the entries.
+	Bytes int64
+	// Data is the entries in their stored form, or nil. It is valid during the call only.
+	Data []byte
+}

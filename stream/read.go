@@ -1,0 +1,53 @@
+package stream
+
+// ReadRequest asks for one bounded run of entries.
+type ReadRequest struct {
+	// From is the first offset wanted, or [Oldest].
+	From Offset
+	// Until, if not zero, leaves out the entries that start at or after it.
+	Until Offset
+	// MaxEntries and MaxBytes bound the result. Zero means 16,384 entries and 1 MiB.
+	MaxEntries int
+	MaxBytes   int64
+	View       View
+	// ExactStart refuses a From that lies inside an entry's span. Without it the
+	// read begins with the entry that contains From.
+	ExactStart bool
+	// StrictBytes refuses a first entry that is over MaxBytes. Without it that
+	// entry is returned alone, so that a reader always moves on.
+	StrictBytes bool
+}
+
+// ReadResult is a run of entries and the stream's bounds when they were read.
+// The bounds are also set beside a Trimmed, EndOfStream or OutOfRange error.
+type ReadResult struct {
+	// Entries is empty only if no entry starts before Until, or compaction removed them all.
+	Entries []Entry
+	// Next is where the next read should begin.
+	Next Offset
+	// Trim and End are the view's first offset and the stream's end.
+	Trim, End Offset
+	// Coverage, in the compacted view, is where compacted entries stop and all entries resume.
+	Coverage Offset
+	// Sealed says that End is final.
+	Sealed bool
+}
+
+// ScanRequest asks for all the entries of a range, one after another.
+type ScanRequest struct {
+	// From is the first offset wanted, or [Oldest].
+	From Offset
+	// Until, if not zero, ends the scan before the first entry that starts at or after it.
+	Until Offset
+	View  View
+	// Follow waits for more at the end of a stream that is not sealed.
+	// Without it the scan ends where the stream ended when the scan began.
+	Follow bool
+}
+
+// Change is what a watch reports of one stream.
+type Change struct {
+	Stream          ID
+	End             Offset
+	Sealed, Deleted bool
+}
