@@ -74,6 +74,16 @@ func Restate(err error, o Outcome) *Error {
 	return &e
 }
 
+// About returns a copy of err that names a stream, and nil for nil.
+func About(err error, stream string) error {
+	if err == nil {
+		return nil
+	}
+	e := Restate(err, Of(err))
+	e.Stream = stream
+	return e
+}
+
 // ClassOf returns the class of err, and zero for nil. A foreign error is
 // [Unavailable], unless it is one of the context package's.
 func ClassOf(err error) Class {

@@ -1,0 +1,126 @@
+package headwater_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// workload is one row of docs/performance.md.
+type workload struct {
+	name                              string
+	writers, streams, records, length int
+}
+
+// BenchmarkAppend runs each workload in turns with a bare write and fdatasync loop,
+// and reports the median ratio of their rates. Run it with -benchtime 1x.
+func BenchmarkAppend(b *testing.B) {
+	const rounds, duration = 3, 5 * time.Second
+	for _, w := range []workload{
+		{"W1", 1, 1, 1, 1024}, {"W2", 64, 64, 1, 1024}, {"W3", 64, 1, 1, 1024}, {"W4", 4, 4, 256, 1024}, {"W5", 64, 64, 100, 100},
+	} {
+		b.Run(w.name, func(b *testing.B) {
+			var bare, ours, ratios []float64
+			for range rounds * b.N {
+				bare, ours = append(bare, w.bare(b, duration)), append(ours, w.headwater(b, duration))
+				ratios = append(ratios, ours[len(ours)-1]/bare[len(bare)-1])
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(median(bare), "bare-rec/s")
+			b.ReportMetric(median(ours), "rec/s")
+			b.ReportMetric(median(ratios), "ratio")
+			b.ReportMetric(slices.Min(ratios), "min-ratio")
+			b.ReportMetric(slices.Max(ratios), "max-ratio")
+		})
+	}
+}
+
+func median[T float64 | time.Duration](values []T) T {
+	return slices.Sorted(slices.Values(values))[len(values)/2]
+}
+
+func noise(seed byte, n int) []byte {
+	p := make([]byte, n)
+	_, _ = rand.NewChaCha8([32]byte{seed}).Read(p)
+	return p
+}
+
+// bare is ideal group commit to a file that was zero-filled beforehand: every writer
+// is in every group, and there is no framing and no checksum.
+func (w workload) bare(b *testing.B, duration time.Duration) float64 {
+	const size = 256 << 20
+	path := filepath.Join(b.TempDir(), "bare")
+	f, err := vfs.Default.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
+	ok(b, err)
+	defer func() { ok(b, f.Close()); ok(b, os.Remove(path)) }()
+	zeros := make([]byte, 32<<10)
+	for pos := 0; pos < size; pos += len(zeros) {
+		_, err := f.WriteAt(zeros, int64(pos))
+		ok(b, err)
+	}
+	ok(b, f.Sync())
+	group := noise(1, w.writers*w.records*w.length)
+	start, groups := time.Now(), 0
+	for ; time.Since(start) < duration; groups++ {
+		_, err := f.WriteAt(group, int64(groups%(size/len(group))*len(group)))
+		ok(b, err)
+		ok(b, f.SyncData())
+	}
+	return float64(groups*w.writers*w.records) / time.Since(start).Seconds()
+}
+
+func (w workload) headwater(b *testing.B, duration time.Duration) float64 {
+	dir := b.TempDir()
+	store, err := headwater.Open(b.Context(), dir, headwater.Options{})
+	ok(b, err)
+	defer func() { ok(b, store.Close(b.Context())); ok(b, os.RemoveAll(dir)) }()
+	config := stream.Config{Profile: stream.LedgerOnly}
+	appends, stop := w.load(b, store, config)
+	defer stop()
+	time.Sleep(time.Second) // ledgers grow to their full size
+	start, before := time.Now(), appends.Load()
+	time.Sleep(duration)
+	return float64((appends.Load()-before)*int64(w.records)) / time.Since(start).Seconds()
+}
+
+// load runs the workload's writers in a closed loop until stop is called.
+func (w workload) load(b *testing.B, store *headwater.Store, config stream.Config) (appends *atomic.Int64, stop func()) {
+	appends = new(atomic.Int64)
+	var stopped atomic.Bool
+	var wg sync.WaitGroup
+	for i := range w.writers {
+		s, err := store.OpenOrCreate(b.Context(), fmt.Sprint("s", i%w.streams), config)
+		ok(b, err)
+		var entries []stream.Entry
+		for value := range slices.Chunk(noise(byte(i), w.records*w.length), w.length) {
+			entries = append(entries, stream.Entry{Value: value})
+		}
+		wg.Go(func() {
+			for ctx := b.Context(); !stopped.Load(); appends.Add(1) {
+				if _, err := s.Append(ctx, entries...); err != nil {
+					b.Error(err)
+					return
+				}
+			}
+		})
+	}
+	return appends, func() { stopped.Store(true); wg.Wait() }
+}
+
+func ok(t testing.TB, err error) {
+	if err != nil {
+		t.Helper()
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/headwater-log/headwater"
+)
+
+// app is what the commands share.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+
+	dir  string
+	json bool
+}
+
+// command returns a command with the flags that choose a store.
+func (a *app) command(use, short string, args cobra.PositionalArgs, do func(ctx context.Context, args []string) error) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: use, Short: short,
+		Args: func(cmd *cobra.Command, given []string) error {
+			if err := args(cmd, given); err != nil {
+				return fmt.Errorf("%w\nusage: %s", err, cmd.UseLine())
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error { return do(cmd.Context(), args) },
+	}
+	cmd.Flags().StringVar(&a.dir, "store", "", "the store's `directory`")
+	_ = cmd.MarkFlagRequired("store") // fails only for a flag that does not exist
+	return cmd
+}
+
+// reporting adds --json to a command.
+func (a *app) reporting(cmd *cobra.Command) *cobra.Command {
+	cmd.Flags().BoolVar(&a.json, "json", false, "report in JSON")
+	return cmd
+}
+
+// existing is the options of a command that works on a store that is there already.
+func existing() headwater.Options {
+	return headwater.Options{MustExist: true}
+}
+
+func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*headwater.Store) error) error {
+	store, err := headwater.Open(ctx, a.dir, opts)
+	if err != nil {
+		return err
+	}
+	err = do(store)
+	return cmp.Or(err, store.Close(context.WithoutCancel(ctx)))
+}
+
+func (a *app) withStream(ctx context.Context, name string, do func(*headwater.Stream) error) error {
+	return a.withStore(ctx, existing(), func(store *headwater.Store) error {
+		s, err := store.Open(ctx, name)
+		if err != nil {
+			return err
+		}
+		return do(s)
+	})
+}
+
+// report prints value as JSON, or else the text.
+func report[T any](a *app, value T, text string) error {
+	if !a.json {
+		_, err := io.WriteString(a.stdout, text)
+		return err
+	}
+	encoder := json.NewEncoder(a.stdout)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}
+
+// display quotes a name that would break a line of text, or act on the terminal.
+func display(name string) string {
+	if strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) || r == ' ' || r == '"' }) {
+		return strconv.Quote(name)
+	}
+	return name
+}
+
+// textFlag is a flag whose value parses itself.
+type textFlag struct {
+	value interface {
+		encoding.TextUnmarshaler
+		fmt.Stringer
+	}
+	kind string
+}
+
+func (f textFlag) Set(text string) error { return f.value.UnmarshalText([]byte(text)) }
+func (f textFlag) String() string        { return f.value.String() }
+func (f textFlag) Type() string          { return f.kind }

@@ -1,0 +1,154 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+	"unicode/utf8"
+
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// jsonEntry is one line of the jsonl format. Bytes that are not UTF-8 take the base64 fields.
+type jsonEntry struct {
+	Offset    *stream.Offset  `json:"offset,omitempty"` // ignored on input
+	Span      int64           `json:"span,omitempty"`
+	Time      time.Time       `json:"time,omitzero"`
+	Key       json.RawMessage `json:"key,omitempty"`
+	KeyBase64 []byte          `json:"key_base64,omitempty"`
+	jsonValue
+	Headers jsonHeaders `json:"headers,omitempty"`
+}
+
+type jsonValue struct {
+	Value       json.RawMessage `json:"value,omitempty"`
+	ValueBase64 []byte          `json:"value_base64,omitempty"`
+}
+
+type jsonHeader struct {
+	Name       string `json:"name,omitempty"`
+	NameBase64 []byte `json:"name_base64,omitempty"`
+	jsonValue
+}
+
+// jsonHeaders is a list, which can hold repeated names. On input an object is taken too.
+type jsonHeaders []jsonHeader
+
+func (h *jsonHeaders) UnmarshalJSON(data []byte) error {
+	if data[0] != '{' {
+		return decodeStrictly(data, (*[]jsonHeader)(h))
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	_, err := decoder.Token()
+	for err == nil && decoder.More() {
+		var header jsonHeader
+		var name json.Token
+		if name, err = decoder.Token(); err == nil {
+			header.Name, _ = name.(string)
+			err = decoder.Decode(&header.Value)
+		}
+		*h = append(*h, header)
+	}
+	return err
+}
+
+func decodeStrictly[T any](data []byte, into *T) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(into); err != nil {
+		return err
+	} else if len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0 {
+		return errors.New("more follows the object")
+	}
+	return nil
+}
+
+func parseJSON(line []byte) (stream.Entry, error) {
+	entry, err := decodeEntry(line)
+	if err != nil {
+		return entry, outcome.Wrap(outcome.Invalid, err,
+			"expected an object of key, value, headers and time (--format lines stores any line whole)")
+	}
+	return entry, nil
+}
+
+func decodeEntry(line []byte) (entry stream.Entry, err error) {
+	var j jsonEntry
+	if !utf8.Valid(line) { // package json would quietly replace the bytes
+		return entry, errors.New("it is not UTF-8; binary data goes in key_base64 and value_base64")
+	} else if err := decodeStrictly(line, &j); err != nil {
+		return entry, err
+	}
+	switch {
+	case j.Key == nil && j.KeyBase64 == nil && j.Value == nil && j.ValueBase64 == nil:
+		return entry, errors.New("it has neither key nor value")
+	case j.Span < 0 || j.Span > stream.MaxSpan || len(j.Headers) > stream.MaxHeaders:
+		return entry, errors.New("its span or number of headers is out of range")
+	case !j.Time.IsZero() && !j.Time.Equal(time.Unix(0, j.Time.UnixNano())):
+		return entry, errors.New("its time is outside the years 1678 to 2261")
+	}
+	entry = stream.Entry{Span: j.Span, Time: j.Time}
+	field := func(name string, text json.RawMessage, binary []byte) []byte {
+		value, bad := fromJSON(text, binary)
+		if bad != nil && err == nil {
+			err = fmt.Errorf("%s: %w", name, bad)
+		}
+		return value
+	}
+	entry.Key, entry.Value = field("key", j.Key, j.KeyBase64), field("value", j.Value, j.ValueBase64)
+	for _, h := range j.Headers {
+		entry.Headers = append(entry.Headers, stream.Header{Name: h.Name + string(h.NameBase64), Value: field("header", h.Value, h.ValueBase64)})
+	}
+	return entry, err
+}
+
+// fromJSON returns nil for null, a string's text, and any other value as its JSON.
+func fromJSON(text json.RawMessage, binary []byte) ([]byte, error) {
+	switch {
+	case len(text) == 0 || string(text) == "null":
+		return binary, nil
+	case binary != nil:
+		return nil, errors.New("it is given both as text and in base64")
+	case text[0] != '"':
+		return text, nil
+	}
+	var s string
+	err := json.Unmarshal(text, &s)
+	return append([]byte{}, s...), err
+}
+
+func toJSON(data []byte) (text json.RawMessage, binary []byte) {
+	if data == nil {
+		return json.RawMessage("null"), nil
+	} else if !utf8.Valid(data) {
+		return nil, data
+	}
+	var b bytes.Buffer
+	encoder := json.NewEncoder(&b)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(string(data)) // a string always encodes
+	return b.Bytes(), nil
+}
+
+func encodeEntry(e *stream.Entry) jsonEntry {
+	j := jsonEntry{Offset: &e.Offset, Time: e.Time}
+	if e.Span > 1 {
+		j.Span = e.Span
+	}
+	if e.Key != nil {
+		j.Key, j.KeyBase64 = toJSON(e.Key)
+	}
+	j.Value, j.ValueBase64 = toJSON(e.Value)
+	for _, h := range e.Headers {
+		header := jsonHeader{Name: h.Name}
+		if !utf8.ValidString(h.Name) {
+			header = jsonHeader{NameBase64: []byte(h.Name)}
+		}
+		header.Value, header.ValueBase64 = toJSON(h.Value)
+		j.Headers = append(j.Headers, header)
+	}
+	return j
+}

@@ -1,0 +1,264 @@
+// Package catalog is the metadata that engines share: its keys, its records, and
+// the conditional transitions between them.
+//
+// Reads return errors that are KnownNotCommitted. Writes return the provider's
+// outcome, and after one unknown result never claim more than MayHaveCommitted.
+package catalog
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"iter"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+)
+
+// Catalog is one store, seen through its providers. It is safe for concurrent use.
+type Catalog struct {
+	provider.Set
+	// Store is the store's ID.
+	Store  uint64
+	Opener format.Opener
+}
+
+// Stored is embedded in each record that is read from the catalog.
+type Stored struct {
+	// KV is the record as it was read or last encoded: the condition that it is
+	// unchanged. The value is nil if the record is absent.
+	KV provider.KV
+}
+
+// Exists reports whether the record was found.
+func (s *Stored) Exists() bool { return s.KV.Value != nil }
+
+// Delete returns the write that removes the record.
+func (s *Stored) Delete() provider.KV { return provider.KV{Key: s.KV.Key} }
+
+func (s *Stored) stored() *Stored { return s }
+
+type record interface {
+	format.Record
+	stored() *Stored
+}
+
+// recordOf is a pointer to the record type T.
+type recordOf[T any] interface {
+	*T
+	record
+}
+
+// decode fills r from kv, leaving it empty if the record is absent.
+func decode(kv provider.KV, r record) error {
+	if r.stored().KV = kv; kv.Value == nil {
+		return nil
+	}
+	if err := format.Decode(kv.Value, r); err != nil {
+		return outcome.Wrap(outcome.ClassOf(err), err, "catalog key %q", kv.Key)
+	}
+	return nil
+}
+
+// put encodes r under its key, and returns the write.
+func put(r record) provider.KV {
+	s := r.stored()
+	s.KV.Value = format.Encode(r)
+	return s.KV
+}
+
+func at(key string) Stored { return Stored{provider.KV{Key: key}} }
+
+// NewID returns a random number from 1 to 1<<62 - 1.
+func NewID() uint64 {
+	for {
+		var b [8]byte
+		_, _ = rand.Read(b[:]) // never fails
+		if id := binary.LittleEndian.Uint64(b[:]) >> 2; id != 0 {
+			return id
+		}
+	}
+}
+
+// Now is the time as records hold it: Unix nanoseconds.
+func Now() int64 { return time.Now().UnixNano() }
+
+// notWritten states the outcome of a read's error.
+func notWritten(err error) error {
+	if err == nil {
+		return nil
+	}
+	return outcome.Restate(err, outcome.KnownNotCommitted)
+}
+
+// get reads records, whose keys are set, as they were at one moment.
+func (c *Catalog) get(ctx context.Context, records ...record) error {
+	keys := make([]string, len(records))
+	for i, r := range records {
+		keys[i] = r.stored().KV.Key
+	}
+	values, err := c.Meta.Get(ctx, keys...)
+	if err != nil {
+		return notWritten(err)
+	} else if len(values) != len(keys) {
+		return outcome.New(outcome.Unavailable, "the metadata gave %d values for %d keys", len(values), len(keys))
+	}
+	for i, r := range records {
+		if err := decode(provider.KV{Key: keys[i], Value: values[i]}, r); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// getSure is get for a caller that acts on absence, which counts only if the
+// store's own record is seen in the same read.
+func (c *Catalog) getSure(ctx context.Context, records ...record) error {
+	store := storeRecord{Stored: at(storeKey)}
+	if err := c.get(ctx, append(records, &store)...); err != nil {
+		return err
+	} else if store.ID != c.Store {
+		return outcome.New(outcome.Unavailable, "the metadata does not show this store's record")
+	}
+	return nil
+}
+
+// page returns up to limit records of s.
+func page[T any, P recordOf[T]](ctx context.Context, c *Catalog, s span, limit int) ([]T, error) {
+	kvs, err := c.Meta.Scan(ctx, s.start, s.end, limit)
+	if err != nil {
+		return nil, notWritten(err)
+	}
+	records := make([]T, len(kvs))
+	for i, kv := range kvs {
+		if err := decode(kv, P(&records[i])); err != nil {
+			return records[:i], err
+		}
+	}
+	return records, nil
+}
+
+// all yields the records of s, in pages that grow, for callers that often stop early.
+// A record that cannot be decoded comes with its key and an error, and the caller may
+// go on past it. Any other error comes with no key, and ends the sequence.
+func all[T any, P recordOf[T]](ctx context.Context, c *Catalog, s span) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for start, limit := s.start, 16; ; limit = min(limit*4, 1024) {
+			kvs, err := c.Meta.Scan(ctx, start, s.end, limit)
+			if err != nil {
+				yield(*new(T), notWritten(err))
+				return
+			}
+			for _, kv := range kvs {
+				var r T
+				if err := decode(kv, P(&r)); !yield(r, err) {
+					return
+				}
+			}
+			if len(kvs) < limit {
+				return
+			}
+			start = kvs[limit-1].Key + "\x00"
+		}
+	}
+}
+
+// Collect gathers a sequence up to its first error.
+func Collect[T any](seq iter.Seq2[T, error]) (list []T, err error) {
+	for item, err := range seq {
+		if err != nil {
+			return nil, err
+		}
+		list = append(list, item)
+	}
+	return list, nil
+}
+
+// Commit sends a batch and returns one result for each transaction.
+func (c *Catalog) Commit(ctx context.Context, txns []provider.Txn) []error {
+	if len(txns) == 0 {
+		return nil
+	}
+	return Results(len(txns), c.Meta.Commit(ctx, txns), nil)
+}
+
+// Results turns a provider's answer to n transactions into exactly n typed results.
+func Results(n int, results []error, err error) []error {
+	if err == nil && len(results) != n {
+		err = outcome.Restate(outcome.New(outcome.Unavailable, "%d results for %d transactions", len(results), n), outcome.MayHaveCommitted)
+	}
+	if err != nil {
+		results = provider.FailAll(n, err)
+	}
+	for i, err := range results {
+		if err != nil {
+			results[i] = outcome.Restate(err, outcome.Of(err))
+		}
+	}
+	return results
+}
+
+// Apply sends one transaction.
+func (c *Catalog) Apply(ctx context.Context, txn provider.Txn) error {
+	return c.Commit(ctx, []provider.Txn{txn})[0]
+}
+
+func (c *Catalog) sweep(ctx context.Context, s span) error {
+	if err := c.Meta.Sweep(ctx, s.start, s.end); err != nil {
+		return outcome.Restate(err, outcome.Of(err))
+	}
+	return nil
+}
+
+// Sleep waits for d, and reports whether ctx is still live.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	if d > 0 {
+		timer := time.NewTimer(d)
+		defer timer.Stop()
+		select {
+		case <-timer.C:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}
+
+// Backoff is the wait before try number n of something, counting from 0: none for
+// the first two, then doubling from a millisecond to a second.
+func Backoff(n int) time.Duration {
+	if n < 2 {
+		return 0
+	}
+	return min(time.Millisecond<<min(n-2, 10), time.Second)
+}
+
+// retry runs a read-then-write step until it succeeds, through lost races and a few
+// provider failures. The step must notice when its work is already done.
+func retry(ctx context.Context, step func(conflicts int) error) error {
+	const maxConflicts, maxFailures = 100, 3
+	var conflicts, failures int
+	var unsure bool
+	for {
+		err := step(conflicts)
+		if err == nil {
+			return nil
+		}
+		unsure = unsure || outcome.Of(err) == outcome.MayHaveCommitted
+		class := outcome.ClassOf(err)
+		if class == outcome.Conflict {
+			conflicts++
+		} else {
+			failures++
+		}
+		if class.Transient() && conflicts < maxConflicts && failures < maxFailures &&
+			Sleep(ctx, min(Backoff(conflicts+3*failures), 50*time.Millisecond)) {
+			continue
+		}
+		if unsure {
+			return outcome.Restate(err, outcome.MayHaveCommitted)
+		}
+		return err
+	}
+}

@@ -1,0 +1,169 @@
+package catalog
+
+import (
+	"context"
+	"fmt"
+	"iter"
+
+	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// RootKind says which provider holds a root.
+type RootKind uint8
+
+const (
+	Object RootKind = iota
+	Ledger
+)
+
+func (k RootKind) String() string { return [...]string{"object", "ledger"}[k] }
+
+// RootID names an object or a ledger. Bit 62 is its kind, and the bits below are random.
+type RootID uint64
+
+func (id RootID) Kind() RootKind { return RootKind(id >> 62 & 1) }
+
+func (id RootID) String() string { return fmt.Sprintf("%s-%016x", id.Kind(), uint64(id)) }
+
+// ParseRootID is the inverse of String.
+func ParseRootID(text string) (RootID, error) {
+	var id RootID
+	if _, err := fmt.Sscanf(text[min(len("object-"), len(text)):], "%x", &id); err != nil || id.String() != text {
+		return 0, outcome.New(outcome.Invalid, "%.60q is not the name of an object or a ledger", text)
+	}
+	return id, nil
+}
+
+// Root is the life cycle of an object or ledger. It exists before the bytes do, and
+// every transaction that adds or moves a ref is conditional on its being unchanged.
+type Root struct {
+	Stored
+	Counter uint64
+	State   outcome.RootState
+	// Owner is the lease that reserved it, and Since is when it last changed.
+	Owner uint64
+	Since int64
+	// Seen says that GC has found its bytes, so that their creation cannot still be on its way.
+	Seen bool
+	// Absences counts the separated checks that found nothing, once it is deleted.
+	Absences uint8
+}
+
+func (*Root) Kind() byte { return kindRoot }
+
+func (r *Root) Fields(c *format.Codec) {
+	format.Uint(c, &r.Counter)
+	format.Uint(c, &r.State)
+	format.Fixed(c, &r.Owner)
+	format.Fixed(c, &r.Since)
+	format.Bool(c, &r.Seen)
+	format.Uint(c, &r.Absences)
+}
+
+// NewRoot returns a root with a fresh name, not yet stored.
+func NewRoot(kind RootKind, owner uint64) Root {
+	return Root{Stored: at(rootKey(RootID(NewID() | uint64(kind)<<62))), State: outcome.RootActive, Owner: owner}
+}
+
+func (r *Root) ID() RootID { return RootID(number(r.KV.Key, 0)) }
+
+// Save adds to txn that the stored root is as it was read, and replaces it by r.
+func (r *Root) Save(txn *provider.Txn) {
+	r.Counter++
+	r.Since = Now()
+	txn.If = append(txn.If, r.KV)
+	txn.Then = append(txn.Then, put(r))
+}
+
+// Roots reads the records of some roots, which need not exist.
+func (c *Catalog) Roots(ctx context.Context, ids ...RootID) ([]Root, error) {
+	roots := make([]Root, len(ids))
+	records := make([]record, len(ids))
+	for i, id := range ids {
+		roots[i].Stored = at(rootKey(id))
+		records[i] = &roots[i]
+	}
+	return roots, c.getSure(ctx, records...)
+}
+
+// AllRoots yields every root.
+func (c *Catalog) AllRoots(ctx context.Context) iter.Seq2[Root, error] {
+	return all[Root](ctx, c, under(kindRoot))
+}
+
+// Ref says that a stream needs a root, for its commits or for one generation.
+type Ref struct {
+	Stored
+	// End is the exclusive end of the stream's last entry in the root.
+	End stream.Offset
+	// View is that of the generation, or 0 for commits.
+	View stream.View
+}
+
+func (*Ref) Kind() byte { return kindRef }
+
+func (r *Ref) Fields(c *format.Codec) {
+	format.Uint(c, &r.End)
+	format.Uint(c, &r.View)
+}
+
+func (r *Ref) Stream() stream.ID { return stream.ID(number(r.KV.Key, 1)) }
+
+// Generation returns the number of the generation, or 0 for commits.
+func (r *Ref) Generation() uint64 { return number(r.KV.Key, 2) }
+
+// Refs yields the refs to a root.
+func (c *Catalog) Refs(ctx context.Context, root RootID) iter.Seq2[Ref, error] {
+	return all[Ref](ctx, c, under(kindRef, uint64(root)))
+}
+
+// Protects returns nil if the catalog keeps GC from deleting a source's root:
+// the root is not past Marked, and has a ref that reaches as far as the source.
+// generation is its number, or 0 for a commit.
+func (c *Catalog) Protects(ctx context.Context, id stream.ID, source *Source, generation uint64) error {
+	root, ref := Root{Stored: at(rootKey(source.Root))}, Ref{Stored: at(key(kindRef, uint64(source.Root), uint64(id)))}
+	if generation != 0 {
+		ref.KV.Key = key(kindRef, uint64(source.Root), uint64(id), generation)
+	}
+	if err := c.getSure(ctx, &root, &ref); err != nil {
+		return err
+	}
+	if !root.Exists() || root.State > outcome.RootMarked || ref.End < source.End {
+		return source.Damage(source.Range, outcome.New(outcome.Damaged, "the catalog does not protect its root"))
+	}
+	return nil
+}
+
+// Lease says that a process is alive, and which roots it is writing or reading.
+// It only keeps GC from wasting that process's work: no safety rests on it.
+type Lease struct {
+	Stored
+	Expires int64
+	Roots   []RootID
+}
+
+func (*Lease) Kind() byte { return kindLease }
+
+func (l *Lease) Fields(c *format.Codec) {
+	format.Fixed(c, &l.Expires)
+	format.List(c, &l.Roots, func(id *RootID, c *format.Codec) { format.Fixed(c, id) })
+}
+
+// NewLease returns a lease that is not yet stored.
+func NewLease(id uint64) Lease { return Lease{Stored: at(key(kindLease, id))} }
+
+func (l *Lease) ID() uint64 { return number(l.KV.Key, 0) }
+
+// Put returns the write that stores the lease.
+func (l *Lease) Put() provider.KV { return put(l) }
+
+// Leases returns every lease, expired ones too.
+func (c *Catalog) Leases(ctx context.Context) ([]Lease, error) {
+	return Collect(all[Lease](ctx, c, under(kindLease)))
+}
+
+// DropLeases removes every lease. It is for a process that has the metadata to itself.
+func (c *Catalog) DropLeases(ctx context.Context) error { return c.sweep(ctx, under(kindLease)) }

@@ -1,0 +1,231 @@
+package catalog
+
+import (
+	"context"
+	"iter"
+
+	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// Source is somewhere that a range of a stream can be read from.
+type Source struct {
+	format.Extent
+	Root RootID
+	// Written is when it was committed or published.
+	Written int64
+}
+
+func (s *Source) Fields(c *format.Codec) {
+	s.Extent.Fields(c)
+	format.Fixed(c, &s.Root)
+	format.Fixed(c, &s.Written)
+}
+
+// Commit is generation 0: one stream's part of one group, in the primary WAL.
+type Commit struct {
+	Stored
+	Source
+}
+
+func (*Commit) Kind() byte { return kindCommit }
+
+// Commits returns up to limit commits, from the one that holds an offset.
+func (c *Catalog) Commits(ctx context.Context, id stream.ID, from stream.Offset, limit int) ([]Commit, error) {
+	return page[Commit](ctx, c, under(kindCommit, uint64(id)).endingAfter(from), limit)
+}
+
+// AllCommits yields the commits from the one that holds an offset.
+func (c *Catalog) AllCommits(ctx context.Context, id stream.ID, from stream.Offset) iter.Seq2[Commit, error] {
+	return all[Commit](ctx, c, under(kindCommit, uint64(id)).endingAfter(from))
+}
+
+// Page is consecutive commits folded into one record. It is derived: any may be deleted.
+type Page struct {
+	Stored
+	Sources []Source
+}
+
+func (*Page) Kind() byte { return kindPage }
+
+func (p *Page) Fields(c *format.Codec) { format.List(c, &p.Sources, (*Source).Fields) }
+
+// Range returns the offsets that the page covers.
+func (p *Page) Range() stream.Range {
+	if len(p.Sources) == 0 {
+		return stream.Range{}
+	}
+	return stream.Range{Start: p.Sources[0].Start, End: p.Sources[len(p.Sources)-1].End}
+}
+
+// Put returns the write that stores the page under its present end.
+func (p *Page) Put(id stream.ID) provider.KV {
+	p.Stored = at(key(kindPage, uint64(id), uint64(p.Range().End)))
+	return put(p)
+}
+
+// Pages returns up to limit index pages that end after an offset. One that cannot
+// be decoded comes back with no sources.
+func (c *Catalog) Pages(ctx context.Context, id stream.ID, from stream.Offset, limit int) ([]Page, error) {
+	s := under(kindPage, uint64(id)).endingAfter(from)
+	kvs, err := c.Meta.Scan(ctx, s.start, s.end, limit)
+	pages := make([]Page, len(kvs))
+	for i, kv := range kvs {
+		if decode(kv, &pages[i]) != nil {
+			pages[i].Sources = nil
+		}
+	}
+	return pages, notWritten(err)
+}
+
+// Generation is a published rewrite of a range. Retiring one deletes its record,
+// which is final because its number is never given out again.
+type Generation struct {
+	Stored
+	Source
+	View   stream.View
+	Number uint64
+	// Merged says that it was made from other generations, and will not be merged again.
+	Merged      bool
+	Quarantined bool
+}
+
+func (*Generation) Kind() byte { return kindGeneration }
+
+func (g *Generation) Fields(c *format.Codec) {
+	g.Source.Fields(c)
+	format.Uint(c, &g.View)
+	format.Uint(c, &g.Number)
+	format.Bool(c, &g.Merged)
+	format.Bool(c, &g.Quarantined)
+}
+
+func generationKey(id stream.ID, view stream.View, end stream.Offset, number uint64) string {
+	return key(kindGeneration, uint64(id), uint64(view), uint64(end), number)
+}
+
+// MaxMerge is the most generations that are merged into one, and so bounds how far
+// in key order a generation can lie from the first of those it covers.
+const MaxMerge = 256
+
+func generationsOf(id stream.ID, view stream.View, from stream.Offset) span {
+	return under(kindGeneration, uint64(id), uint64(view)).endingAfter(from)
+}
+
+// Generations returns up to limit generations that end after an offset, in the order of their ends.
+func (c *Catalog) Generations(ctx context.Context, id stream.ID, view stream.View, from stream.Offset, limit int) ([]Generation, error) {
+	return page[Generation](ctx, c, generationsOf(id, view, from), limit)
+}
+
+// AllGenerations yields the generations that end after an offset.
+func (c *Catalog) AllGenerations(ctx context.Context, id stream.ID, view stream.View, from stream.Offset) iter.Seq2[Generation, error] {
+	return all[Generation](ctx, c, generationsOf(id, view, from))
+}
+
+// Publish adds to txn the next generation of a stream, its ref, and the layout that
+// the caller has adjusted for it.
+func (l *Layout) Publish(txn *provider.Txn, g Generation, root *Root) {
+	l.Generations++
+	g.Number, g.Root = l.Generations, root.ID()
+	g.Stored = at(generationKey(l.ID(), g.View, g.End, g.Number))
+	ref := Ref{Stored: at(key(kindRef, uint64(g.Root), uint64(l.ID()), g.Number)), End: g.End, View: g.View}
+	txn.If = append(txn.If, root.KV)
+	txn.Then = append(txn.Then, put(&g), put(&ref))
+	l.Save(txn)
+}
+
+// SetQuarantine marks a generation as bad or as sound again, if the catalog still
+// lists it, and reports whether that changed anything.
+func (c *Catalog) SetQuarantine(ctx context.Context, id stream.ID, target *Generation, bad bool) (changed bool, err error) {
+	_, err = c.Update(ctx, id, func(s *Snapshot, txn *provider.Txn) error {
+		g := Generation{Stored: at(target.KV.Key)}
+		err := c.get(ctx, &g)
+		if changed = err == nil && g.Exists() && g.Quarantined != bad; !changed {
+			return err
+		}
+		g.Quarantined = bad
+		txn.Then = append(txn.Then, put(&g))
+		if g.View == stream.Committed {
+			s.Layout.Tidy = min(s.Layout.Tidy, g.Start)
+		}
+		s.Layout.DueBy(Now())
+		s.Layout.Save(txn)
+		return nil
+	})
+	return changed && err == nil, err
+}
+
+// Listed reports whether the catalog still has a generation.
+func (c *Catalog) Listed(ctx context.Context, target *Generation) (bool, error) {
+	g := Generation{Stored: at(target.KV.Key)}
+	err := c.getSure(ctx, &g)
+	return g.Exists(), err
+}
+
+// SourceAt returns some source of the committed view that holds an offset. If none
+// is found the error is class Conflict: the snapshot may just be stale.
+func (c *Catalog) SourceAt(ctx context.Context, s *Snapshot, o stream.Offset) (Source, error) {
+	if o >= s.Layout.Checkpoint {
+		commits, err := c.Commits(ctx, s.ID, o, 1)
+		if err != nil {
+			return Source{}, err
+		} else if len(commits) == 1 && commits[0].Contains(o) {
+			return commits[0].Source, nil
+		}
+	} else {
+		seen := 0
+		for g, err := range c.AllGenerations(ctx, s.ID, stream.Committed, o) {
+			if seen++; err != nil || g.Contains(o) {
+				return g.Source, err
+			} else if seen > 2*MaxMerge {
+				break
+			}
+		}
+	}
+	return Source{}, s.Refuse(outcome.Conflict, "no source holds offset %d", o)
+}
+
+// Search returns the start of the first untrimmed source that is reached, or the
+// stream's end. Once true, reached must stay true for later sources.
+func (c *Catalog) Search(ctx context.Context, s *Snapshot, reached func(*Source) bool) (stream.Offset, error) {
+	low, high := s.Layout.Trim, s.Head.End
+	for low < high {
+		source, err := c.SourceAt(ctx, s, low+(high-low)/2)
+		if err != nil {
+			return 0, err
+		}
+		if reached(&source) {
+			high = max(source.Start, low)
+		} else {
+			low = min(source.End, high)
+		}
+	}
+	return low, nil
+}
+
+// SweepCommits removes the records of the commits and pages beneath a stream's checkpoint.
+func (c *Catalog) SweepCommits(ctx context.Context, s *Snapshot) error {
+	from, to := s.Layout.Swept, s.Layout.Checkpoint
+	if from >= to {
+		return nil
+	}
+	for _, kind := range []byte{kindPage, kindCommit} {
+		all := under(kind, uint64(s.ID))
+		if err := c.sweep(ctx, span{all.endingAfter(from).start, all.endingAfter(to).start}); err != nil {
+			return err
+		}
+	}
+	fresh, err := c.Update(ctx, s.ID, func(s *Snapshot, txn *provider.Txn) error {
+		if s.Layout.Swept < to {
+			s.Layout.Swept = to
+			s.Layout.Save(txn)
+		}
+		return nil
+	})
+	if err == nil {
+		*s = *fresh
+	}
+	return err
+}

@@ -1,0 +1,144 @@
+package catalog
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+)
+
+// markerKey names the object that says which store the objects belong to.
+const markerKey = "headwater.store"
+
+// storeRecord identifies the store. The flags say which markers are known to be
+// written, so that a missing one is told from one that is still to come.
+type storeRecord struct {
+	Stored
+	ID                     uint64
+	HasObjects, HasLedgers bool
+}
+
+func (*storeRecord) Kind() byte { return kindStore }
+
+func (s *storeRecord) Fields(c *format.Codec) {
+	format.Fixed(c, &s.ID)
+	format.Bool(c, &s.HasObjects)
+	format.Bool(c, &s.HasLedgers)
+}
+
+const markerLayout = "headwater store %016x\n"
+
+func marker(store uint64) []byte { return fmt.Appendf(nil, markerLayout, store) }
+
+// Open checks, before any write, that the providers belong together, and makes a
+// new store of them if they are all empty.
+func Open(ctx context.Context, set provider.Set) (*Catalog, error) {
+	if set.Meta == nil || set.Objects == nil {
+		return nil, outcome.New(outcome.Invalid, "a store needs a Meta and an Objects provider")
+	}
+	if set.Meta.Info().Shared && (!set.Objects.Info().Shared || (set.Ledgers != nil && !set.Ledgers.Info().Shared)) {
+		return nil, outcome.New(outcome.Invalid, "shared metadata must not point to data that only this machine can reach")
+	}
+	c := &Catalog{Set: set}
+	if err := retry(ctx, func(int) error { return c.identify(ctx) }); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Catalog) identify(ctx context.Context) error {
+	store := storeRecord{Stored: at(storeKey)}
+	if err := c.get(ctx, &store); err != nil {
+		return err
+	}
+	if err := c.belongTogether(ctx, &store); err != nil {
+		// Another process may be creating the store: the verdict stands only if the record has not moved.
+		again := storeRecord{Stored: at(storeKey)}
+		if c.get(ctx, &again) == nil && !bytes.Equal(again.KV.Value, store.KV.Value) {
+			return outcome.New(outcome.Conflict, "the store is being created")
+		}
+		return err
+	}
+	update := func() error {
+		before := store.KV
+		return c.Apply(ctx, provider.Txn{If: []provider.KV{before}, Then: []provider.KV{put(&store)}})
+	}
+	if !store.Exists() {
+		store.ID = NewID()
+		if err := update(); err != nil {
+			return err
+		}
+	}
+	c.Store = store.ID
+	if store.HasObjects && store.HasLedgers == (c.Ledgers != nil) {
+		return nil
+	}
+	text := marker(store.ID)
+	err := c.Objects.Put(ctx, markerKey, io.NewSectionReader(bytes.NewReader(text), 0, int64(len(text))))
+	if err == nil && c.Ledgers != nil {
+		err = c.Ledgers.SetMarker(ctx, text)
+	}
+	if outcome.ClassOf(err) == outcome.Exists {
+		return outcome.Wrap(outcome.WrongStore, err, "another store has just taken this storage")
+	} else if err != nil {
+		return outcome.Restate(err, outcome.Of(err))
+	}
+	store.HasObjects, store.HasLedgers = true, c.Ledgers != nil
+	return update()
+}
+
+func (c *Catalog) belongTogether(ctx context.Context, store *storeRecord) error {
+	if !store.Exists() {
+		if other, err := c.Meta.Scan(ctx, "\x00", "\xff\xff", 1); err != nil {
+			return notWritten(err)
+		} else if len(other) > 0 {
+			return outcome.New(outcome.WrongStore, "the metadata is not a store's, and holds key %.60q", other[0].Key)
+		}
+	}
+	if store.HasLedgers && c.Ledgers == nil {
+		return outcome.New(outcome.WrongStore, "the store has ledgers, and no provider was given for them")
+	}
+	for kind, marked := range [...]bool{Object: store.HasObjects, Ledger: store.HasLedgers} {
+		if RootKind(kind) == Ledger && c.Ledgers == nil {
+			continue
+		}
+		found, err := c.readMarker(ctx, RootKind(kind))
+		switch what := RootKind(kind); {
+		case outcome.ClassOf(err) == outcome.NotFound && marked:
+			return outcome.Wrap(outcome.WrongStore, err, "the %s storage is missing, or is not that of store %016x", what, store.ID)
+		case outcome.ClassOf(err) == outcome.NotFound:
+		case err != nil:
+			return err
+		case !store.Exists():
+			return outcome.New(outcome.WrongStore, "the metadata is empty, but the %s storage is in use by %q", what, bytes.TrimSpace(found))
+		case !bytes.Equal(found, marker(store.ID)):
+			return outcome.New(outcome.WrongStore, "the metadata is of store %016x, but the %s storage is in use by %q", store.ID, what, bytes.TrimSpace(found))
+		}
+	}
+	return nil
+}
+
+func (c *Catalog) readMarker(ctx context.Context, kind RootKind) (text []byte, err error) {
+	if kind == Ledger {
+		text, err = c.Ledgers.Marker(ctx)
+		return text, notWritten(err)
+	}
+	text = marker(0)
+	if err = c.Objects.Read(ctx, markerKey, 0, text); outcome.ClassOf(err) == outcome.OutOfRange {
+		return []byte("something else"), nil
+	}
+	return text, notWritten(err)
+}
+
+// Reachable returns nil if the store's marker can be read where roots of this kind
+// are kept. Only then does "not found" from there mean absence.
+func (c *Catalog) Reachable(ctx context.Context, kind RootKind) error {
+	if found, err := c.readMarker(ctx, kind); err != nil || !bytes.Equal(found, marker(c.Store)) {
+		return outcome.Wrap(outcome.Unavailable, err, "the %s storage does not show this store's marker", kind)
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package catalog
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// Name binds a name to a stream.
+type Name struct {
+	Stored
+	ID stream.ID
+}
+
+func (*Name) Kind() byte { return kindName }
+
+func (n *Name) Fields(c *format.Codec) { format.Fixed(c, &n.ID) }
+
+// Text returns the name itself.
+func (n *Name) Text() string { return n.KV.Key[1:] }
+
+// Lookup returns the ID of the stream with a name.
+func (c *Catalog) Lookup(ctx context.Context, name string) (stream.ID, error) {
+	if err := stream.CheckName(name); err != nil {
+		return 0, err
+	}
+	n := Name{Stored: at(nameKey(name))}
+	if err := c.getSure(ctx, &n); err != nil {
+		return 0, err
+	} else if !n.Exists() {
+		return 0, outcome.About(outcome.New(outcome.NotFound, "there is no such stream"), name)
+	}
+	return n.ID, nil
+}
+
+// Names returns in byte order up to limit names that begin with prefix and sort after after.
+func (c *Catalog) Names(ctx context.Context, prefix, after string, limit int) ([]Name, error) {
+	// No name holds the byte 0xff, because names are UTF-8.
+	return page[Name](ctx, c, span{max(nameKey(prefix), nameKey(after)+"\x00"), nameKey(prefix) + "\xff"}, limit)
+}
+
+// Resolve checks a configuration against the providers, and fills in the default profile.
+func (c *Catalog) Resolve(config stream.Config) (stream.Config, error) {
+	switch {
+	case config.Profile == 0 && c.Ledgers != nil:
+		config.Profile = stream.LedgerAsyncObject
+	case config.Profile == 0:
+		config.Profile = stream.ObjectAsync
+	case config.Profile.UsesLedgers() && c.Ledgers == nil:
+		return config, outcome.New(outcome.Unsupported, "profile %s needs a Ledgers provider", config.Profile)
+	}
+	return config, config.Check()
+}
+
+// Create makes a stream. A name that is taken is class Exists.
+func (c *Catalog) Create(ctx context.Context, name string, config stream.Config) (id stream.ID, err error) {
+	if err := stream.CheckName(name); err != nil {
+		return 0, err
+	}
+	if config, err = c.Resolve(config); err != nil {
+		return 0, err
+	}
+	// Absence can repeat, so a creation whose result is unknown is never sent again:
+	// it could land after the stream was deleted, and bring the same ID back.
+	var tried []stream.ID
+	err = retry(ctx, func(int) error {
+		if len(tried) > 0 {
+			if id, err = c.Lookup(ctx, name); err == nil && !slices.Contains(tried, id) {
+				return outcome.About(outcome.New(outcome.Exists, "the name is taken"), name)
+			} else if outcome.ClassOf(err) != outcome.NotFound {
+				return err
+			}
+		}
+		id = stream.ID(NewID())
+		tried = append(tried, id)
+		binding := Name{Stored: at(nameKey(name)), ID: id}
+		head := Head{Stored: at(headKey(id)), Profile: config.Profile, Latest: math.MinInt64}
+		layout := Layout{Stored: at(layoutKey(id)), Name: name, Retention: config.Retention, Compaction: config.Compaction}
+		txn := provider.Txn{If: []provider.KV{{Key: nameKey(name)}}, Then: []provider.KV{put(&binding)}}
+		head.Save(&txn)
+		layout.Save(&txn)
+		return c.Apply(ctx, txn)
+	})
+	return id, err
+}
+
+// Reconfigure replaces a stream's settings. A zero profile keeps the present one.
+func (c *Catalog) Reconfigure(ctx context.Context, id stream.ID, config stream.Config) error {
+	if _, err := c.Resolve(config); err != nil {
+		return err
+	}
+	_, err := c.UpdateHead(ctx, id, func(s *Snapshot, txn *provider.Txn) error {
+		if config.Profile != 0 && config.Profile != s.Head.Profile {
+			s.Head.Profile = config.Profile
+			s.Head.Save(txn)
+		}
+		if l := &s.Layout; l.Retention != config.Retention || l.Compaction != config.Compaction {
+			l.Retention, l.Compaction = config.Retention, config.Compaction
+			l.Save(txn)
+		}
+		return nil
+	})
+	return err
+}
+
+// Seal ends a stream's appends for good.
+func (c *Catalog) Seal(ctx context.Context, id stream.ID) error {
+	_, err := c.UpdateHead(ctx, id, func(s *Snapshot, txn *provider.Txn) error {
+		if !s.Head.Sealed {
+			s.Head.Sealed = true
+			s.Head.Raise(txn)
+		}
+		return nil
+	})
+	return err
+}

@@ -1,0 +1,77 @@
+package format
+
+import (
+	"encoding/binary"
+
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// A ledger frame or an object is a container:
+//
+//	extents' bytes | directory record | directory's length, 4 bytes | "HWC1"
+//
+// Reads go straight from the catalog to a block. The directory lets a container be
+// inspected without the catalog, and a finished output be published by another worker.
+const (
+	containerMagic = "HWC1"
+	FooterSize     = 8
+)
+
+// Directory says what a container holds. Positions count from the container's start.
+type Directory struct {
+	Store    uint64
+	Sections []Section
+}
+
+// Section is one stream's part of a container.
+type Section struct {
+	Stream stream.ID
+	// Epoch is that of the append, or 0 in a generation. View is that of a generation, or 0.
+	Epoch uint64
+	View  stream.View
+	Extent
+}
+
+// Kind identifies the record.
+func (*Directory) Kind() byte { return 'D' }
+
+// Fields lists the stored fields.
+func (d *Directory) Fields(c *Codec) {
+	Fixed(c, &d.Store)
+	List(c, &d.Sections, func(s *Section, c *Codec) {
+		Fixed(c, &s.Stream)
+		Uint(c, &s.Epoch)
+		Uint(c, &s.View)
+		s.Fields(c)
+	})
+}
+
+// AppendTo ends a container.
+func (d *Directory) AppendTo(container []byte) []byte {
+	c := &Codec{buf: append(container, d.Kind(), Version)}
+	d.Fields(c)
+	b := binary.LittleEndian.AppendUint32(c.buf, Checksum(c.buf[len(container):]))
+	return append(binary.LittleEndian.AppendUint32(b, uint32(len(b)-len(container))), containerMagic...)
+}
+
+// ReadDirectory reads the directory of a container of the given size.
+func ReadDirectory(size int64, read func(pos int64, p []byte) error) (Directory, error) {
+	var d Directory
+	footer := make([]byte, FooterSize)
+	if size >= FooterSize {
+		if err := read(size-FooterSize, footer); err != nil {
+			return d, err
+		}
+	}
+	n := int64(binary.LittleEndian.Uint32(footer))
+	if string(footer[4:]) != containerMagic || n == 0 || n > min(size-FooterSize, MaxBlockBytes) {
+		return d, outcome.New(outcome.Damaged, "a container has no footer")
+	}
+	record := make([]byte, n)
+	if err := read(size-FooterSize-n, record); err != nil {
+		return d, err
+	}
+	err := Decode(record, &d)
+	return d, err
+}

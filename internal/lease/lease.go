@@ -1,0 +1,172 @@
+// Package lease keeps an engine's lease record: the roots that it is using, and that
+// it is alive. Releasing a root is leaving it off the list, which changes no root
+// record, and so can never fail a commit.
+package lease
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/provider"
+)
+
+const (
+	// TTL is how long a lease outlives its process.
+	TTL        = 30 * time.Second
+	renewEvery = TTL / 3
+	// changeDelay lets releases share a write.
+	changeDelay = 100 * time.Millisecond
+	maxListed   = 4096
+
+	// Alive can be held in place of a root, to keep the lease itself.
+	Alive catalog.RootID = 0
+)
+
+// Holder keeps one lease, and writes nothing while it holds nothing. It is safe for concurrent use.
+type Holder struct {
+	ID  uint64
+	cat *catalog.Catalog
+
+	writing chan struct{} // held during a write, so that lists are stored in order
+	stored  bool          // the record may exist; guarded by writing
+
+	mu   sync.Mutex
+	held map[catalog.RootID]int
+
+	changed chan struct{}
+	stop    context.CancelFunc
+	done    chan struct{}
+}
+
+// New starts a holder. Close stops it.
+func New(cat *catalog.Catalog) *Holder {
+	ctx, stop := context.WithCancel(context.Background())
+	h := &Holder{
+		ID: catalog.NewID(), cat: cat, held: map[catalog.RootID]int{},
+		writing: make(chan struct{}, 1), changed: make(chan struct{}, 1), stop: stop, done: make(chan struct{}),
+	}
+	go h.renew(ctx)
+	return h
+}
+
+// Reserve stores and holds n new roots. After an error they are just garbage for GC.
+func (h *Holder) Reserve(ctx context.Context, kind catalog.RootKind, n int) ([]catalog.Root, error) {
+	roots := make([]catalog.Root, n)
+	var txn provider.Txn
+	for i := range roots {
+		roots[i] = catalog.NewRoot(kind, h.ID)
+		roots[i].Save(&txn)
+		h.count(roots[i].ID(), 1)
+	}
+	if err := h.write(ctx, txn); err != nil {
+		for i := range roots {
+			h.Release(roots[i].ID())
+		}
+		return nil, err
+	}
+	return roots, nil
+}
+
+// Hold lists a root soon, or by the next Sync.
+func (h *Holder) Hold(root catalog.RootID) {
+	h.count(root, 1)
+	h.touch()
+}
+
+// Release undoes one Hold, or the holding of a reserved root.
+func (h *Holder) Release(root catalog.RootID) {
+	h.count(root, -1)
+	h.touch()
+}
+
+// Sync stores the list now.
+func (h *Holder) Sync(ctx context.Context) error { return h.write(ctx, provider.Txn{}) }
+
+// Close releases everything. If the record cannot be removed it runs out by itself.
+func (h *Holder) Close(ctx context.Context) {
+	h.stop()
+	<-h.done
+	h.mu.Lock()
+	clear(h.held)
+	h.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	_ = h.Sync(ctx)
+}
+
+func (h *Holder) count(root catalog.RootID, n int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.held[root] += n; h.held[root] <= 0 {
+		delete(h.held, root)
+	}
+}
+
+func (h *Holder) touch() {
+	select {
+	case h.changed <- struct{}{}:
+	default:
+	}
+}
+
+// write commits txn together with the lease as it now stands.
+func (h *Holder) write(ctx context.Context, txn provider.Txn) error {
+	select {
+	case h.writing <- struct{}{}:
+		defer func() { <-h.writing }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	record := catalog.NewLease(h.ID)
+	h.mu.Lock()
+	record.Roots = slices.Sorted(maps.Keys(h.held))
+	h.mu.Unlock()
+	switch {
+	case len(record.Roots) > 0:
+		record.Roots = record.Roots[:min(len(record.Roots), maxListed)]
+		record.Expires = time.Now().Add(TTL).UnixNano()
+		txn.Then = append(txn.Then, record.Put())
+		if !h.stored {
+			h.stored = true
+			h.touch() // starts the renewals
+		}
+	case h.stored:
+		txn.Then = append(txn.Then, record.Delete())
+	default:
+		return nil
+	}
+	err := h.cat.Apply(ctx, txn)
+	h.stored = err != nil || len(record.Roots) > 0
+	return err
+}
+
+func (h *Holder) renew(ctx context.Context) {
+	defer close(h.done)
+	var due <-chan time.Time
+	for {
+		select {
+		case <-due:
+		case <-h.changed:
+			catalog.Sleep(ctx, changeDelay)
+		case <-ctx.Done():
+			return
+		}
+		step, cancel := context.WithTimeout(ctx, renewEvery)
+		err := h.Sync(step)
+		cancel()
+		h.mu.Lock()
+		switch {
+		case err != nil:
+			due = time.After(time.Second)
+		case len(h.held) > 0:
+			due = time.After(renewEvery)
+		default:
+			due = nil
+		}
+		h.mu.Unlock()
+	}
+}

@@ -1,0 +1,139 @@
+package read
+
+import (
+	"bytes"
+	"context"
+	"sync"
+
+	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+)
+
+const (
+	// One request covers blocks of a root that lie within maxRun bytes, if the gaps
+	// between them cost less to read than another request would.
+	maxRun           = 12 << 20
+	nearGap, farGap  = 4 << 10, 256 << 10
+	requestsInFlight = 16
+)
+
+// piece is a block that is wanted, and then its plain bytes or its error.
+type piece struct {
+	format.Block
+	src  *source
+	data []byte
+	err  error
+	slot *slot // its place in the cache, if it goes there
+}
+
+// table returns a source's block table.
+func (e *Engine) table(ctx context.Context, src *source) ([]byte, error) {
+	b, apart := src.TableBlock()
+	if !apart {
+		return src.Table, nil
+	}
+	pieces := []piece{{Block: b, src: src}}
+	e.load(ctx, pieces)
+	return pieces[0].data, pieces[0].err
+}
+
+// load fills in pieces from the cache, from fetches that others have begun, and
+// from merged fetches of its own.
+func (e *Engine) load(ctx context.Context, pieces []piece) {
+	var mine, others []*piece
+	var misses int64
+	for i := range pieces {
+		p := &pieces[i]
+		// A run of blocks from the page cache is cheaper to read again than to keep.
+		if len(pieces) > 1 && e.cat.Cached(p.src.Root) {
+			mine = append(mine, p)
+			continue
+		}
+		var claimed bool
+		if p.slot, claimed = e.cache.claim(blockKey{p.src.Root, p.Pos, p.Size}); claimed {
+			mine, misses = append(mine, p), misses+1
+		} else {
+			others = append(others, p)
+		}
+	}
+	e.rec.Add(metrics.CacheLookups, misses, metrics.Labels{Kind: "miss"})
+	e.rec.Add(metrics.CacheLookups, int64(len(others)), metrics.Labels{Kind: "hit"})
+	e.fetchAll(ctx, mine)
+
+	mine = mine[:0]
+	for _, p := range others {
+		select {
+		case <-p.slot.done:
+			if p.data = p.slot.data; !p.slot.ok { // the other's failure may have been its own deadline
+				p.slot, mine = nil, append(mine, p)
+			}
+		case <-ctx.Done():
+			p.err = ctx.Err()
+		}
+	}
+	e.fetchAll(ctx, mine)
+}
+
+func (e *Engine) fetchAll(ctx context.Context, pieces []*piece) {
+	var wg sync.WaitGroup
+	var slots chan struct{}
+	for len(pieces) > 0 {
+		first, n := pieces[0], 1
+		near, gap := e.cat.Cached(first.src.Root), int64(farGap)
+		if near {
+			gap = nearGap
+		}
+		for ; n < len(pieces); n++ {
+			p, end := pieces[n], pieces[n-1].Pos+pieces[n-1].Size
+			if p.src.Root != first.src.Root || p.Pos < end || p.Pos-end > gap || p.Pos+p.Size-first.Pos > maxRun {
+				break
+			}
+		}
+		run := pieces[:n]
+		if pieces = pieces[n:]; near || len(pieces) == 0 {
+			e.fetchRun(ctx, run)
+			continue
+		}
+		if slots == nil {
+			slots = make(chan struct{}, requestsInFlight-1)
+		}
+		slots <- struct{}{}
+		wg.Go(func() {
+			e.fetchRun(ctx, run)
+			<-slots
+		})
+	}
+	wg.Wait()
+}
+
+// fetchRun reads pieces of one root in one request, and verifies each.
+func (e *Engine) fetchRun(ctx context.Context, run []*piece) {
+	root, start, last := run[0].src.Root, run[0].Pos, run[len(run)-1]
+	e.pin(root)
+	defer e.unpin(root)
+	stored := make([]byte, last.Pos+last.Size-start)
+	err := e.cat.Fetch(ctx, root, start, stored)
+	var damage error
+	for _, p := range run {
+		if p.err = err; err == nil {
+			p.data, p.err = e.cat.Opener.Open(p.Block, stored[p.Pos-start:][:p.Size:p.Size])
+		}
+		// Only a second reading, of the block alone, proves it bad. The read ends at the
+		// first such block, so those after it need no proof.
+		if outcome.ClassOf(p.err) == outcome.Damaged {
+			if damage == nil {
+				p.data, p.err = e.cat.FetchBlock(ctx, p.src.Source, p.Block)
+				damage = p.err
+			} else {
+				p.err = outcome.Wrap(outcome.Unavailable, damage, "an earlier block failed")
+			}
+		}
+		if p.slot != nil {
+			if len(run) > 1 && p.Plain == 0 {
+				p.data = bytes.Clone(p.data) // or one cached block would keep the whole run in memory
+			}
+			e.cache.fill(p.slot, p.data, p.err == nil)
+		}
+	}
+}

@@ -1,0 +1,154 @@
+// Package read is the resolve engine.
+//
+//	snapshot (head, layout) → candidates in one view → pin → fetch → verify → entries
+//
+// Bytes are verified before they are returned, and the committed view is dense:
+// damage is an error, never a gap or an early end. Roots are immutable and
+// checksummed, so a read that loses a race with GC can only fail, and it then
+// resolves again. Index pages and caches are derived, and a healthy read writes nothing.
+package read
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/lease"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// Resolver is what the engine offers a host.
+type Resolver interface {
+	Read(ctx context.Context, id stream.ID, req stream.ReadRequest) (stream.ReadResult, error)
+}
+
+// Options configures the engine. Zero takes each default.
+type Options struct {
+	// CacheBytes bounds the block cache. A sequential reader reads ahead by up to
+	// a quarter of it. The default is 128 MiB.
+	CacheBytes int64
+	// TailBytes bounds the recent commits kept for watched streams. The default is 32 MiB.
+	TailBytes int64
+	// PollInterval is how often watches look for commits that this engine was not
+	// told of, such as another process's. The default is 250 ms.
+	PollInterval time.Duration
+	// MaxScans bounds the metadata scans of one read. The default is 64.
+	MaxScans int
+
+	MeterProvider metric.MeterProvider
+	Logger        *slog.Logger
+}
+
+// backgroundTimeout bounds each piece of work that no caller waits for.
+const backgroundTimeout = 30 * time.Second
+
+// Engine reads the streams of one store. It is safe for concurrent use.
+type Engine struct {
+	opts    Options
+	cat     *catalog.Catalog
+	rec     *metrics.Recorder
+	cache   cache
+	pins    pins
+	ahead   readAhead
+	feeds   feeds
+	repairs repairs
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	life   sync.RWMutex // held for reading to add to wg
+	wg     sync.WaitGroup
+	once   sync.Once
+}
+
+var _ Resolver = (*Engine)(nil)
+
+// New starts an engine. ctx covers only the start.
+func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
+	if min(opts.CacheBytes, opts.TailBytes, int64(opts.PollInterval), int64(opts.MaxScans)) < 0 {
+		return nil, outcome.New(outcome.Invalid, "a read option is negative")
+	}
+	opts.CacheBytes = cmp.Or(opts.CacheBytes, 128<<20)
+	opts.TailBytes = cmp.Or(opts.TailBytes, 32<<20)
+	opts.PollInterval = cmp.Or(opts.PollInterval, 250*time.Millisecond)
+	opts.MaxScans = cmp.Or(opts.MaxScans, 64)
+	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	cat, err := catalog.Open(ctx, set)
+	if err != nil {
+		return nil, err
+	}
+	e := &Engine{opts: opts, cat: cat}
+	if e.rec, err = metrics.New(opts.MeterProvider, cat.Store); err != nil {
+		return nil, err
+	}
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	e.cache.init(opts.CacheBytes)
+	e.pins = pins{lease: lease.New(cat), held: map[catalog.RootID]*pin{}}
+	e.feeds.byStream = map[stream.ID]*feed{}
+	return e, nil
+}
+
+// Close ends the watches and the background work. It may be repeated.
+func (e *Engine) Close(ctx context.Context) error {
+	e.once.Do(func() {
+		e.life.Lock()
+		e.cancel()
+		e.life.Unlock()
+		e.wg.Wait()
+		e.pins.lease.Close(ctx)
+	})
+	return nil
+}
+
+// spawn runs work in a goroutine that Close waits for, unless the engine is closed.
+func (e *Engine) spawn(work func()) {
+	e.life.RLock()
+	defer e.life.RUnlock()
+	if e.ctx.Err() == nil {
+		e.wg.Go(work)
+	}
+}
+
+func (e *Engine) open() error {
+	if e.ctx.Err() != nil {
+		return outcome.New(outcome.Closed, "the store is closed")
+	}
+	return nil
+}
+
+// Committed is the hint from an append engine in the same process. It never blocks on I/O.
+func (e *Engine) Committed(c stream.Commit) {
+	e.feed(&c)
+	if c.Profile == stream.ObjectAsync {
+		e.countCommit(&c)
+	}
+}
+
+// Read returns a bounded run of entries at once. At the stream's end the error is
+// class EndOfStream; before its start, Trimmed; past its end, OutOfRange. Where
+// damage lies ahead, the entries before it are returned, and the next read reports it.
+func (e *Engine) Read(ctx context.Context, id stream.ID, req stream.ReadRequest) (stream.ReadResult, error) {
+	start := e.rec.Start()
+	r := reading{e: e, id: id, req: req}
+	err := r.do(ctx)
+	labels := metrics.Labels{View: r.req.View, Class: outcome.ClassOf(err)}
+	e.rec.Add(metrics.Reads, 1, labels)
+	e.rec.Since(metrics.ReadDuration, start, labels)
+	if err != nil {
+		failure := outcome.Restate(err, outcome.KnownNotCommitted)
+		if r.snap != nil {
+			failure.Stream = r.snap.Layout.Name
+		}
+		r.result.Entries = nil
+		return r.result, failure
+	}
+	e.rec.Add(metrics.ReadBytes, r.bytes, labels)
+	return r.result, nil
+}

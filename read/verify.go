@@ -1,0 +1,226 @@
+package read
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// VerifyOptions configures a verification.
+type VerifyOptions struct {
+	// OnDamage is given each piece of damage as it is found.
+	OnDamage func(*outcome.Error)
+	// OnProgress is given the totals so far, now and then.
+	OnProgress func(VerifyReport)
+}
+
+// VerifyReport counts what was checked.
+type VerifyReport struct {
+	Streams     int64 `json:"streams"`
+	Commits     int64 `json:"commits"`
+	Generations int64 `json:"generations"`
+	Bytes       int64 `json:"bytes"`
+	Damaged     int64 `json:"damaged"`
+}
+
+// Verify reads every live commit and generation past the caches, and checks that the
+// catalog covers each stream with no gap and protects every root that it uses. It
+// quarantines the generations that are bad, and lifts that from those that are sound.
+// It goes on past damage, and at the end returns class Damaged if there was any.
+func (e *Engine) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport, error) {
+	if err := e.open(); err != nil {
+		return VerifyReport{}, err
+	}
+	v := verifier{e: e, opts: opts}
+	err := e.cat.VisitAll(ctx, func(s *catalog.Snapshot) {
+		if v.err == nil && !s.Layout.Deleted {
+			v.stream(ctx, s)
+		}
+	}, func(id stream.ID, err error) { v.note(fmt.Sprint("ID ", id), err) })
+	if err == nil {
+		err = v.err
+	}
+	if err == nil && v.report.Damaged > 0 {
+		err = outcome.New(outcome.Damaged, "found in %d places", v.report.Damaged)
+	}
+	return v.report, err
+}
+
+type verifier struct {
+	e      *Engine
+	opts   VerifyOptions
+	report VerifyReport
+	err    error // what stopped the verification
+}
+
+// note records an error, and reports whether to go on.
+func (v *verifier) note(name string, err error) bool {
+	if outcome.ClassOf(err) == outcome.Damaged {
+		v.report.Damaged++
+		if damage, ok := errors.AsType[*outcome.Error](outcome.About(err, name)); ok && v.opts.OnDamage != nil {
+			v.opts.OnDamage(damage)
+		}
+	} else if err != nil && v.err == nil {
+		v.err = outcome.About(err, name)
+	}
+	return v.err == nil
+}
+
+func (v *verifier) stream(ctx context.Context, s *catalog.Snapshot) {
+	v.report.Streams++
+	l := &s.Layout
+	if !s.Head.Exists() {
+		v.note(l.Name, outcome.New(outcome.Damaged, "its head record is missing"))
+		return
+	}
+	if id, err := v.e.cat.Lookup(ctx, l.Name); outcome.ClassOf(err) == outcome.Damaged {
+		v.note(l.Name, err)
+	} else if (err == nil || outcome.ClassOf(err) == outcome.NotFound) && id != s.ID && v.unchanged(ctx, s) {
+		v.note(l.Name, outcome.New(outcome.Damaged, "its name does not lead to it"))
+	}
+	v.generations(ctx, s, stream.Committed, stream.Range{Start: l.Trim, End: l.Materialized})
+	v.generations(ctx, s, stream.Compacted, stream.Range{Start: l.CompactedTrim, End: l.Coverage})
+	v.commits(ctx, s)
+}
+
+// unchanged reports whether a stream's layout is as in s. Only then is something missing damage.
+func (v *verifier) unchanged(ctx context.Context, s *catalog.Snapshot) bool {
+	now, err := v.e.cat.Snapshot(ctx, s.ID)
+	return err == nil && now.Layout.Counter == s.Layout.Counter
+}
+
+func (v *verifier) gap(ctx context.Context, s *catalog.Snapshot, r stream.Range) {
+	if r.Start < r.End && v.err == nil && v.unchanged(ctx, s) {
+		gap := outcome.New(outcome.Damaged, "the catalog lists nothing that holds them")
+		gap.Damage = &outcome.Damage{Start: int64(r.Start), End: int64(r.End), Root: "the catalog"}
+		v.note(s.Layout.Name, gap)
+	}
+}
+
+func (v *verifier) generations(ctx context.Context, s *catalog.Snapshot, view stream.View, need stream.Range) {
+	// They come in the order of their ends, so a later one may fill an earlier gap.
+	var gaps []stream.Range
+	covered := need.Start
+	for g, err := range v.e.cat.AllGenerations(ctx, s.ID, view, need.Start) {
+		if !v.note(s.Layout.Name, err) {
+			return
+		} else if err != nil {
+			continue
+		}
+		v.report.Generations++
+		for n := len(gaps); n > 0 && g.Start < gaps[n-1].End; n = len(gaps) {
+			if gaps[n-1].End = g.Start; g.Start <= gaps[n-1].Start {
+				gaps = gaps[:n-1]
+			}
+		}
+		if g.Start > covered {
+			gaps = append(gaps, stream.Range{Start: covered, End: g.Start})
+		}
+		covered = max(covered, g.End)
+
+		bad, loose := v.source(ctx, s, &g.Source, view, g.Number)
+		if len(bad) > 0 || loose != nil {
+			if listed, err := v.e.cat.Listed(ctx, &g); !v.note(s.Layout.Name, err) || !listed {
+				continue
+			}
+		}
+		for _, err := range append(bad, loose) {
+			v.note(s.Layout.Name, err)
+		}
+		if v.err == nil && g.Quarantined != (len(bad) > 0) {
+			v.e.setQuarantine(ctx, s.ID, &g, errors.Join(bad...))
+		}
+	}
+	for _, gap := range append(gaps, stream.Range{Start: covered, End: need.End}) {
+		v.gap(ctx, s, gap)
+	}
+}
+
+func (v *verifier) commits(ctx context.Context, s *catalog.Snapshot) {
+	covered := s.Layout.Checkpoint
+	var page catalog.Page
+	for c, err := range v.e.cat.AllCommits(ctx, s.ID, covered) {
+		if !v.note(s.Layout.Name, err) {
+			return
+		} else if err != nil {
+			continue
+		} else if c.Start >= s.Head.End {
+			break
+		}
+		v.report.Commits++
+		v.gap(ctx, s, stream.Range{Start: covered, End: c.Start})
+		covered = c.End
+		bad, loose := v.source(ctx, s, &c.Source, stream.Committed, 0)
+		if !s.Head.Profile.UsesLedgers() {
+			bad = append(bad, v.indexed(ctx, s, &c.Source, &page)...)
+		}
+		if len(bad) > 0 || loose != nil {
+			now, err := v.e.cat.Snapshot(ctx, s.ID)
+			if outcome.ClassOf(err) == outcome.NotFound || !v.note(s.Layout.Name, err) {
+				return
+			} else if err == nil && c.End <= now.Layout.Checkpoint {
+				continue
+			}
+		}
+		for _, err := range append(bad, loose) {
+			v.note(s.Layout.Name, err)
+		}
+	}
+	v.gap(ctx, s, stream.Range{Start: covered, End: s.Head.End})
+}
+
+// indexed checks that an index page, if one holds a commit, agrees with it. page is the last one read.
+func (v *verifier) indexed(ctx context.Context, s *catalog.Snapshot, c *catalog.Source, page *catalog.Page) []error {
+	if page.Range().End <= c.Start {
+		pages, err := v.e.cat.Pages(ctx, s.ID, c.Start, 1)
+		if !v.note(s.Layout.Name, err) || len(pages) == 0 {
+			return nil
+		}
+		*page = pages[0]
+	}
+	for i := range page.Sources {
+		if listed := &page.Sources[i]; listed.Contains(c.Start) && !reflect.DeepEqual(listed, c) {
+			return []error{c.Damage(c.Range, outcome.New(outcome.Damaged, "an index page disagrees with the commit"))}
+		}
+	}
+	return nil
+}
+
+// source returns the damage in a source's bytes, with adjacent blocks joined, and
+// whether the catalog fails to protect it. GC may be the cause of either.
+func (v *verifier) source(ctx context.Context, s *catalog.Snapshot, src *catalog.Source, view stream.View, generation uint64) (bad []error, loose error) {
+	cat := v.e.cat
+	var entry stream.Entry
+	var last *outcome.Damage
+	for block, err := range cat.Walk(ctx, src, src.Start, cat.Fetch) {
+		if err == nil {
+			decoder := format.NewDecoder(block.Data, block.Range, view)
+			for decoder.Next(&entry) {
+				continue
+			}
+			err = src.Damage(block.Range, decoder.Err())
+		}
+		v.report.Bytes += block.Size
+		found, _ := errors.AsType[*outcome.Error](err)
+		switch {
+		case err == nil:
+		case found == nil || found.Damage == nil:
+			v.note(s.Layout.Name, err)
+			return nil, nil
+		case last != nil && last.End == found.Damage.Start:
+			last.End = found.Damage.End
+		default:
+			bad, last = append(bad, err), found.Damage
+		}
+	}
+	if v.opts.OnProgress != nil {
+		v.opts.OnProgress(v.report)
+	}
+	return bad, cat.Protects(ctx, s.ID, src, generation)
+}

@@ -1,0 +1,266 @@
+package read
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sort"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// errGap says that nothing listed holds an offset. The snapshot may just be stale.
+var errGap = errors.New("gap")
+
+// source is a candidate for a read: a generation, or else a commit.
+type source struct {
+	*catalog.Source
+	gen *catalog.Generation
+}
+
+// sourceKey identifies a source across snapshots.
+type sourceKey struct {
+	root catalog.RootID
+	pos  int64
+	end  stream.Offset
+}
+
+func (s *source) key() sourceKey { return sourceKey{s.Root, s.Pos, s.End} }
+
+func (s *source) view() stream.View {
+	if s.gen == nil {
+		return stream.Committed
+	}
+	return s.gen.View
+}
+
+// failures are the sources that have failed one read.
+type failures []failure
+
+type failure struct {
+	source sourceKey
+	err    error
+}
+
+func (f failures) of(s *source) error {
+	if i := slices.IndexFunc(f, func(f failure) bool { return f.source == s.key() }); i >= 0 {
+		return f[i].err
+	}
+	return nil
+}
+
+// walker chooses the source for each offset of one view, going forward through one snapshot.
+type walker struct {
+	e      *Engine
+	snap   *catalog.Snapshot
+	view   stream.View
+	failed failures
+	scans  *int // the budget left
+	page   int  // a guess at how many commits are needed
+
+	gens     []catalog.Generation // in the order of their ends
+	gensView stream.View
+	gensDone bool // no more follow
+	commits  []catalog.Source
+	limit    int // of the last scan for commits
+}
+
+// next returns the best source that holds an offset: the highest healthy generation,
+// then the commit, then a quarantined generation. Inside the compacted view's coverage
+// only its own generations count, because a committed entry there may have been deleted since.
+func (w *walker) next(ctx context.Context, at stream.Offset) (*source, error) {
+	layout := &w.snap.Layout
+	view := stream.Committed
+	if w.view == stream.Compacted && at < layout.Coverage {
+		view = stream.Compacted
+	}
+	var gens []*source
+	if view == stream.Compacted || at < layout.Materialized {
+		var err error
+		if gens, err = w.generations(ctx, view, at); err != nil {
+			return nil, err
+		}
+	}
+	// Each error here is from before the snapshot, which still lists its source: GC was not the cause.
+	var cause error
+	usable := func(s *source) bool {
+		err := w.failed.of(s)
+		if outcome.ClassOf(err) == outcome.Damaged && s.gen != nil && !s.gen.Quarantined {
+			w.e.setQuarantine(ctx, w.snap.ID, s.gen, err)
+		}
+		if cause == nil || outcome.ClassOf(err).Transient() { // worth a retry if any one may recover
+			cause = err
+		}
+		return err == nil
+	}
+	for _, s := range gens {
+		if !s.gen.Quarantined && usable(s) {
+			return s, nil
+		}
+	}
+	if view == stream.Committed && at >= layout.Checkpoint {
+		if s, err := w.commit(ctx, at); err != nil || (s != nil && usable(s)) {
+			return s, err
+		}
+	}
+	for _, s := range gens {
+		if s.gen.Quarantined && usable(s) {
+			return s, nil
+		}
+	}
+	if cause == nil {
+		cause = errGap
+	}
+	return nil, cause
+}
+
+func (w *walker) spend() error {
+	if *w.scans--; *w.scans < 0 {
+		return outcome.New(outcome.OverBudget, "the read needs more than %d metadata scans", w.e.opts.MaxScans)
+	}
+	return nil
+}
+
+// generations returns those that hold an offset, highest first.
+func (w *walker) generations(ctx context.Context, view stream.View, at stream.Offset) ([]*source, error) {
+	for len(w.gens) > 0 && w.gens[0].End <= at {
+		w.gens = w.gens[1:]
+	}
+	// Where generations may overlap, one that holds the offset can lie far along in key order.
+	need, limit := 1, 8
+	if view == stream.Compacted || at >= w.snap.Layout.Tidy {
+		need, limit = catalog.MaxMerge+16, 2*catalog.MaxMerge
+	}
+	if w.gensView != view || (len(w.gens) < need && !w.gensDone) {
+		if err := w.spend(); err != nil {
+			return nil, err
+		}
+		gens, err := w.e.cat.Generations(ctx, w.snap.ID, view, at, limit)
+		if err != nil && len(gens) == 0 {
+			return nil, err
+		}
+		w.gens, w.gensView, w.gensDone = gens, view, len(gens) < limit && err == nil
+	}
+	var found []*source
+	for i := range w.gens {
+		if g := &w.gens[i]; g.Contains(at) {
+			found = append(found, &source{&g.Source, g})
+		}
+	}
+	slices.SortFunc(found, func(a, b *source) int { return cmp.Compare(b.gen.Number, a.gen.Number) })
+	return found, nil
+}
+
+// commit returns the commit that holds an offset, or nil.
+func (w *walker) commit(ctx context.Context, at stream.Offset) (*source, error) {
+	for len(w.commits) > 0 && w.commits[0].End <= at {
+		w.commits = w.commits[1:]
+	}
+	if len(w.commits) == 0 {
+		if err := w.loadCommits(ctx, at); err != nil {
+			return nil, err
+		}
+	}
+	if len(w.commits) == 0 || !w.commits[0].Contains(at) {
+		return nil, nil
+	}
+	return &source{Source: &w.commits[0]}, nil
+}
+
+func (w *walker) loadCommits(ctx context.Context, at stream.Offset) error {
+	if err := w.spend(); err != nil {
+		return err
+	}
+	w.limit = min(max(8*w.limit, min(w.page, 16)), 1024)
+	limit := w.limit
+	indexed := !w.snap.Head.Profile.UsesLedgers()
+	if indexed {
+		pages, err := w.e.cat.Pages(ctx, w.snap.ID, at, 1)
+		if err == nil && len(pages) == 1 && pages[0].Range().Contains(at) {
+			held := pages[0].Sources
+			w.commits = held[sort.Search(len(held), func(i int) bool { return held[i].End > at }):]
+			return nil
+		}
+		limit = max(limit, pageCommits)
+	}
+	commits, err := w.e.cat.Commits(ctx, w.snap.ID, at, limit)
+	if err != nil && len(commits) == 0 {
+		return err
+	}
+	w.commits = make([]catalog.Source, len(commits))
+	for i := range commits {
+		w.commits[i] = commits[i].Source
+	}
+	if indexed && len(commits) >= pageCommits {
+		w.e.repair(w.snap.ID, stream.Range{Start: at, End: commits[len(commits)-1].End})
+	}
+	return nil
+}
+
+// gapEnd returns where the gap at an offset ends, as far as the walker has seen.
+func (w *walker) gapEnd(at stream.Offset) stream.Offset {
+	end := w.snap.Head.End
+	for i := range w.gens {
+		if w.gens[i].Start > at {
+			end = min(end, w.gens[i].Start)
+		}
+	}
+	if len(w.commits) > 0 && w.commits[0].Start > at {
+		end = min(end, w.commits[0].Start)
+	}
+	return end
+}
+
+// quota bounds a plan. It ends with the block that reaches any one of the bounds.
+type quota struct {
+	from, until stream.Offset
+	bytes       int64
+	entries     int
+}
+
+// plan lists the blocks to load, at least one unless there is an error.
+func (w *walker) plan(ctx context.Context, want quota) (pieces []piece, culprit *source, err error) {
+	const maxPieces = 4096
+	for at := want.from; ; {
+		src, err := w.next(ctx, at)
+		if err != nil {
+			return pieces, nil, err
+		}
+		table, err := w.e.table(ctx, src)
+		if err != nil {
+			return pieces, src, err
+		}
+		for b, err := range src.Blocks(table) {
+			if err != nil {
+				return pieces, src, src.Damage(b.Range, err)
+			} else if b.End <= at {
+				continue
+			}
+			pieces = append(pieces, piece{Block: b, src: src})
+			size := max(b.Size, b.Plain)
+			// Stored sizes include framing, and the first block may be mostly behind us.
+			if want.bytes -= size - size/64; b.Start < at {
+				want.bytes += int64(float64(size) * float64(at-b.Start) / float64(b.End-b.Start))
+			}
+			want.entries -= int(min(int64(b.End-at), size))
+			if at = b.End; at >= want.until || want.bytes <= 0 || want.entries <= 0 || len(pieces) == maxPieces {
+				return pieces, nil, nil
+			}
+		}
+	}
+}
+
+// setQuarantine marks a generation as bad, or with a nil cause as sound. If that
+// fails, whoever meets the generation next tries again.
+func (e *Engine) setQuarantine(ctx context.Context, id stream.ID, g *catalog.Generation, cause error) {
+	if changed, _ := e.cat.SetQuarantine(ctx, id, g, cause != nil); changed && cause != nil {
+		e.rec.Add(metrics.Quarantines, 1, metrics.Labels{View: g.View, Kind: "set"})
+		e.opts.Logger.Error("a generation is quarantined", "stream", id.String(), "error", cause)
+	} else if changed {
+		e.rec.Add(metrics.Quarantines, 1, metrics.Labels{View: g.View, Kind: "lifted"})
+	}
+}

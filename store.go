@@ -1,0 +1,160 @@
+package headwater
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/local"
+	"github.com/headwater-log/headwater/read"
+	"github.com/headwater-log/headwater/stream"
+	"github.com/headwater-log/headwater/wal"
+)
+
+// Options configures a store. The zero value works.
+type Options struct {
+	// MeterProvider receives the instruments of package metrics. The default records nothing.
+	MeterProvider metric.MeterProvider
+	// Logger receives background failures. The default discards them.
+	Logger *slog.Logger
+
+	// MustExist makes [Open] refuse a directory that holds no store yet.
+	MustExist bool
+	// Objects makes [Open] keep objects there, in a bucket say, instead of in the
+	// directory. A store needs the same one at every Open.
+	Objects provider.Objects
+
+	// The engines' own options. The store sets their meter provider, their logger,
+	// and the functions that join them to each other.
+	Append wal.Options
+	Read   read.Options
+}
+
+// Store is a set of streams. It is safe for concurrent use.
+type Store struct {
+	cat      *catalog.Catalog
+	appender *wal.Engine
+	resolver *read.Engine
+	dir      *local.Provider // nil unless the store opened it
+
+	mu     sync.Mutex
+	shared map[stream.ID]*sharedWriter
+
+	closed    atomic.Bool
+	closeOnce sync.Once
+	closeErr  error
+}
+
+// Open opens the store in a directory, creating both if need be. One process at a
+// time can have it open. ctx covers only the opening.
+func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
+	p, err := local.Open(ctx, dir, local.Options{MustExist: opts.MustExist, Logger: opts.Logger})
+	if err != nil {
+		return nil, err
+	}
+	set := p.Set()
+	if opts.Objects != nil {
+		set.Objects = opts.Objects
+	}
+	// No other process can commit, so watches need hardly poll.
+	opts.Read.PollInterval = cmp.Or(opts.Read.PollInterval, 5*time.Second)
+	s, err := start(ctx, set, opts, p)
+	if err != nil {
+		_ = p.Close() // the first error is the one to report
+	}
+	return s, err
+}
+
+// New opens the store on a host's providers, creating it if they are all empty. It
+// refuses providers that do not belong together before it writes anything. The host
+// closes them, after the store.
+func New(ctx context.Context, set provider.Set, opts Options) (*Store, error) {
+	if opts.Objects != nil || opts.MustExist {
+		return nil, outcome.New(outcome.Invalid, "the options Objects and MustExist are for Open")
+	}
+	return start(ctx, set, opts, nil)
+}
+
+func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provider) (_ *Store, err error) {
+	s := &Store{shared: map[stream.ID]*sharedWriter{}}
+	defer func() {
+		if err != nil {
+			_ = s.Close(ctx) // the first error is the one to report
+		}
+	}()
+	if s.cat, err = catalog.Open(ctx, set); err != nil {
+		return nil, err
+	}
+	if dir != nil {
+		// The directory's lock proves that their holders are gone. Left alone, they would only run out later.
+		_ = s.cat.DropLeases(ctx)
+	}
+	opts.Read.MeterProvider, opts.Read.Logger = opts.MeterProvider, opts.Logger
+	if s.resolver, err = read.New(ctx, set, opts.Read); err != nil {
+		return nil, err
+	}
+	opts.Append.MeterProvider, opts.Append.Logger = opts.MeterProvider, opts.Logger
+	opts.Append.OnCommit, opts.Append.Complete = s.committed, s.complete
+	if s.appender, err = wal.New(ctx, set, opts.Append); err != nil {
+		return nil, err
+	}
+	s.dir = dir
+	return s, nil
+}
+
+func (s *Store) committed(c stream.Commit) {
+	s.resolver.Committed(c)
+}
+
+func (s *Store) complete(ctx context.Context, id stream.ID, profile stream.Profile, r stream.Range) error {
+	return s.resolver.Index(ctx, id, r)
+}
+
+// Close stops admission, gives every admitted append a true outcome, and ends all
+// background work. ctx bounds the wait for appends. It may be repeated; other calls
+// then fail as class Closed.
+func (s *Store) Close(ctx context.Context) error {
+	s.closeOnce.Do(func() {
+		s.closed.Store(true)
+		note := func(err error) { s.closeErr = cmp.Or(s.closeErr, err) }
+		if s.appender != nil {
+			note(s.appender.Close(ctx))
+		}
+		if s.resolver != nil {
+			note(s.resolver.Close(ctx))
+		}
+		if s.dir != nil {
+			note(s.dir.Close())
+		}
+	})
+	return s.closeErr
+}
+
+func (s *Store) open() error {
+	if s.closed.Load() {
+		return outcome.New(outcome.Closed, "the store is closed")
+	}
+	return nil
+}
+
+// Settle gives the final outcome of an append that may have committed. Any process
+// can ask, at any later time. See [wal.Engine.Settle].
+func (s *Store) Settle(ctx context.Context, attempt stream.Attempt) (stream.Result, error) {
+	return s.appender.Settle(ctx, attempt)
+}
+
+// Watch returns a watch, to which any number of streams can be added.
+func (s *Store) Watch() *read.Watch { return s.resolver.Watch() }
+
+// Verify checks the catalog against the stored bytes. See [read.Engine.Verify].
+func (s *Store) Verify(ctx context.Context, opts read.VerifyOptions) (read.VerifyReport, error) {
+	return s.resolver.Verify(ctx, opts)
+}

@@ -1,0 +1,172 @@
+package headwater
+
+import (
+	"context"
+	"iter"
+	"sync/atomic"
+	"time"
+
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+	"github.com/headwater-log/headwater/wal"
+)
+
+// Stream is a handle on one stream. It is safe for concurrent use and needs no
+// closing. It does not follow its name to a stream that is created under it later.
+type Stream struct {
+	store  *Store
+	id     stream.ID
+	name   string
+	shared atomic.Pointer[sharedWriter]
+}
+
+// ID returns the stream's ID, which watches and attempts use.
+func (s *Stream) ID() stream.ID { return s.id }
+
+// Name returns the stream's name.
+func (s *Stream) Name() string { return s.name }
+
+// Append commits entries as one batch, and returns once they are durable. The caller
+// may reuse its buffers on return. See [outcome.Of] for what an error means.
+//
+// All handles in a store share one writer, which takes the stream at the first append.
+// Once another writer has fenced it, appends are class Fenced until [Stream.Reclaim].
+func (s *Stream) Append(ctx context.Context, entries ...stream.Entry) (stream.Result, error) {
+	return s.AppendBatch(ctx, stream.Batch{Entries: entries})
+}
+
+// AppendBatch is Append with an expected end or caller state.
+func (s *Stream) AppendBatch(ctx context.Context, batch stream.Batch) (stream.Result, error) {
+	shared := s.sharedWriter()
+	w := shared.writer.Load()
+	if w == nil {
+		// A batch that will be refused must not fence anyone first.
+		err := s.store.appender.Check(batch)
+		if err == nil {
+			w, err = shared.acquire(ctx, s, nil)
+		}
+		if err != nil {
+			return stream.Result{}, s.about(outcome.Restate(err, outcome.KnownNotCommitted))
+		}
+	}
+	return w.AppendBatch(ctx, batch)
+}
+
+// Reclaim takes the stream back for Append, after its shared writer was fenced.
+// That writer has term 0, so a stream that has seen a higher term refuses it.
+func (s *Stream) Reclaim(ctx context.Context) error {
+	shared := s.sharedWriter()
+	_, err := shared.acquire(ctx, s, shared.writer.Load())
+	return s.about(err)
+}
+
+// NewWriter takes the stream over for an explicit writer, which can carry a term and
+// pipeline its appends. It fences the writer before it, the shared one included.
+func (s *Stream) NewWriter(ctx context.Context, opts wal.WriterOptions) (*wal.Writer, error) {
+	w, err := s.store.appender.NewWriter(ctx, s.id, opts)
+	return w, s.about(err)
+}
+
+// Read returns a bounded run of entries at once. See [read.Engine.Read].
+func (s *Stream) Read(ctx context.Context, req stream.ReadRequest) (stream.ReadResult, error) {
+	result, err := s.store.resolver.Read(ctx, s.id, req)
+	return result, s.about(err)
+}
+
+// Entries yields the entries from an offset to where the stream ends now.
+func (s *Stream) Entries(ctx context.Context, from stream.Offset) iter.Seq2[stream.Entry, error] {
+	return s.Scan(ctx, stream.ScanRequest{From: from})
+}
+
+// Follow is Entries that waits for more, until the stream is sealed or ctx ends.
+func (s *Stream) Follow(ctx context.Context, from stream.Offset) iter.Seq2[stream.Entry, error] {
+	return s.Scan(ctx, stream.ScanRequest{From: from, Follow: true})
+}
+
+// Scan is the general form of Entries and Follow. An error ends the sequence.
+func (s *Stream) Scan(ctx context.Context, req stream.ScanRequest) iter.Seq2[stream.Entry, error] {
+	return s.store.resolver.Scan(ctx, s.id, req)
+}
+
+// OffsetAt returns the offset of the first entry whose time is at or after t, or the
+// stream's end if there is none.
+func (s *Stream) OffsetAt(ctx context.Context, t time.Time) (stream.Offset, error) {
+	offset, err := s.store.resolver.OffsetAt(ctx, s.id, t)
+	return offset, s.about(err)
+}
+
+// Status returns the stream's state, the last committed caller state included.
+func (s *Stream) Status(ctx context.Context) (stream.Status, error) {
+	if err := s.store.open(); err != nil {
+		return stream.Status{}, err
+	}
+	snapshot, err := s.store.cat.Snapshot(ctx, s.id)
+	if err != nil {
+		return stream.Status{}, s.about(err)
+	}
+	return snapshot.Status(), nil
+}
+
+// Reconfigure replaces the stream's settings. A zero profile keeps the present one.
+func (s *Stream) Reconfigure(ctx context.Context, config stream.Config) error {
+	return s.change(ctx, func() error { return s.store.cat.Reconfigure(ctx, s.id, config) })
+}
+
+// Seal ends the stream's appends for good. Followers finish at its end. It may be repeated.
+func (s *Stream) Seal(ctx context.Context) error {
+	return s.change(ctx, func() error { return s.store.cat.Seal(ctx, s.id) })
+}
+
+// change makes a change to the stream's head, and lets this store's engines see it at once.
+func (s *Stream) change(ctx context.Context, do func() error) error {
+	if err := s.store.open(); err != nil {
+		return err
+	}
+	err := do()
+	if outcome.Of(err) != outcome.KnownNotCommitted {
+		s.store.appender.Refresh(s.id)
+		s.store.resolver.Refresh(ctx, s.id)
+	}
+	return s.about(err)
+}
+
+func (s *Stream) about(err error) error { return outcome.About(err, s.name) }
+
+// sharedWriter is the writer behind Append, for all of a store's handles on one stream.
+type sharedWriter struct {
+	acquiring chan struct{} // a lock that a context can give up on
+	writer    atomic.Pointer[wal.Writer]
+}
+
+func (s *Stream) sharedWriter() *sharedWriter {
+	if shared := s.shared.Load(); shared != nil {
+		return shared
+	}
+	s.store.mu.Lock()
+	defer s.store.mu.Unlock()
+	shared := s.store.shared[s.id]
+	if shared == nil {
+		shared = &sharedWriter{acquiring: make(chan struct{}, 1)}
+		s.store.shared[s.id] = shared
+	}
+	s.shared.Store(shared)
+	return shared
+}
+
+// acquire replaces the writer old, unless another caller just has.
+func (sw *sharedWriter) acquire(ctx context.Context, s *Stream, old *wal.Writer) (*wal.Writer, error) {
+	select {
+	case sw.acquiring <- struct{}{}:
+		defer func() { <-sw.acquiring }()
+	case <-ctx.Done():
+		return nil, outcome.Restate(ctx.Err(), outcome.KnownNotCommitted)
+	}
+	if w := sw.writer.Load(); w != old {
+		return w, nil
+	}
+	w, err := s.store.appender.NewWriter(ctx, s.id, wal.WriterOptions{})
+	if err == nil {
+		sw.writer.Store(w)
+	}
+	return w, err
+}

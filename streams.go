@@ -1,0 +1,100 @@
+package headwater
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// Create makes a stream. A name that is taken is class Exists.
+func (s *Store) Create(ctx context.Context, name string, config stream.Config) (*Stream, error) {
+	if err := s.open(); err != nil {
+		return nil, err
+	}
+	id, err := s.cat.Create(ctx, name, config)
+	if err != nil {
+		return nil, err
+	}
+	return &Stream{store: s, id: id, name: name}, nil
+}
+
+// Open returns the stream with a name, or class NotFound.
+func (s *Store) Open(ctx context.Context, name string) (*Stream, error) {
+	if err := s.open(); err != nil {
+		return nil, err
+	}
+	id, err := s.cat.Lookup(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return &Stream{store: s, id: id, name: name}, nil
+}
+
+// OpenOrCreate returns the stream with a name, and makes it if there is none.
+// A stream that exists keeps its own configuration.
+func (s *Store) OpenOrCreate(ctx context.Context, name string, config stream.Config) (*Stream, error) {
+	if _, err := s.cat.Resolve(config); err != nil {
+		return nil, err
+	}
+	for tries := 1; ; tries++ {
+		found, err := s.Open(ctx, name)
+		if outcome.ClassOf(err) == outcome.NotFound {
+			found, err = s.Create(ctx, name, config)
+		}
+		if outcome.ClassOf(err) != outcome.Exists || tries == 8 {
+			return found, err
+		}
+	}
+}
+
+// ListRequest asks for a page of streams, in the byte order of their names.
+type ListRequest struct {
+	// Prefix keeps only the names that begin with it.
+	Prefix string
+	// After is the Next of the page before, or empty for the first.
+	After string
+	// Limit is the most streams to return. Zero, and anything above 500, means 500.
+	Limit int
+}
+
+// ListResult is a page of streams. Pages are not one snapshot.
+type ListResult struct {
+	Streams []stream.Status
+	// Next is empty on the last page.
+	Next string
+}
+
+// List returns a page of streams.
+func (s *Store) List(ctx context.Context, req ListRequest) (ListResult, error) {
+	var result ListResult
+	if err := s.open(); err != nil {
+		return result, err
+	} else if req.Limit < 0 || max(len(req.Prefix), len(req.After)) > stream.MaxNameBytes {
+		return result, outcome.New(outcome.Invalid, "the limit is negative, or the prefix or position is longer than any name")
+	}
+	limit := min(cmp.Or(req.Limit, catalog.StreamPage), catalog.StreamPage)
+	names, err := s.cat.Names(ctx, req.Prefix, req.After, limit+1)
+	if err != nil {
+		return result, err
+	}
+	if len(names) > limit {
+		names, result.Next = names[:limit], names[limit-1].Text()
+	}
+	ids := make([]stream.ID, len(names))
+	for i := range names {
+		ids[i] = names[i].ID
+	}
+	snapshots, err := s.cat.Snapshots(ctx, ids)
+	if err != nil {
+		return ListResult{}, err
+	}
+	for _, snapshot := range snapshots {
+		if !snapshot.Layout.Gone() {
+			result.Streams = append(result.Streams, snapshot.Status())
+		}
+	}
+	return result, nil
+}

@@ -1,0 +1,168 @@
+package wal
+
+import (
+	"context"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+const (
+	// requestCost is what an append counts against the buffer beyond its encoded entries.
+	requestCost = 256
+	// lagRecheck is how often a lagging stream's layout is read again.
+	lagRecheck = 100 * time.Millisecond
+)
+
+// submit admits a batch whole, encodes it into r, and queues it.
+func (w *Writer) submit(ctx context.Context, r *request, batch *stream.Batch) error {
+	size, err := w.e.measure(batch)
+	if r.cost = size + int64(len(batch.State)) + requestCost; err == nil {
+		err = w.admit(ctx, r.cost)
+	}
+	if err != nil {
+		w.e.rec.Add(metrics.Appends, 1, metrics.Labels{Outcome: outcome.KnownNotCommitted, Class: outcome.ClassOf(err)})
+		return w.refuse(err, outcome.KnownNotCommitted)
+	}
+	// Encoding here, outside the lock, spreads the work over the callers.
+	r.Encode(batch.Entries, size, catalog.Now())
+	if r.expects = batch.ExpectedEnd != nil; r.expects {
+		r.expected = *batch.ExpectedEnd
+	}
+	if batch.State != nil {
+		r.state = append([]byte{}, batch.State...)
+	}
+	w.e.mu.Lock()
+	defer w.e.unlock()
+	w.enqueue(r)
+	return nil
+}
+
+// measure refuses a batch that could never be admitted, and bounds its encoded size.
+func (e *Engine) measure(batch *stream.Batch) (size int64, err error) {
+	switch {
+	case len(batch.Entries) == 0:
+		return 0, outcome.New(outcome.Invalid, "the batch has no entries")
+	case len(batch.Entries) > stream.MaxBatchEntries:
+		return 0, outcome.Exceeds("the number of entries", int64(len(batch.Entries)), stream.MaxBatchEntries)
+	case len(batch.State) > stream.MaxStateBytes:
+		return 0, outcome.Exceeds("the state's size", int64(len(batch.State)), stream.MaxStateBytes)
+	case batch.ExpectedEnd != nil && *batch.ExpectedEnd < 0:
+		return 0, outcome.New(outcome.OutOfRange, "the expected end %d is negative", *batch.ExpectedEnd)
+	}
+	var payload, headers int64
+	for i := range batch.Entries {
+		entry := &batch.Entries[i]
+		n := entry.Size()
+		switch {
+		case n > e.opts.MaxEntryBytes:
+			return 0, outcome.Exceeds("an entry's size", n, e.opts.MaxEntryBytes)
+		case len(entry.Headers) > stream.MaxHeaders:
+			return 0, outcome.Exceeds("an entry's number of headers", int64(len(entry.Headers)), stream.MaxHeaders)
+		case entry.Span > stream.MaxSpan:
+			return 0, outcome.Exceeds("an entry's span", entry.Span, stream.MaxSpan)
+		case entry.Span < 0:
+			return 0, outcome.New(outcome.Invalid, "entry %d has a negative span", i)
+		case !entry.Time.IsZero() && !format.TimeFits(entry.Time):
+			return 0, outcome.New(outcome.Invalid, "entry %d has time %v, outside the years 1678 to 2261", i, entry.Time)
+		}
+		payload, size, headers = payload+n, size+n+format.MaxOverhead(entry), headers+int64(len(entry.Headers))
+	}
+	const maxBatchHeaders = 16 << 20 // empty ones have no size, but do take room
+	if payload > e.opts.MaxBatchBytes {
+		return 0, outcome.Exceeds("the batch's size", payload, e.opts.MaxBatchBytes)
+	} else if headers > maxBatchHeaders {
+		return 0, outcome.Exceeds("the batch's number of headers", headers, maxBatchHeaders)
+	}
+	return size, nil
+}
+
+// admit takes cost from the buffer, waiting for room unless FailFast is set.
+func (w *Writer) admit(ctx context.Context, cost int64) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	e := w.e
+	e.mu.Lock()
+	defer e.unlock()
+	for {
+		if w.lagging() && time.Since(w.drainedAt) >= lagRecheck {
+			w.readLag(ctx)
+		}
+		var wait *outcome.Error
+		switch profile := w.head.Profile; {
+		case e.closed || w.closing:
+			return errClosed()
+		case w.dead != nil:
+			return w.dead
+		case w.broken != nil:
+			return w.broken
+		case w.suspended: // kept out of the buffer, which other streams need
+			wait = outcome.Wrap(outcome.Suspended, w.trouble, "the writer is finding out what has committed")
+		case profile.Sync() && e.opts.Complete == nil:
+			return errNoCompleter(profile)
+		case w.lagging():
+			err := atLimit(outcome.Lagging, "are not materialized yet", w.head.Total-w.drained, e.opts.MaxLagBytes)
+			err.RetryAfter = time.Second
+			return err
+		case e.buffered >= e.opts.BufferBytes:
+			wait = atLimit(outcome.BufferFull, "are buffered", e.buffered, e.opts.BufferBytes)
+		case 2*w.buffered >= e.opts.BufferBytes:
+			wait = atLimit(outcome.BufferFull, "of this stream are buffered", w.buffered, e.opts.BufferBytes/2)
+		default:
+			e.buffered += cost
+			w.buffered += cost
+			return nil
+		}
+		if e.opts.FailFast {
+			return wait
+		}
+		if err := e.awaitChange(ctx); err != nil {
+			if wait.Err != nil {
+				wait.Detail += " after: " + wait.Err.Error()
+			}
+			wait.Err = err
+			return wait
+		}
+	}
+}
+
+func atLimit(class outcome.Class, what string, size, limit int64) *outcome.Error {
+	err := outcome.New(class, "%d bytes %s, and the limit is %d", size, what, limit)
+	err.Size, err.Limit = size, limit
+	return err
+}
+
+func (w *Writer) lagging() bool {
+	async := w.head.Profile == stream.LedgerAsyncObject || w.head.Profile == stream.ObjectAsync
+	return async && w.head.Total-w.drained >= w.e.opts.MaxLagBytes
+}
+
+// readLag learns how far materialization has come, in whichever process. It releases mu meanwhile.
+func (w *Writer) readLag(ctx context.Context) {
+	w.e.unlock()
+	s, err := w.e.cat.Snapshot(ctx, w.id)
+	w.e.mu.Lock()
+	if err == nil {
+		w.drained = max(w.drained, s.Layout.MaterializedTotal)
+	} else if outcome.ClassOf(err) == outcome.NotFound {
+		w.suspend(nil)
+	}
+	// Only a verdict of lagging is kept for a while, so the first refusal rests on a fresh read.
+	if w.lagging() {
+		w.drainedAt = time.Now()
+	}
+}
+
+// Check returns the error of a batch that no writer would ever admit, or nil. It does no I/O.
+func (e *Engine) Check(batch stream.Batch) error {
+	_, err := e.measure(&batch)
+	if err != nil {
+		e.rec.Add(metrics.Appends, 1, metrics.Labels{Outcome: outcome.KnownNotCommitted, Class: outcome.ClassOf(err)})
+	}
+	return err
+}

@@ -1,0 +1,303 @@
+package wal
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// maxSliceBlocks keeps a commit's block table within a metadata value.
+const maxSliceBlocks = 2048
+
+// queue is the lanes that have appends for one kind of primary WAL.
+type queue struct {
+	e     *Engine
+	limit int64         // the bytes at which a group is full
+	wake  chan struct{} // signalled when there is a lane, and again when there is a full group
+
+	// Guarded by Engine.mu.
+	ready   []*Writer
+	waiting int64 // about how many bytes they have
+	appends int   // added since the last group
+}
+
+func newQueue(e *Engine, limit int64) queue {
+	return queue{e: e, limit: limit, wake: make(chan struct{}, 1)}
+}
+
+func (q *queue) add(w *Writer, bytes int64) {
+	first, wasFull := len(q.ready) == 0, q.waiting >= q.limit
+	if !w.queued {
+		w.queued, q.ready = true, append(q.ready, w)
+	}
+	q.appends++
+	if q.waiting += bytes; first || (q.waiting >= q.limit && !wasFull) {
+		q.signal()
+	}
+}
+
+func (q *queue) signal() {
+	select {
+	case q.wake <- struct{}{}:
+	default:
+	}
+}
+
+// backlog returns what is waiting for a group.
+func (q *queue) backlog() (appends int, full bool) {
+	q.e.mu.Lock()
+	defer q.e.unlock()
+	if len(q.ready) == 0 {
+		return 0, false
+	}
+	return max(q.appends, 1), q.waiting >= q.limit
+}
+
+// refuse fails the waiting appends because there is nowhere to write them. Most
+// have no offsets yet, so a full disk costs no epochs.
+func (q *queue) refuse(cause error) {
+	q.e.mu.Lock()
+	defer q.e.unlock()
+	ready := q.ready
+	q.ready, q.waiting, q.appends = nil, 0, 0
+	for _, w := range ready {
+		if w.queued = false; w.suspended {
+			continue
+		}
+		if w.offered > 0 && w.grouped == 0 {
+			w.setback(cause)
+		}
+		for len(w.pending) > w.offered {
+			w.drop(w.offered, cause)
+		}
+	}
+}
+
+// group is one write to the primary WAL and one batch of transactions.
+type group struct {
+	frame   []byte
+	tables  []byte
+	dir     format.Directory
+	slices  []slice // one for each of dir's sections
+	appends int
+
+	// Where the frame is, or why it is not.
+	root *catalog.Root
+	base int64
+	err  error
+
+	txns []provider.Txn // one for each live slice
+	ops  []provider.KV
+}
+
+// slice is one lane's part of a group.
+type slice struct {
+	w     *Writer
+	round uint64
+	state []byte
+	// live says that a transaction is built for it, and head is what that writes.
+	live   bool
+	head   catalog.Head
+	commit catalog.Commit
+}
+
+// form fills g from the ready lanes, and reports whether it holds anything.
+func (q *queue) form(g *group, ledgers bool) bool {
+	if cap(g.frame) > 4*int(q.limit) {
+		*g = group{}
+	}
+	clear(g.slices)
+	*g = group{
+		frame: g.frame[:0], tables: g.tables[:0], slices: g.slices[:0], txns: g.txns[:0], ops: g.ops,
+		dir: format.Directory{Store: q.e.cat.Store, Sections: g.dir.Sections[:0]},
+	}
+	q.e.mu.Lock()
+	g.frame = slices.Grow(g.frame, int(min(q.waiting, q.limit))+96*len(q.ready))
+	var served int
+	var unfinished []*Writer
+	for ; served < len(q.ready) && int64(len(g.frame)) < q.limit; served++ {
+		w := q.ready[served]
+		w.queued = false
+		if !w.suspended && (w.head.Profile.UsesLedgers() != ledgers || g.take(w, q.limit)) {
+			unfinished = append(unfinished, w)
+		}
+	}
+	left := q.waiting - int64(len(g.frame))
+	q.ready, q.waiting, q.appends = slices.Delete(q.ready, 0, served), 0, 0
+	for _, w := range unfinished { // they go to the back, so that a busy lane starves no other
+		w.schedule(0)
+	}
+	if len(q.ready) > 0 {
+		q.waiting = max(left, 0)
+		q.signal()
+	}
+	q.e.unlock()
+	if len(g.slices) == 0 {
+		return false
+	}
+	g.frame = g.dir.AppendTo(g.frame)
+	return true
+}
+
+// take adds a lane's next appends to g, and reports whether some were left for lack of room.
+func (g *group) take(w *Writer, limit int64) (more bool) {
+	section := format.Section{Stream: w.id, Epoch: w.head.Epoch, Extent: format.Extent{Pos: int64(len(g.frame))}}
+	table, blocks := len(g.tables), 0
+	var state []byte
+	for w.grouped < len(w.pending) {
+		r, before := w.pending[w.grouped], len(w.pending)
+		if more = int64(len(g.frame)) >= limit || blocks+r.Blocks > maxSliceBlocks; more {
+			break
+		}
+		if w.grouped == w.offered && !w.offer() {
+			if len(w.pending) < before {
+				continue
+			}
+			break
+		}
+		if blocks == 0 {
+			section.Start = r.attempt.Range.Start
+		}
+		if r.state != nil {
+			state = r.state
+		}
+		g.frame, g.tables = append(g.frame, r.Data...), append(g.tables, r.Table...)
+		section.End, section.Total, section.Latest = r.attempt.Range.End, r.total, r.latest
+		section.Payload += r.Payload
+		blocks += r.Blocks
+		w.grouped++
+		g.appends++
+	}
+	if blocks > 0 {
+		section.Size, section.Table = int64(len(g.frame))-section.Pos, g.tables[table:]
+		g.dir.Sections = append(g.dir.Sections, section)
+		g.slices = append(g.slices, slice{w: w, round: w.round, state: state})
+	}
+	return more
+}
+
+// prepare builds the transactions of a written group, or fails its lanes if it was not written.
+func (e *Engine) prepare(g *group) {
+	e.mu.Lock()
+	for i := range g.slices {
+		switch s := &g.slices[i]; {
+		case s.round != s.w.round:
+		case g.err != nil:
+			s.w.setback(g.err)
+		default:
+			s.live, s.head, s.w.committing = true, s.w.head, true
+		}
+	}
+	e.unlock()
+	// While a lane is committing nothing else touches its head or keys.
+	g.ops = slices.Grow(g.ops[:0], catalog.AppendOps*len(g.slices))
+	now := catalog.Now()
+	for i := range g.slices {
+		if s := &g.slices[i]; s.live {
+			s.commit.Source = catalog.Source{Extent: g.dir.Sections[i].Extent, Root: g.root.ID(), Written: now}
+			s.commit.Pos += g.base
+			if s.state != nil {
+				s.head.State = s.state
+			}
+			space := g.ops[catalog.AppendOps*i : catalog.AppendOps*(i+1)]
+			g.txns = append(g.txns, s.w.keys.Append(&s.head, g.root, &s.commit, space))
+		}
+	}
+}
+
+// commit is the second step of a group whose frame has been written, or has failed.
+// It reports whether the root is known to be lost.
+func (e *Engine) commit(g *group) (lost bool) {
+	if e.prepare(g); len(g.txns) == 0 {
+		return false
+	}
+	ctx, cancel := e.call()
+	defer cancel()
+	start := e.rec.Start()
+	results := e.cat.Commit(ctx, g.txns)
+	e.rec.Since(metrics.CommitDuration, start, metrics.Labels{})
+	return e.finish(g, results)
+}
+
+// finish hands each lane the result of its transaction, and reports whether the root is known to be lost.
+func (e *Engine) finish(g *group, results []error) (lost bool) {
+	var conflicts int64
+	var appends, payload [stream.ObjectSync + 1]int64
+	e.mu.Lock()
+	e.finished = slices.Grow(e.finished, g.appends)
+	for i := range g.slices {
+		s := &g.slices[i]
+		if !s.live {
+			continue
+		}
+		w, err := s.w, results[0]
+		results, s.live, w.committing = results[1:], err == nil, false
+		switch {
+		case err == nil:
+			w.head, w.doubt = s.head, 0
+			appends[s.head.Profile] += w.committed(s.head.End)
+			payload[s.head.Profile] += s.commit.Payload
+			if w.recheck {
+				w.suspend(nil)
+			}
+			if !w.queued {
+				w.schedule(0)
+			}
+		case outcome.Of(err) != outcome.KnownNotCommitted:
+			w.doubt = max(w.doubt, s.head.End)
+			w.suspend(err)
+		case outcome.ClassOf(err) == outcome.Conflict:
+			conflicts++
+			w.suspend(err)
+		default:
+			w.setback(err)
+		}
+	}
+	e.unlock()
+
+	for profile := range appends {
+		e.countCommitted(stream.Profile(profile), appends[profile], payload[profile])
+	}
+	e.rec.Add(metrics.CommitConflicts, conflicts, metrics.Labels{})
+	for i := range g.slices {
+		if s, x := &g.slices[i], &g.dir.Sections[i]; s.live && e.opts.OnCommit != nil {
+			e.opts.OnCommit(stream.Commit{
+				Stream: x.Stream, Profile: s.head.Profile, Range: x.Range, Bytes: x.Payload, Data: g.frame[x.Pos:][:x.Size],
+			})
+		}
+	}
+	return conflicts > 0 && e.isLost(g.root)
+}
+
+func (e *Engine) countCommitted(profile stream.Profile, appends, payload int64) {
+	e.rec.Add(metrics.Appends, appends, metrics.Labels{Profile: profile, Outcome: outcome.KnownCommitted})
+	e.rec.Add(metrics.AppendBytes, payload, metrics.Labels{Profile: profile})
+}
+
+// isLost reports whether GC has taken a root. If that cannot be read, the next conflict asks again.
+func (e *Engine) isLost(root *catalog.Root) bool {
+	ctx, cancel := e.call()
+	defer cancel()
+	now, err := e.cat.Roots(ctx, root.ID())
+	return err == nil && !bytes.Equal(now[0].KV.Value, root.KV.Value)
+}
+
+// persist tries something a few times, while its failure may pass.
+func (e *Engine) persist(try func() error) error {
+	for n := 1; ; n++ {
+		err := try()
+		class := outcome.ClassOf(err)
+		if !class.Transient() || class == outcome.NoSpace || n == maxFailures || !catalog.Sleep(e.ctx, catalog.Backoff(3*n)) {
+			if err != nil && e.ctx.Err() != nil {
+				return errClosed()
+			}
+			return err
+		}
+	}
+}

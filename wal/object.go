@@ -1,0 +1,216 @@
+package wal
+
+import (
+	"bytes"
+	"io"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+)
+
+const (
+	// objectsInFlight bounds the groups between forming and commit.
+	objectsInFlight = 8
+	// Roots are reserved reserveBatch at a time, whenever fewer than reserveBelow are left.
+	reserveBatch, reserveBelow = 12, 4
+	minHedgeAfter              = 200 * time.Millisecond
+)
+
+// objectPipe writes each group as an object. Several PUTs are in flight at once, and
+// their groups commit in the order in which they were formed.
+type objectPipe struct {
+	queue
+	slots   chan struct{}
+	puts    chan chan *group
+	average atomic.Int64 // recent PUT latency in nanoseconds
+
+	rootsMu   sync.Mutex
+	roots     []catalog.Root
+	reserving *reservation // not nil while one is under way
+}
+
+type reservation struct {
+	done chan struct{}
+	err  error
+}
+
+func startObjectPipe(e *Engine) *objectPipe {
+	p := &objectPipe{
+		queue: newQueue(e, e.opts.ObjectBytes),
+		slots: make(chan struct{}, objectsInFlight), puts: make(chan chan *group, objectsInFlight),
+	}
+	e.wg.Go(p.run)
+	e.wg.Go(p.commitInOrder)
+	return p
+}
+
+func (p *objectPipe) run() {
+	defer close(p.puts)
+	for last := (time.Time{}); p.linger(last); {
+		p.slots <- struct{}{}
+		root, err := p.takeRoot()
+		g := &group{}
+		if err != nil {
+			p.refuse(err)
+		} else if p.form(g, false) {
+			last = time.Now()
+			written := make(chan *group, 1)
+			p.puts <- written
+			p.e.wg.Go(func() {
+				p.put(g, root)
+				written <- g
+			})
+			continue
+		} else {
+			p.e.lease.Release(root.ID())
+		}
+		<-p.slots
+	}
+}
+
+// linger waits until there is a full group, or any at all and Linger has passed since
+// the last. So an append to a quiet store goes at once. It returns false at Close.
+func (p *objectPipe) linger(last time.Time) bool {
+	for p.e.ctx.Err() == nil {
+		appends, full := p.backlog()
+		wait := p.e.opts.Linger - time.Since(last)
+		var timeout <-chan time.Time
+		if appends > 0 {
+			if full || wait <= 0 {
+				return true
+			}
+			timeout = time.After(wait)
+		}
+		select {
+		case <-p.wake:
+		case <-timeout:
+		case <-p.e.ctx.Done():
+		}
+	}
+	return false
+}
+
+func (p *objectPipe) commitInOrder() {
+	for written := range p.puts {
+		g := <-written
+		if p.e.commit(g) {
+			p.dropRoots() // they were reserved under the same lease
+		}
+		if g.root != nil {
+			p.e.lease.Release(g.root.ID())
+		}
+		<-p.slots
+	}
+}
+
+// put stores the group's frame. If the PUT is slow or fails, a second goes out under
+// another root, and the first to succeed is used. The other is left to GC.
+func (p *objectPipe) put(g *group, first *catalog.Root) {
+	e := p.e
+	ctx, cancel := e.call()
+	defer cancel()
+	type result struct {
+		root *catalog.Root
+		err  error
+	}
+	results := make(chan result) // unbuffered: a result that nobody takes releases its own root
+	decided := make(chan struct{})
+	defer close(decided)
+	frame, start := g.frame, time.Now()
+	try := func(root *catalog.Root, err error) {
+		if err == nil {
+			err = e.cat.Objects.Put(ctx, e.cat.ObjectKey(root.ID()), io.NewSectionReader(bytes.NewReader(frame), 0, int64(len(frame))))
+		}
+		select {
+		case results <- result{root, err}:
+			if err == nil {
+				return
+			}
+		case <-decided:
+		}
+		if root != nil {
+			e.lease.Release(root.ID())
+		}
+	}
+	e.wg.Go(func() { try(first, nil) })
+	slow := time.NewTimer(p.hedgeAfter())
+	defer slow.Stop()
+	for running, hedged := 1, false; running > 0 && g.root == nil; {
+		select {
+		case r := <-results:
+			if running, g.err = running-1, r.err; r.err == nil {
+				g.root = r.root
+			}
+		case <-slow.C:
+		}
+		if g.root == nil && !hedged && ctx.Err() == nil && outcome.ClassOf(g.err) != outcome.NoSpace {
+			running, hedged = running+1, true
+			e.rec.Add(metrics.Hedges, 1, metrics.Labels{})
+			e.wg.Go(func() { try(p.takeRoot()) })
+		}
+	}
+	if e.wrote(catalog.Object, start, g.err); g.err == nil {
+		took := int64(time.Since(start))
+		if old := p.average.Load(); old != 0 {
+			took = old + (took-old)/8
+		}
+		p.average.Store(took)
+	}
+}
+
+func (p *objectPipe) hedgeAfter() time.Duration {
+	if p.e.opts.HedgeAfter > 0 {
+		return p.e.opts.HedgeAfter
+	}
+	return max(3*time.Duration(p.average.Load()), minHedgeAfter)
+}
+
+// takeRoot returns a reserved root. Reserving runs ahead, off the path of appends.
+func (p *objectPipe) takeRoot() (*catalog.Root, error) {
+	for {
+		p.rootsMu.Lock()
+		if len(p.roots) < reserveBelow && p.reserving == nil {
+			r := &reservation{done: make(chan struct{})}
+			p.reserving = r
+			p.e.wg.Go(func() { p.reserve(r) })
+		}
+		roots, r := p.roots, p.reserving
+		if len(roots) > 0 {
+			p.roots = roots[1:]
+		}
+		p.rootsMu.Unlock()
+		if len(roots) > 0 {
+			return &roots[0], nil
+		}
+		if <-r.done; r.err != nil {
+			return nil, r.err
+		}
+	}
+}
+
+func (p *objectPipe) reserve(r *reservation) {
+	var roots []catalog.Root
+	r.err = p.e.persist(func() (err error) {
+		ctx, cancel := p.e.call()
+		defer cancel()
+		roots, err = p.e.lease.Reserve(ctx, catalog.Object, reserveBatch)
+		return err
+	})
+	p.rootsMu.Lock()
+	p.roots, p.reserving = append(p.roots, roots...), nil
+	p.rootsMu.Unlock()
+	close(r.done)
+}
+
+func (p *objectPipe) dropRoots() {
+	p.rootsMu.Lock()
+	defer p.rootsMu.Unlock()
+	for _, root := range p.roots {
+		p.e.lease.Release(root.ID())
+	}
+	p.roots = nil
+}

@@ -1,0 +1,177 @@
+package wal
+
+import (
+	"context"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// yieldFor is how long a writer stands still for someone who wants its head.
+const yieldFor = time.Second
+
+// settle finds out where a suspended lane stands, and resumes or ends it.
+func (w *Writer) settle(tries int) {
+	e := w.e
+	var yielding time.Time
+	for ; ; tries++ {
+		done, err := false, errClosed()
+		if catalog.Sleep(e.ctx, catalog.Backoff(tries)) {
+			done, err = w.settleOnce(&yielding)
+		}
+		if done {
+			return
+		}
+		e.mu.Lock()
+		if class := outcome.ClassOf(err); class == outcome.Closed || class == outcome.Stopped {
+			w.kill(err)
+			w.resume()
+			e.unlock()
+			return
+		} else if err != nil {
+			w.trouble = err
+		}
+		e.unlock()
+	}
+}
+
+func (w *Writer) settleOnce(yielding *time.Time) (done bool, err error) {
+	e := w.e
+	ctx, cancel := e.call()
+	defer cancel()
+	e.mu.Lock()
+	epoch := w.head.Epoch
+	w.recheck = false
+	e.unlock()
+	s, err := e.cat.Standing(ctx, w.id, epoch)
+	if err != nil {
+		return false, err
+	}
+
+	e.mu.Lock()
+	found := w.adopt(s)
+	var txn provider.Txn
+	switch head := w.head; {
+	case w.dead != nil, !w.rewind && !w.recheck && !s.Yield.Exists():
+		w.resume()
+		done = true
+	case w.rewind:
+		head.Raise(&txn) // from a head that bears our token, or adopt would have ended the lane
+	case !s.Yield.Exists():
+	case yielding.IsZero():
+		*yielding = time.Now()
+	case time.Since(*yielding) >= yieldFor:
+		txn = provider.Txn{If: []provider.KV{s.Yield.KV}, Then: []provider.KV{s.Yield.Delete()}}
+	}
+	e.unlock()
+	if found.Range.End > found.Range.Start && e.opts.OnCommit != nil {
+		e.opts.OnCommit(found)
+	}
+	if len(txn.Then) > 0 {
+		err = e.cat.Apply(ctx, txn) // whatever the result, the next read tells
+	}
+	return done, err
+}
+
+// adopt brings the lane up to a freshly read head, and returns what turned out to have committed.
+func (w *Writer) adopt(s *catalog.Standing) (found stream.Commit) {
+	if w.dead != nil {
+		return found
+	}
+	head, was := &s.Head, w.head
+	mine := head.Exists() && head.Token == w.token
+	end, known := s.Boundary(was.Epoch)
+	if mine {
+		end, known = head.End, true // nobody else has appended
+	}
+	if known {
+		found = stream.Commit{Stream: w.id, Profile: was.Profile, Range: stream.Range{Start: was.End, End: end}}
+		for _, r := range w.pending[:w.offered] {
+			if r.attempt.Range.End <= end {
+				found.Bytes += r.Payload
+			}
+		}
+		w.e.countCommitted(was.Profile, w.committed(end), found.Bytes)
+		if head.Counter != was.Counter {
+			w.doubt = 0 // every transaction sent was conditional on the old head
+		}
+	}
+	switch {
+	case head.Gone():
+		w.kill(outcome.New(outcome.NotFound, "it has been deleted"))
+	case head.Sealed:
+		w.kill(outcome.New(outcome.Sealed, "it takes no more appends"))
+	case !mine:
+		w.kill(outcome.New(outcome.Fenced, "a newer writer has it, in epoch %d and term %d", head.Epoch, head.Term))
+	case head.Epoch != was.Epoch:
+		cause := outcome.Wrap(outcome.Aborted, w.trouble, "epoch %d ended before the append committed", was.Epoch)
+		giveUp := w.rewind
+		w.takeBack(cause, func(r *request) bool { return r.exposed || giveUp })
+		w.head, w.rewind, w.failures = *head, false, 0
+	default:
+		w.head = *head
+	}
+	return found
+}
+
+func (w *Writer) resume() {
+	w.suspended = false
+	w.e.suspended--
+	w.schedule(0)
+	w.e.broadcast()
+}
+
+// Settle gives the final outcome of an attempt, from any process and at any later
+// time, in the form that Append would have. An attempt that has not committed yet is
+// made unable to; its writer, if healthy, carries on. An error that is still
+// MayHaveCommitted means that Settle itself failed, or, as class Expired, that the
+// stream or the record of the epoch is gone.
+func (e *Engine) Settle(ctx context.Context, attempt stream.Attempt) (result stream.Result, err error) {
+	defer func() {
+		e.rec.Add(metrics.Settlements, 1, metrics.Labels{Outcome: outcome.Of(err), Class: outcome.ClassOf(err)})
+	}()
+	result.Attempt = attempt
+	head, committed, err := e.decide(ctx, attempt)
+	switch {
+	case err != nil:
+		return result, outcome.Restate(err, outcome.MayHaveCommitted)
+	case !committed:
+		return result, outcome.New(outcome.Aborted, "attempt %s did not commit, and never will", attempt)
+	case head.Deleted:
+		return e.complete(ctx, attempt, 0)
+	}
+	return e.complete(ctx, attempt, head.Profile)
+}
+
+func (e *Engine) decide(ctx context.Context, a stream.Attempt) (head *catalog.Head, committed bool, err error) {
+	if !a.Valid() {
+		return nil, false, outcome.New(outcome.Invalid, "%s is not an attempt", a)
+	} else if e.isClosed() {
+		return nil, false, errClosed()
+	}
+	for ended := false; ; ended = true {
+		s, err := e.cat.Standing(ctx, a.Stream, a.Epoch)
+		if err != nil {
+			return nil, false, err
+		}
+		switch end, known := s.Boundary(a.Epoch); {
+		case s.Head.Exists() && s.Head.Epoch < a.Epoch:
+			return nil, false, outcome.New(outcome.Invalid, "attempt %s is from an epoch that the stream has not reached", a)
+		case !known:
+			return nil, false, outcome.New(outcome.Expired, "the record that would settle attempt %s is gone", a)
+		case a.Range.End <= end || s.Next.Exists():
+			return &s.Head, a.Range.End <= end, nil
+		case ended:
+			return nil, false, outcome.New(outcome.Unavailable, "the epoch of attempt %s did not end", a)
+		}
+		// Deleting a stream ends its epoch too.
+		if err := e.cat.EndEpoch(ctx, a); err != nil && outcome.ClassOf(err) != outcome.NotFound {
+			return nil, false, err
+		}
+		e.Refresh(a.Stream)
+	}
+}

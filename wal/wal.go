@@ -1,0 +1,240 @@
+// Package wal is the append engine.
+//
+//	admit → lane assigns offsets → group (many streams) → primary WAL → head CAS → completion
+//
+// A [Writer] is one stream's lane. A group is whatever the lanes have waiting: one
+// ledger frame or WAL object, then one metadata batch with a transaction per stream.
+// That transaction, which replaces the stream's head, is the only commit point.
+//
+// The rules that keep outcomes true:
+//
+//   - A root record exists before its bytes, and each transaction is conditional on it.
+//   - A transaction is built only on a head that is known to be stored, so of all
+//     those ever sent on one head at most one applies, and it commits a prefix of the lane.
+//   - An epoch never offers an offset to two appends: a lane that takes offsets back
+//     raises its epoch first. An append whose attempt a caller has seen is never
+//     offered in another epoch.
+//   - KnownNotCommitted is said only of an append that no transaction can still commit.
+//   - Any result but success suspends the lane. It reads its head, and then writes
+//     what is left again, at the same offsets.
+package wal
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/lease"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// Appender is what the engine offers a host.
+type Appender interface {
+	NewWriter(ctx context.Context, id stream.ID, opts WriterOptions) (*Writer, error)
+	Settle(ctx context.Context, attempt stream.Attempt) (stream.Result, error)
+}
+
+// Options configures the engine. Zero takes each default.
+type Options struct {
+	// MaxEntryBytes limits an entry's [stream.Entry.Size]. The default is 16 MiB.
+	MaxEntryBytes int64
+	// MaxBatchBytes limits the sum of those in a batch. The default is 64 MiB, or
+	// MaxEntryBytes if that is more. Neither may pass 256 MiB.
+	MaxBatchBytes int64
+	// BufferBytes is the budget for appends that are admitted and not yet decided.
+	// Any append is admitted while the buffer is under it, and its own stream is
+	// under half of it. The default is 128 MiB.
+	BufferBytes int64
+	// FailFast refuses an append that would otherwise wait for admission until its deadline.
+	FailFast bool
+	// MaxLagBytes refuses appends to a stream of an async profile that has this much
+	// waiting to be materialized. The default is 4 GiB.
+	MaxLagBytes int64
+
+	// LedgerBytes is the size that ledgers grow to under load. The default is 64 MiB.
+	LedgerBytes int64
+	// Linger is the least time between WAL objects that are not full. The default is 50 ms.
+	Linger time.Duration
+	// ObjectBytes is the size at which a WAL object is full. The default is 8 MiB.
+	ObjectBytes int64
+	// HedgeAfter is when a slow PUT gets a second beside it. The default is three
+	// times the recent average, and at least 200 ms.
+	HedgeAfter time.Duration
+	// RequestTimeout bounds each provider call, and the drain in Close. The default is 30 s.
+	RequestTimeout time.Duration
+
+	// OnCommit is told of commits. It must not block.
+	OnCommit func(stream.Commit)
+	// Complete performs the step that a sync profile waits for. Without it those profiles are refused.
+	Complete func(ctx context.Context, id stream.ID, profile stream.Profile, r stream.Range) error
+
+	MeterProvider metric.MeterProvider
+	Logger        *slog.Logger
+}
+
+func (o *Options) fill() error {
+	const most = 256 << 20
+	if min(o.MaxEntryBytes, o.MaxBatchBytes, o.BufferBytes, o.MaxLagBytes, o.LedgerBytes, o.ObjectBytes) < 0 ||
+		min(o.Linger, o.HedgeAfter, o.RequestTimeout) < 0 {
+		return outcome.New(outcome.Invalid, "an append option is negative")
+	}
+	if size := max(o.MaxEntryBytes, o.MaxBatchBytes, o.ObjectBytes); size > most {
+		return outcome.Exceeds("an entry, batch or object size in the options", size, most)
+	}
+	o.MaxEntryBytes = cmp.Or(o.MaxEntryBytes, 16<<20)
+	o.MaxBatchBytes = cmp.Or(o.MaxBatchBytes, max(64<<20, o.MaxEntryBytes))
+	o.BufferBytes = cmp.Or(o.BufferBytes, 128<<20)
+	o.MaxLagBytes = cmp.Or(o.MaxLagBytes, 4<<30)
+	o.LedgerBytes = cmp.Or(o.LedgerBytes, 64<<20)
+	o.Linger = cmp.Or(o.Linger, 50*time.Millisecond)
+	o.ObjectBytes = cmp.Or(o.ObjectBytes, 8<<20)
+	o.RequestTimeout = cmp.Or(o.RequestTimeout, 30*time.Second)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	return nil
+}
+
+// Engine appends to the streams of one store. It is safe for concurrent use.
+type Engine struct {
+	opts     Options
+	cat      *catalog.Catalog
+	lease    *lease.Holder
+	rec      *metrics.Recorder
+	ledgers  *ledgerPipe
+	objects  *objectPipe
+	requests sync.Pool
+
+	ctx       context.Context // ends when the drain does
+	cancel    context.CancelFunc
+	wg        sync.WaitGroup
+	closeOnce sync.Once
+	closeErr  error
+
+	// mu guards the fields below, every lane, and both ready queues. Release it with unlock.
+	mu        sync.Mutex
+	closed    bool
+	writers   map[stream.ID]*Writer // the newest of each stream
+	watching  bool                  // the fence watcher runs
+	buffered  int64
+	suspended int64
+	changed   chan struct{} // closed when waiting appends should look again; nil if none wait
+	finished  []*request    // to be woken once mu is released
+}
+
+var _ Appender = (*Engine)(nil)
+
+// New starts an engine. ctx covers only the start.
+func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
+	if err := opts.fill(); err != nil {
+		return nil, err
+	}
+	cat, err := catalog.Open(ctx, set)
+	if err != nil {
+		return nil, err
+	}
+	e := &Engine{opts: opts, cat: cat, writers: map[stream.ID]*Writer{}}
+	if err := e.instrument(); err != nil {
+		_ = e.rec.Close()
+		return nil, err
+	}
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	e.lease = lease.New(cat)
+	e.ledgers, e.objects = startLedgerPipe(e), startObjectPipe(e)
+	return e, nil
+}
+
+func (e *Engine) instrument() (err error) {
+	if e.rec, err = metrics.New(e.opts.MeterProvider, e.cat.Store); err != nil {
+		return err
+	}
+	locked := func(v *int64) func() int64 {
+		return func() int64 {
+			e.mu.Lock()
+			defer e.unlock()
+			return *v
+		}
+	}
+	return cmp.Or(
+		e.rec.Observe(metrics.BufferedBytes, locked(&e.buffered)),
+		e.rec.Observe(metrics.BufferLimit, locked(&e.opts.BufferBytes)),
+		e.rec.Observe(metrics.SuspendedLanes, locked(&e.suspended)))
+}
+
+// Close stops admission, then waits for what was admitted until ctx ends or
+// RequestTimeout passes. Appends still undecided get a true outcome, and Close an
+// error. It may be repeated.
+func (e *Engine) Close(ctx context.Context) error {
+	e.closeOnce.Do(func() {
+		drain, cancel := context.WithTimeout(ctx, e.opts.RequestTimeout)
+		defer cancel()
+		e.mu.Lock()
+		e.closed = true
+		e.broadcast()
+		for e.buffered > 0 && e.closeErr == nil {
+			if err := e.awaitChange(drain); err != nil {
+				e.closeErr = outcome.Wrap(outcome.ClassOf(err), err, "closed with appends undecided")
+			}
+		}
+		e.cancel() // under mu, so that whoever holds it can tell whether wg may still grow
+		e.unlock()
+		e.wg.Wait()
+
+		e.mu.Lock()
+		for _, w := range e.writers {
+			w.kill(errClosed())
+		}
+		e.unlock()
+		e.ledgers.close(drain)
+		e.lease.Close(drain)
+		e.closeErr = cmp.Or(e.closeErr, e.rec.Close())
+	})
+	return e.closeErr
+}
+
+func errClosed() error { return outcome.New(outcome.Closed, "the store or the writer is closed") }
+
+// unlock releases mu and wakes the callers whose appends have finished. Woken any
+// sooner, they would only queue for the lock.
+func (e *Engine) unlock() {
+	finished := e.finished
+	e.finished = nil
+	e.mu.Unlock()
+	for _, r := range finished {
+		r.wake()
+	}
+}
+
+// awaitChange releases mu until the next broadcast, or the end of ctx.
+func (e *Engine) awaitChange(ctx context.Context) error {
+	if e.changed == nil {
+		e.changed = make(chan struct{})
+	}
+	changed := e.changed
+	e.unlock()
+	defer e.mu.Lock()
+	select {
+	case <-changed:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (e *Engine) broadcast() {
+	if e.changed != nil {
+		close(e.changed)
+		e.changed = nil
+	}
+}
+
+// call returns the context for one provider call made on the engine's behalf.
+func (e *Engine) call() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(e.ctx, e.opts.RequestTimeout)
+}

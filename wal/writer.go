@@ -1,0 +1,245 @@
+package wal
+
+import (
+	"context"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// WriterOptions configures a writer.
+type WriterOptions struct {
+	// Term is the host's leadership term. One below the highest that the stream has
+	// seen is refused, so a paused ex-leader cannot take the stream back.
+	Term uint64
+}
+
+// Writer is the one appender of a stream, until a newer one fences it. Its appends
+// commit in the order of their admission. It is safe for concurrent use.
+type Writer struct {
+	e     *Engine
+	id    stream.ID
+	name  string
+	token uint64
+	ended chan struct{} // closed when dead is set
+	lane
+}
+
+// NewWriter takes a stream over, fencing its previous writer in whatever process.
+func (e *Engine) NewWriter(ctx context.Context, id stream.ID, opts WriterOptions) (*Writer, error) {
+	if e.isClosed() {
+		return nil, errClosed()
+	}
+	token := catalog.NewID()
+	s, err := e.cat.Acquire(ctx, id, opts.Term, token)
+	if err != nil {
+		return nil, err
+	}
+	w := &Writer{e: e, id: id, name: s.Layout.Name, token: token, ended: make(chan struct{})}
+	w.head, w.drained = s.Head, s.Layout.MaterializedTotal
+
+	e.mu.Lock()
+	defer e.unlock()
+	if e.closed {
+		return nil, errClosed()
+	}
+	// Two may have raced here, so it is the epoch that says which is older.
+	older := e.writers[id]
+	if older != nil && older.head.Epoch > w.head.Epoch {
+		older = w
+	} else {
+		e.writers[id] = w
+	}
+	if older != nil {
+		older.suspend(nil)
+	}
+	return w, nil
+}
+
+func (e *Engine) isClosed() bool {
+	e.mu.Lock()
+	defer e.unlock()
+	return e.closed
+}
+
+// Append commits entries as one batch, and returns once they are durable.
+// The caller may reuse its buffers on return. See [outcome.Of] for errors.
+func (w *Writer) Append(ctx context.Context, entries ...stream.Entry) (stream.Result, error) {
+	return w.AppendBatch(ctx, stream.Batch{Entries: entries})
+}
+
+// AppendBatch is Append with an expected end or caller state. Its failure affects no other append.
+func (w *Writer) AppendBatch(ctx context.Context, batch stream.Batch) (stream.Result, error) {
+	r, _ := w.e.requests.Get().(*request)
+	if r == nil {
+		r = &request{done: make(chan struct{}, 1)}
+	}
+	if err := w.submit(ctx, r, &batch); err != nil {
+		return stream.Result{}, err
+	}
+	result, final, err := w.await(ctx, r)
+	if final && r.reset() { // otherwise the lane still has it
+		w.e.requests.Put(r)
+	}
+	return result, err
+}
+
+// Submit is the pipelined form of AppendBatch: it returns once the batch is admitted,
+// and ctx covers only that. An error means that the batch did not join the pipeline.
+// If a batch that did join fails, every append behind it fails too, as class
+// PipelineBroken, and so does every later one until Resume.
+func (w *Writer) Submit(ctx context.Context, batch stream.Batch) (*Future, error) {
+	f := &Future{w: w, r: request{done: make(chan struct{}), pipelined: true}}
+	if err := w.submit(ctx, &f.r, &batch); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// Resume lets a broken pipeline take appends again.
+func (w *Writer) Resume() {
+	w.e.mu.Lock()
+	defer w.e.unlock()
+	w.broken = nil
+}
+
+// Future is a submitted batch. It is safe for concurrent use.
+type Future struct {
+	w *Writer
+	r request
+}
+
+// Done is closed once the commit is decided. Wait then blocks only for a sync profile's last step.
+func (f *Future) Done() <-chan struct{} { return f.r.done }
+
+// Wait returns what Append would have. If ctx ends first, a batch that has no
+// offsets yet is withdrawn, which breaks the pipeline; one that has them is
+// MayHaveCommitted, and can be waited for again.
+func (f *Future) Wait(ctx context.Context) (stream.Result, error) {
+	result, _, err := f.w.await(ctx, &f.r)
+	return result, err
+}
+
+// await returns the outcome of r, and whether the lane is done with it.
+func (w *Writer) await(ctx context.Context, r *request) (result stream.Result, final bool, err error) {
+	select {
+	case <-r.done:
+	case <-ctx.Done():
+		if attempt, undecided := w.abandon(r, ctx.Err()); undecided {
+			return stream.Result{Attempt: attempt}, false, w.refuse(ctx.Err(), outcome.MayHaveCommitted)
+		}
+		<-r.done
+	}
+	if r.err != nil {
+		return stream.Result{Attempt: r.attempt}, true, r.err
+	}
+	result, err = w.e.complete(ctx, r.attempt, r.profile)
+	return result, true, outcome.About(err, w.name)
+}
+
+// complete takes a committed attempt through its profile's last step.
+func (e *Engine) complete(ctx context.Context, a stream.Attempt, profile stream.Profile) (stream.Result, error) {
+	result := stream.Result{Range: a.Range, Attempt: a}
+	if !profile.Sync() {
+		return result, nil
+	}
+	var err error = errNoCompleter(profile)
+	if e.opts.Complete != nil {
+		start := e.rec.Start()
+		err = e.opts.Complete(ctx, a.Stream, profile, a.Range)
+		e.rec.Since(metrics.CompletionDuration, start, metrics.Labels{Profile: profile, Class: outcome.ClassOf(err)})
+	}
+	if err != nil {
+		return result, outcome.Restate(err, outcome.KnownCommitted)
+	}
+	return result, nil
+}
+
+func errNoCompleter(profile stream.Profile) *outcome.Error {
+	return outcome.New(outcome.Unsupported, "this engine cannot complete profile %s", profile)
+}
+
+// refuse restates a cause as this stream's, with an outcome.
+func (w *Writer) refuse(cause error, o outcome.Outcome) error {
+	err := outcome.Restate(cause, o)
+	err.Stream = w.name
+	return err
+}
+
+// Fenced is closed when the writer can append no more: another has the stream, or it
+// was sealed or deleted, or the writer was closed. Err says which. A takeover by another
+// process is noticed at the next append, or within two seconds.
+func (w *Writer) Fenced() <-chan struct{} {
+	e := w.e
+	e.mu.Lock()
+	defer e.unlock()
+	w.watched = true
+	if !e.watching && !e.closed {
+		e.watching = true
+		e.wg.Go(e.watchFences)
+	}
+	return w.ended
+}
+
+// Err returns why the writer can append no more, or nil.
+func (w *Writer) Err() error {
+	w.e.mu.Lock()
+	defer w.e.unlock()
+	return w.dead
+}
+
+// Close stops admission and waits for what was admitted. If ctx ends first, those
+// appends go on by themselves, and Close can be called again.
+func (w *Writer) Close(ctx context.Context) error {
+	w.e.mu.Lock()
+	defer w.e.unlock()
+	w.closing = true
+	w.e.broadcast()
+	for w.buffered > 0 {
+		if err := w.e.awaitChange(ctx); err != nil {
+			return w.refuse(err, outcome.MayHaveCommitted)
+		}
+	}
+	w.kill(errClosed())
+	return nil
+}
+
+// Refresh has a stream's writer in this engine read its head again. It is for
+// whoever has just changed the head, and only saves the writer from finding out later.
+func (e *Engine) Refresh(id stream.ID) {
+	e.mu.Lock()
+	defer e.unlock()
+	if w := e.writers[id]; w != nil {
+		w.suspend(nil)
+	}
+}
+
+// watchFences notices the takeover of idle writers whose hosts have asked to be told.
+func (e *Engine) watchFences() {
+	for catalog.Sleep(e.ctx, 1500*time.Millisecond) {
+		var ids []stream.ID
+		var tokens []uint64
+		e.mu.Lock()
+		for id, w := range e.writers {
+			if w.watched {
+				ids, tokens = append(ids, id), append(tokens, w.token)
+			}
+		}
+		e.watching = len(ids) > 0
+		e.unlock()
+		if len(ids) == 0 {
+			return
+		}
+		ctx, cancel := e.call()
+		heads, _ := e.cat.Heads(ctx, ids) // after an error, the next round will see
+		cancel()
+		for i, head := range heads {
+			if head.Gone() || head.Sealed || head.Token != tokens[i] {
+				e.Refresh(ids[i])
+			}
+		}
+	}
+}
