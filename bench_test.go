@@ -14,6 +14,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -85,13 +86,27 @@ func (w workload) headwater(b *testing.B, duration time.Duration) float64 {
 	store, err := headwater.Open(b.Context(), dir, headwater.Options{})
 	ok(b, err)
 	defer func() { ok(b, store.Close(b.Context())); ok(b, os.RemoveAll(dir)) }()
-	config := stream.Config{Profile: stream.LedgerOnly}
-	appends, stop := w.load(b, store, config)
+	age(b, store)
+	appends, stop := w.load(b, store, stream.Config{Profile: stream.LedgerOnly, Retention: stream.Retention{Bytes: 64 << 20 / int64(w.streams)}})
 	defer stop()
-	time.Sleep(time.Second) // ledgers grow to their full size
+	time.Sleep(time.Second)
 	start, before := time.Now(), appends.Load()
 	time.Sleep(duration)
 	return float64((appends.Load()-before)*int64(w.records)) / time.Since(start).Seconds()
+}
+
+// age brings a new store to its steady state, in which ledgers are of full size and are recycled.
+func age(b *testing.B, store *headwater.Store) {
+	s, err := store.Create(b.Context(), "past", stream.Config{Profile: stream.LedgerOnly})
+	ok(b, err)
+	entry := stream.Entry{Value: noise(0, 1<<20)}
+	for range 280 {
+		_, err := s.Append(b.Context(), entry)
+		ok(b, err)
+	}
+	ok(b, s.Delete(b.Context()))
+	_, err = store.Collect(b.Context(), gc.PassOptions{NoGrace: true})
+	ok(b, err)
 }
 
 // load runs the workload's writers in a closed loop until stop is called.

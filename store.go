@@ -10,7 +10,9 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/local"
@@ -34,16 +36,22 @@ type Options struct {
 
 	// The engines' own options. The store sets their meter provider, their logger,
 	// and the functions that join them to each other.
-	Append wal.Options
-	Read   read.Options
+	Append      wal.Options
+	Read        read.Options
+	Materialize materialize.Options
+	GC          gc.Options
 }
 
 // Store is a set of streams. It is safe for concurrent use.
 type Store struct {
-	cat      *catalog.Catalog
-	appender *wal.Engine
-	resolver *read.Engine
-	dir      *local.Provider // nil unless the store opened it
+	cat          *catalog.Catalog
+	appender     *wal.Engine
+	resolver     *read.Engine
+	materializer *materialize.Engine
+	collector    *gc.Engine
+	dir          *local.Provider // nil unless the store opened it
+	// selfContained says that the directory holds the objects too.
+	selfContained bool
 
 	mu     sync.Mutex
 	shared map[stream.ID]*sharedWriter
@@ -66,6 +74,7 @@ func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
 	}
 	// No other process can commit, so watches need hardly poll.
 	opts.Read.PollInterval = cmp.Or(opts.Read.PollInterval, 5*time.Second)
+	opts.Materialize.SpillDir = cmp.Or(opts.Materialize.SpillDir, p.TempDir())
 	s, err := start(ctx, set, opts, p)
 	if err != nil {
 		_ = p.Close() // the first error is the one to report
@@ -101,20 +110,34 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 	if s.resolver, err = read.New(ctx, set, opts.Read); err != nil {
 		return nil, err
 	}
+	opts.Materialize.MeterProvider, opts.Materialize.Logger, opts.Materialize.Source = opts.MeterProvider, opts.Logger, s.resolver
+	if s.materializer, err = materialize.New(ctx, set, opts.Materialize); err != nil {
+		return nil, err
+	}
+	opts.GC.MeterProvider, opts.GC.Logger = opts.MeterProvider, opts.Logger
+	opts.GC.Pinned, opts.GC.OnTrim = s.resolver.Pinned, s.resolver.Refresh
+	if s.collector, err = gc.New(ctx, set, opts.GC); err != nil {
+		return nil, err
+	}
 	opts.Append.MeterProvider, opts.Append.Logger = opts.MeterProvider, opts.Logger
 	opts.Append.OnCommit, opts.Append.Complete = s.committed, s.complete
 	if s.appender, err = wal.New(ctx, set, opts.Append); err != nil {
 		return nil, err
 	}
-	s.dir = dir
+	s.dir, s.selfContained = dir, dir != nil && opts.Objects == nil
 	return s, nil
 }
 
 func (s *Store) committed(c stream.Commit) {
 	s.resolver.Committed(c)
+	s.materializer.Committed(c)
+	s.collector.Committed(c)
 }
 
 func (s *Store) complete(ctx context.Context, id stream.ID, profile stream.Profile, r stream.Range) error {
+	if profile == stream.LedgerSyncObject {
+		return s.materializer.Complete(ctx, id, r.End)
+	}
 	return s.resolver.Index(ctx, id, r)
 }
 
@@ -127,6 +150,12 @@ func (s *Store) Close(ctx context.Context) error {
 		note := func(err error) { s.closeErr = cmp.Or(s.closeErr, err) }
 		if s.appender != nil {
 			note(s.appender.Close(ctx))
+		}
+		if s.collector != nil {
+			note(s.collector.Close(ctx))
+		}
+		if s.materializer != nil {
+			note(s.materializer.Close(ctx))
 		}
 		if s.resolver != nil {
 			note(s.resolver.Close(ctx))
@@ -153,8 +182,3 @@ func (s *Store) Settle(ctx context.Context, attempt stream.Attempt) (stream.Resu
 
 // Watch returns a watch, to which any number of streams can be added.
 func (s *Store) Watch() *read.Watch { return s.resolver.Watch() }
-
-// Verify checks the catalog against the stored bytes. See [read.Engine.Verify].
-func (s *Store) Verify(ctx context.Context, opts read.VerifyOptions) (read.VerifyReport, error) {
-	return s.resolver.Verify(ctx, opts)
-}

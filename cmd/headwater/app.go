@@ -14,6 +14,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/gc"
+	"github.com/headwater-log/headwater/materialize"
+	"github.com/headwater-log/headwater/provider/blobstore"
 )
 
 // app is what the commands share.
@@ -21,8 +24,8 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 
-	dir  string
-	json bool
+	dir, objects string
+	json         bool
 }
 
 // command returns a command with the flags that choose a store.
@@ -38,6 +41,7 @@ func (a *app) command(use, short string, args cobra.PositionalArgs, do func(ctx 
 		RunE: func(cmd *cobra.Command, args []string) error { return do(cmd.Context(), args) },
 	}
 	cmd.Flags().StringVar(&a.dir, "store", "", "the store's `directory`")
+	cmd.Flags().StringVar(&a.objects, "objects", "", "keep objects in this bucket: an s3://, gs:// or azblob:// `URL`")
 	_ = cmd.MarkFlagRequired("store") // fails only for a flag that does not exist
 	return cmd
 }
@@ -48,12 +52,22 @@ func (a *app) reporting(cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// existing is the options of a command that works on a store that is there already.
+// existing is the options of a command that does one thing to a store that is there already.
 func existing() headwater.Options {
-	return headwater.Options{MustExist: true}
+	return headwater.Options{MustExist: true, Materialize: materialize.Options{Manual: true}, GC: gc.Options{Manual: true}}
 }
 
 func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*headwater.Store) error) error {
+	if a.objects != "" {
+		bucket, err := openBucket(ctx, a.objects)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = bucket.Close() }() // every write has been answered by then
+		if opts.Objects, err = blobstore.New(ctx, bucket); err != nil {
+			return err
+		}
+	}
 	store, err := headwater.Open(ctx, a.dir, opts)
 	if err != nil {
 		return err

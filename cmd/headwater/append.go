@@ -47,6 +47,9 @@ func (a *app) appendCommand() *cobra.Command {
 	flags.Var(textFlag{&f, "format"}, "format", "lines, jsonl or raw")
 	flags.Var(textFlag{&config.Profile, "profile"}, "profile",
 		"for a new stream: ledger-async-object, ledger-sync-object, ledger-only, object-async or object-sync")
+	flags.BoolVar(&config.Compaction.Enabled, "compact", false, "for a new stream: keep a compacted view")
+	flags.DurationVar(&config.Retention.Age, "retain-age", 0, "for a new stream: trim entries older than this")
+	flags.Int64Var(&config.Retention.Bytes, "retain-bytes", 0, "for a new stream: trim to about this many `bytes`")
 	return a.reporting(cmd)
 }
 
@@ -69,6 +72,9 @@ func (a *app) append(ctx context.Context, store *headwater.Store, name string, c
 	if err != nil {
 		return err
 	}
+	if err := sameConfig(config, status.Config); err != nil {
+		return err
+	}
 	// The directory's lock makes us the only writer, so we may continue the last one's term.
 	w, err := s.NewWriter(ctx, wal.WriterOptions{Term: status.Term})
 	if err != nil {
@@ -81,6 +87,16 @@ func (a *app) append(ctx context.Context, store *headwater.Store, name string, c
 		text += fmt.Sprintf("may have committed %v: check the stream's end before sending the rest\n", result.Unsettled.Range)
 	}
 	return cmp.Or(report(a, result, text), err)
+}
+
+// sameConfig refuses flags that an existing stream would silently ignore.
+func sameConfig(asked, has stream.Config) error {
+	keep := asked.Retention
+	if cmp.Or(asked.Profile, has.Profile) != has.Profile || (asked.Compaction.Enabled && !has.Compaction.Enabled) ||
+		cmp.Or(keep.Age, has.Retention.Age) != has.Retention.Age || cmp.Or(keep.Bytes, has.Retention.Bytes) != has.Retention.Bytes {
+		return outcome.New(outcome.Exists, "the stream exists with other settings than the flags ask for; see headwater stat")
+	}
+	return nil
 }
 
 type submitted struct {

@@ -29,7 +29,8 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(a.appendCommand(), a.readCommand(), a.streamsCommand(), a.statCommand(), a.verifyCommand())
+	root.AddCommand(a.appendCommand(), a.readCommand(), a.streamsCommand(), a.statCommand(), a.verifyCommand(),
+		a.materializeCommand(), a.trimCommand(), a.deleteCommand(), a.gcCommand(), a.backupCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

@@ -66,3 +66,24 @@ func size(bytes int64) string {
 	}
 	return fmt.Sprintf("%.1f %s", value, unit)
 }
+
+// tick shows how long work that reports no progress has taken, until done is called.
+func (p *progress) tick(doing string) (done func()) {
+	stop, start := make(chan struct{}), time.Now()
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for {
+			select {
+			case <-time.After(time.Second):
+				p.show("%s for %v", doing, time.Since(start).Truncate(time.Second))
+			case <-stop:
+				return
+			}
+		}
+	})
+	return func() {
+		close(stop)
+		wg.Wait()
+		p.clear()
+	}
+}

@@ -23,6 +23,8 @@ type Layout struct {
 	// Trim and CompactedTrim are the first offsets of the two views. CompactedTrim <= Trim,
 	// and is lower only where a compacted generation holds the difference.
 	Trim, CompactedTrim stream.Offset
+	// TrimPending says that GC has yet to retire what the last trim freed.
+	TrimPending bool
 	// Swept <= Checkpoint <= Materialized <= the head's end, all at commit boundaries.
 	// Below Materialized everything is in a generation or trimmed, below Checkpoint
 	// commits are dead, and below Swept their records are gone.
@@ -31,15 +33,16 @@ type Layout struct {
 	MaterializedTotal int64
 	// Generations counts the generation numbers given out.
 	Generations uint64
-	// Tidy is the offset below which committed generations are healthy, final and disjoint.
+	// Tidy is the offset below which committed generations are healthy and final.
 	Tidy stream.Offset
-	// Due is when the generations next need attention, or 0.
+	// Due is when the generations next need attention, or 0. In a deleted stream it is the time of deletion.
 	Due int64
 
 	// Coverage is the end of the newest compacted generation, CoveredTotal about the
 	// stream's payload up to there, and Kept the payload that compaction left.
 	Coverage           stream.Offset
 	CoveredTotal, Kept int64
+	CompactedAt        int64
 	Ceiling            stream.Offset
 	// Tombstones below Horizon have been in the compacted view since HorizonSince.
 	// HorizonSince is 0 if the view holds none.
@@ -53,6 +56,7 @@ func (l *Layout) Fields(c *format.Codec) {
 	format.Uint(c, &l.Counter)
 	format.Bytes(c, &l.Name)
 	format.Bool(c, &l.Deleted)
+	format.Bool(c, &l.TrimPending)
 	format.Uint(c, &l.Retention.Age)
 	format.Uint(c, &l.Retention.Bytes)
 	format.Bool(c, &l.Compaction.Enabled)
@@ -64,7 +68,7 @@ func (l *Layout) Fields(c *format.Codec) {
 	} {
 		format.Uint(c, o)
 	}
-	for _, n := range [...]*int64{&l.MaterializedTotal, &l.CoveredTotal, &l.Kept, &l.Due, &l.HorizonSince} {
+	for _, n := range [...]*int64{&l.MaterializedTotal, &l.CoveredTotal, &l.Kept, &l.Due, &l.CompactedAt, &l.HorizonSince} {
 		format.Uint(c, n)
 	}
 	format.Uint(c, &l.Generations)

@@ -89,6 +89,25 @@ func (c *Catalog) Roots(ctx context.Context, ids ...RootID) ([]Root, error) {
 	return roots, c.getSure(ctx, records...)
 }
 
+// RootPage returns the roots among the first limit records above after, and the ID to
+// go on from, which is 0 at the end. A record that cannot be decoded goes to damaged.
+func (c *Catalog) RootPage(ctx context.Context, after RootID, limit int, damaged func(error)) (roots []Root, last RootID, err error) {
+	s := under(kindRoot).from(uint64(after) + 1)
+	kvs, err := c.Meta.Scan(ctx, s.start, s.end, limit)
+	for _, kv := range kvs {
+		var root Root
+		if err := decode(kv, &root); err != nil {
+			damaged(err)
+		} else {
+			roots = append(roots, root)
+		}
+	}
+	if len(kvs) == limit {
+		last = RootID(number(kvs[limit-1].Key, 0))
+	}
+	return roots, last, notWritten(err)
+}
+
 // AllRoots yields every root.
 func (c *Catalog) AllRoots(ctx context.Context) iter.Seq2[Root, error] {
 	return all[Root](ctx, c, under(kindRoot))

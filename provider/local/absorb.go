@@ -1,14 +1,16 @@
 package local
 
 import (
+	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
-	"maps"
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 )
 
 const (
@@ -136,36 +138,71 @@ func (x *index) payDebt(asked bool) bool {
 
 // absorb gives Pebble the visible changes and their watermark, in one batch.
 func (x *index) absorb() (w watermark, moved bool, err error) {
-	x.mu.Lock()
-	if !x.moved {
-		x.mu.Unlock()
+	x.mapping.Lock()
+	if w, moved = x.catchUp(true); !moved {
+		x.mapping.Unlock()
 		return w, false, nil
 	}
-	w = x.now
-	w.open = maps.Clone(w.open)
-	changes, size := x.active, x.backlog
-	x.frozen, x.active, x.backlog, x.moved = changes, make(map[string][]byte, len(changes)), 0, false
-	x.mu.Unlock()
+	changes, swept := x.active, x.swept
+	x.frozen, x.active, x.swept = changes, make(map[string][]byte, len(changes)), nil
+	x.mapping.Unlock()
 
-	batch := x.db.NewBatchWithSize(int(size) + 1024)
+	sorted, size := inOrder(changes)
+	batch := x.db.NewBatchWithSize(size + 1024)
 	var key []byte
-	// Pebble inserts sorted keys several times faster.
-	for _, name := range slices.Sorted(maps.Keys(changes)) {
-		key = append(append(key[:0], recordPrefix), name...)
-		if value := changes[name]; value == nil {
-			err = errors.Join(err, batch.Delete(key, nil))
+	for _, change := range sorted {
+		if key = append(append(key[:0], recordPrefix), change.Key...); change.Value == nil {
+			err = cmp.Or(err, batch.Delete(key, nil))
 		} else {
-			err = errors.Join(err, batch.Set(key, value, nil))
+			err = cmp.Or(err, batch.Set(key, change.Value, nil))
 		}
 	}
-	if err = errors.Join(err, batch.Set([]byte(watermarkKey), w.encode(), nil)); err == nil {
+	// Swept keys are never written again, so these can come last.
+	for _, value := range swept {
+		start, end := parseSweep(value)
+		err = cmp.Or(err, batch.DeleteRange(append([]byte{recordPrefix}, start...), append([]byte{recordPrefix}, end...), nil))
+	}
+	if err = cmp.Or(err, batch.Set([]byte(watermarkKey), w.encode(), nil)); err == nil {
 		err = batch.Commit(pebble.NoSync)
 	}
 	if err = errors.Join(err, batch.Close()); err != nil {
 		return w, false, err
 	}
-	x.mu.Lock()
+	x.mapping.Lock()
 	x.frozen = nil
-	x.mu.Unlock()
+	x.mapping.Unlock()
 	return w, true, nil
+}
+
+// inOrder sorts changes, which Pebble then inserts several times faster, and about sizes their batch.
+func inOrder(changes map[string][]byte) (sorted []provider.KV, size int) {
+	// Comparing the keys' first bytes as numbers saves fetching the keys from memory.
+	type ranked struct {
+		high, middle, low uint64
+		index             int
+	}
+	list, ranks := make([]provider.KV, 0, len(changes)), make([]ranked, 0, len(changes))
+	for key, value := range changes {
+		var head [24]byte
+		copy(head[:], key)
+		u64 := binary.BigEndian.Uint64
+		ranks = append(ranks, ranked{u64(head[:]), u64(head[8:]), u64(head[16:]), len(list)})
+		list, size = append(list, provider.KV{Key: key, Value: value}), size+len(key)+len(value)+8
+	}
+	slices.SortFunc(ranks, func(a, b ranked) int {
+		switch {
+		case a.high != b.high:
+			return cmp.Compare(a.high, b.high)
+		case a.middle != b.middle:
+			return cmp.Compare(a.middle, b.middle)
+		case a.low != b.low:
+			return cmp.Compare(a.low, b.low)
+		}
+		return cmp.Compare(list[a.index].Key, list[b.index].Key)
+	})
+	sorted = make([]provider.KV, len(list))
+	for i := range ranks {
+		sorted[i] = list[ranks[i].index]
+	}
+	return sorted, size
 }

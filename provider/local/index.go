@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"maps"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -25,14 +26,21 @@ type index struct {
 	halt  *halt
 	space *space
 
-	mu      sync.RWMutex
-	active  map[string][]byte // a nil value is a deletion
+	// mu guards what the sequencer touches, and is never held for long.
+	mu      sync.Mutex
+	fresh   []provider.KV // published, and not yet in active; mapping them is left to whoever reads
+	now     watermark     // as of fresh
+	durable watermark     // what a crash would leave in Pebble
+	moved   bool          // now differs from what Pebble was last given
+	backlog int64         // bytes of changes since then
+	debt    int64         // what replay would cost since the last checkpoint began
+
+	// mapping guards the maps, and is taken before mu. A nil value is a deletion.
+	mapping sync.Mutex
+	active  map[string][]byte
+	swept   [][]byte          // the ranges that go with active
 	frozen  map[string][]byte // being absorbed
-	now     watermark         // as of active
-	durable watermark         // what a crash would leave in Pebble
-	moved   bool              // now differs from what Pebble was last given
-	backlog int64             // bytes of changes in active
-	debt    int64             // what replay would cost since the last checkpoint began
+	spare   []provider.KV     // to be the next fresh
 
 	nudge   chan struct{}
 	demands chan demand
@@ -55,7 +63,6 @@ func openIndex(d *directory, h *halt, s *space) (*index, error) {
 		return nil, err
 	}
 	x.now = watermark{seq: x.durable.seq, lastFile: x.durable.lastFile, open: map[uint64]int64{}}
-	x.moved = len(x.durable.open) > 0
 	go x.absorber()
 	return x, nil
 }
@@ -86,9 +93,7 @@ func (x *index) close() error {
 // publish shows the changes of a flushed record. end is where its file goes on.
 func (x *index) publish(h header, changes []provider.KV, file uint64, end int64) {
 	x.mu.Lock()
-	for _, change := range changes {
-		x.active[change.Key] = change.Value
-	}
+	x.fresh = append(x.fresh, changes...)
 	x.now.seq, x.now.open[file], x.moved = h.seq, end, true
 	x.backlog += int64(h.changesLen)
 	x.debt += recordCost + int64(h.frameLen) + changeCost*int64(h.changesLen)
@@ -97,6 +102,36 @@ func (x *index) publish(h header, changes []provider.KV, file uint64, end int64)
 	if due {
 		x.wake()
 	}
+}
+
+// catchUp moves the fresh changes into active. The caller holds mapping. If freeze is
+// set it also returns their watermark, and whether Pebble has yet to be given it.
+func (x *index) catchUp(freeze bool) (w watermark, moved bool) {
+	x.mu.Lock()
+	fresh := x.fresh
+	x.fresh = x.spare
+	if freeze {
+		w, moved = x.now, x.moved
+		w.open, x.backlog, x.moved = maps.Clone(w.open), 0, false
+	}
+	x.mu.Unlock()
+	for _, change := range fresh {
+		if change.Key == sweepKey {
+			x.swept = append(x.swept, change.Value)
+		} else {
+			x.active[change.Key] = change.Value
+		}
+	}
+	clear(fresh)
+	x.spare = fresh[:0]
+	return w, moved
+}
+
+// load shows changes that did not come through the sequencer, and sets their watermark.
+func (x *index) load(changes []provider.KV, w watermark) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.fresh, x.now, x.moved = append(x.fresh, changes...), w, true
 }
 
 // opened notes a log file that exists durably and may take records.
@@ -117,15 +152,15 @@ func (x *index) sealed(file uint64) {
 
 // needs reports whether recovery from a crash now would read a file.
 func (x *index) needs(file uint64) bool {
-	x.mu.RLock()
-	defer x.mu.RUnlock()
+	x.mu.Lock()
+	defer x.mu.Unlock()
 	return x.durable.needs(file)
 }
 
 // position returns the last record's seq, and the bytes of changes that wait for Pebble.
 func (x *index) position() (seq uint64, backlog int64) {
-	x.mu.RLock()
-	defer x.mu.RUnlock()
+	x.mu.Lock()
+	defer x.mu.Unlock()
 	return x.now.seq, x.backlog
 }
 
@@ -133,7 +168,8 @@ func (x *index) get(keys ...string) (values [][]byte, err error) {
 	values = make([][]byte, len(keys))
 	var misses []int
 	var iter *pebble.Iterator
-	x.mu.RLock()
+	x.mapping.Lock()
+	x.catchUp(false)
 	for i, key := range keys {
 		var ok bool
 		if values[i], ok = x.active[key]; !ok {
@@ -145,7 +181,7 @@ func (x *index) get(keys ...string) (values [][]byte, err error) {
 	if len(misses) > 0 {
 		iter, err = x.db.NewIter(nil) // opened under the lock, so that it shows the same moment
 	}
-	x.mu.RUnlock()
+	x.mapping.Unlock()
 	if iter != nil {
 		var key []byte
 		for _, i := range misses {
@@ -196,9 +232,9 @@ func (x *index) scan(ctx context.Context, start, end string, limit int) ([]provi
 // pending reports whether a range may have changes that Pebble lacks.
 func (x *index) pending(start, end string) bool {
 	const worthSearching = 256
-	x.mu.RLock()
-	defer x.mu.RUnlock()
-	if len(x.frozen) > 0 || len(x.active) > worthSearching {
+	x.mapping.Lock()
+	defer x.mapping.Unlock()
+	if x.catchUp(false); len(x.frozen)+len(x.swept) > 0 || len(x.active) > worthSearching {
 		return true
 	}
 	for key := range x.active {

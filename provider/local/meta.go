@@ -39,29 +39,33 @@ func (m meta) Commit(ctx context.Context, txns []provider.Txn) []error {
 	return results
 }
 
-// Sweep deletes key by key: range tombstones would slow every later read of Pebble.
+// Sweep deletes a few keys one by one, because each range tombstone slows Pebble's reads for a while.
 func (m meta) Sweep(ctx context.Context, start, end string) error {
-	const page = 4096
-	for {
-		dead, err := m.Scan(ctx, start, end, page)
-		if err != nil {
-			return outcome.Restate(err, outcome.MayHaveCommitted)
-		}
-		txns := make([]provider.Txn, len(dead))
-		for i := range dead {
-			dead[i].Value = nil
-			txns[i].Then = dead[i : i+1]
-		}
-		if len(txns) > 0 {
-			for _, err := range m.Commit(ctx, txns) {
-				if err != nil {
-					return outcome.Restate(err, outcome.MayHaveCommitted)
-				}
-			}
-		}
-		if len(dead) < page {
-			return nil
-		}
-		start = dead[page-1].Key
+	const few = 128
+	if max(len(start), len(end)) > 2*provider.MaxKeyBytes {
+		return outcome.New(outcome.Invalid, "a bound of the range is longer than any key")
+	} else if err := m.enter(ctx); err != nil {
+		return err
 	}
+	defer m.leave()
+	dead, err := m.index.scan(ctx, start, end, few)
+	if err != nil || len(dead) == 0 {
+		return err
+	}
+	for i := range dead {
+		dead[i].Value = nil
+	}
+	if len(dead) < few {
+		_, err := m.seq.submit(ctx, &request{changes: dead})
+		return err
+	}
+	if _, err := m.seq.submit(ctx, &request{changes: []provider.KV{sweepChange(start, end)}}); err != nil {
+		return err
+	}
+	// A range takes effect only in Pebble. It is durable now, so the caller's deadline no longer counts.
+	if err := m.index.ask(context.WithoutCancel(ctx), false); err != nil {
+		return outcome.Restate(err, outcome.MayHaveCommitted)
+	}
+	m.seq.forget(start, end)
+	return nil
 }

@@ -21,9 +21,11 @@ import (
 // an unflushed empty record with the next seq, which the next real one overwrites.
 //
 // changes is a run of (uvarint length, key, uvarint length, value); an empty value deletes.
+// An empty key deletes a range, and its value is a 2-byte length, the range's start, and its end.
 const (
 	recordMagic = "HWL1"
 	headerSize  = 32
+	sweepKey    = ""
 	// maxPart bounds a frame, and the changes of one record.
 	maxPart = 1 << 30
 )
@@ -82,6 +84,16 @@ func appendChange(dst []byte, change provider.KV) []byte {
 	return append(binary.AppendUvarint(dst, uint64(len(change.Value))), change.Value...)
 }
 
+func sweepChange(start, end string) provider.KV {
+	return provider.KV{Key: sweepKey, Value: append(append(binary.LittleEndian.AppendUint16(nil, uint16(len(start))), start...), end...)}
+}
+
+// parseSweep takes a value that parseChanges has accepted.
+func parseSweep(value []byte) (start, end []byte) {
+	n := 2 + int(binary.LittleEndian.Uint16(value))
+	return value[2:n], value[n:]
+}
+
 // parseChanges returns changes whose values point into b.
 func parseChanges(b []byte) (changes []provider.KV, ok bool) {
 	for len(b) > 0 {
@@ -95,6 +107,9 @@ func parseChanges(b []byte) (changes []provider.KV, ok bool) {
 				parts[i] = b[n:end:end]
 			}
 			b = b[n+int(size):]
+		}
+		if v := parts[1]; parts[0] == nil && (len(v) < 2 || 2+int(binary.LittleEndian.Uint16(v)) > len(v)) {
+			return nil, false
 		}
 		changes = append(changes, provider.KV{Key: string(parts[0]), Value: parts[1]})
 	}

@@ -39,13 +39,14 @@ func replay(ctx context.Context, l *logs, x *index) error {
 	if err != nil {
 		return err
 	}
-	for _, c := range cursors {
-		x.opened(c.at.file)
+	if len(cursors) == 0 {
+		return nil
 	}
-	// Until the end Pebble is told nothing: a watermark taken now would pass over records.
-	var records []replayed
-	for seq := from.seq + 1; ; seq++ {
-		record, found, err := nextRecord(cursors, seq)
+	to := watermark{seq: from.seq, lastFile: max(from.lastFile, cursors[len(cursors)-1].at.file), open: map[uint64]int64{}}
+	var changes []provider.KV
+	var last replayed
+	for ; ; to.seq++ {
+		record, found, err := nextRecord(cursors, to.seq+1)
 		if err == nil {
 			err = ctx.Err()
 		}
@@ -55,22 +56,14 @@ func replay(ctx context.Context, l *logs, x *index) error {
 		if !found {
 			break
 		}
-		records = append(records, record)
+		changes, last = append(changes, record.changes...), record
 	}
-	if n := len(records); n > 0 {
-		if err := records[n-1].harden(); err != nil {
+	if last.in != nil {
+		if err := last.harden(); err != nil {
 			return failure(err, "flushing a recovered record")
 		}
 	}
-	x.mu.Lock()
-	for _, record := range records {
-		for _, change := range record.changes {
-			x.active[change.Key] = change.Value
-		}
-	}
-	x.now.seq += uint64(len(records))
-	clear(x.now.open)
-	x.mu.Unlock()
+	x.load(changes, to)
 	// Nothing new may be written before this: it would reuse the seq of a torn record.
 	return x.checkpoint(ctx)
 }

@@ -3,6 +3,7 @@ package local
 import (
 	"bytes"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 
@@ -23,6 +24,8 @@ type request struct {
 	ledger *logFile
 	frame  []byte
 	txns   []provider.Txn
+	// changes are made whatever the present values are.
+	changes []provider.KV
 
 	// Set under the flush lock.
 	results []error
@@ -105,6 +108,7 @@ func (s *sequencer) commit(batch []*request, file *logFile, frame []byte) error 
 		for i, txn := range r.txns {
 			r.results[i] = s.admit(txn, earlier)
 		}
+		s.accept(r.changes)
 	}
 	if len(frame) == 0 && len(s.changes) == 0 {
 		return nil
@@ -148,7 +152,12 @@ func (s *sequencer) admit(txn provider.Txn, earlier []provider.KV) error {
 			return outcome.New(outcome.Conflict, "a condition failed")
 		}
 	}
-	for _, change := range txn.Then {
+	s.accept(txn.Then)
+	return nil
+}
+
+func (s *sequencer) accept(changes []provider.KV) {
+	for _, change := range changes {
 		if value := s.hot[change.Key]; value != nil {
 			s.hotSize += len(change.Value) - len(*value)
 			*value = append((*value)[:0], change.Value...)
@@ -156,7 +165,13 @@ func (s *sequencer) admit(txn provider.Txn, earlier []provider.KV) error {
 		s.accepted = append(s.accepted, change)
 		s.changes = appendChange(s.changes, change)
 	}
-	return nil
+}
+
+// forget drops the hot values of a range that has been swept.
+func (s *sequencer) forget(start, end string) {
+	s.flush.Lock()
+	defer s.flush.Unlock()
+	maps.DeleteFunc(s.hot, func(key string, _ *[]byte) bool { return start <= key && key < end })
 }
 
 // current returns a key's value after the changes accepted so far; empty is absent.

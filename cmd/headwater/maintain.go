@@ -1,0 +1,98 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/materialize"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+func (a *app) materializeCommand() *cobra.Command {
+	var opts materialize.PassOptions
+	cmd := a.command("materialize --store DIR", "Rewrite, merge and compact until caught up", cobra.NoArgs,
+		func(ctx context.Context, _ []string) error {
+			return a.withStore(ctx, existing(), func(store *headwater.Store) error {
+				bar := a.progress()
+				opts.OnProgress = func(r materialize.Report) { bar.show("%d generations, %s", r.Generations, size(r.Bytes)) }
+				result, err := store.Materialize(ctx, opts)
+				bar.clear()
+				return cmp.Or(report(a, result, describeMaterialized(&result)), err)
+			})
+		})
+	cmd.Flags().BoolVar(&opts.NoGrace, "no-grace", false, "retire what was replaced now, not after the fallback window")
+	return a.reporting(cmd)
+}
+
+func describeMaterialized(r *materialize.Report) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "published %s (%s), retired %d\n", count(r.Generations, "generation", "generations"), size(r.Bytes), r.Retired)
+	var waiting int
+	var until time.Time
+	for _, b := range r.Blocked {
+		if b.Blocker != outcome.BlockedByWindow {
+			fmt.Fprintf(&text, "%s is blocked: %s\n", display(b.Stream), b.Blocker)
+		} else if waiting++; b.Until.After(until) {
+			until = b.Until
+		}
+	}
+	if waiting > 0 {
+		fmt.Fprintf(&text, "the old copies of %s stay for reads to fall back to: run this again in %v, or with --no-grace, before gc\n",
+			count(waiting, "stream", "streams"), time.Until(until).Truncate(time.Second)+time.Second)
+	}
+	return text.String()
+}
+
+func (a *app) trimCommand() *cobra.Command {
+	var before int64
+	cmd := a.command("trim --store DIR STREAM --before N", "Drop a stream's offsets below N", cobra.ExactArgs(1),
+		func(ctx context.Context, args []string) error {
+			return a.withStream(ctx, args[0], func(s *headwater.Stream) error {
+				start, err := s.Trim(ctx, stream.Offset(before))
+				if err != nil && outcome.ClassOf(err) != outcome.Held {
+					return err
+				}
+				result := struct {
+					Stream string        `json:"stream"`
+					Trim   stream.Offset `json:"trim"`
+				}{s.Name(), start}
+				return cmp.Or(report(a, result, fmt.Sprintf("%s starts at %d\n", display(s.Name()), start)), err)
+			})
+		})
+	cmd.Flags().Int64Var(&before, "before", 0, "the first `offset` to keep")
+	_ = cmd.MarkFlagRequired("before") // fails only for a flag that does not exist
+	return a.reporting(cmd)
+}
+
+func (a *app) deleteCommand() *cobra.Command {
+	return a.reporting(a.command("delete --store DIR STREAM", "Delete a stream", cobra.ExactArgs(1),
+		func(ctx context.Context, args []string) error {
+			return a.withStream(ctx, args[0], func(s *headwater.Stream) error {
+				if err := s.Delete(ctx); err != nil {
+					return err
+				}
+				return report(a, map[string]string{"deleted": s.Name()}, fmt.Sprintf("deleted %s\n", display(s.Name())))
+			})
+		}))
+}
+
+func (a *app) backupCommand() *cobra.Command {
+	return a.reporting(a.command("backup --store DIR DEST", "Copy the store to an empty directory", cobra.ExactArgs(1),
+		func(ctx context.Context, args []string) error {
+			return a.withStore(ctx, existing(), func(store *headwater.Store) error {
+				done := a.progress().tick("copying")
+				err := store.Backup(ctx, args[0])
+				if done(); err != nil {
+					return err
+				}
+				return report(a, map[string]string{"backup": args[0]}, fmt.Sprintf("backed up to %s\n", display(args[0])))
+			})
+		}))
+}

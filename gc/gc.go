@@ -1,0 +1,315 @@
+// Package gc applies retention, and gives back the space of objects and ledgers that
+// nothing needs.
+//
+//	Active → Marked → Deleting → Deleted → record removed after two separated absences
+//	   ↑________|  a live ref or a lease
+//
+// It deletes only on positive proof, gathered after the mark. Marking stops new refs,
+// because each transaction that adds one is conditional on the Active record. Then one
+// complete scan must show every ref dead, and any error is a veto. The step to Deleting
+// compares the very Marked record that was read before that scan, and refs are removed
+// only after it. Each step is a record, so any process can go on from any of them.
+//
+// No clock, listing or error text is part of that argument. Time only delays, a listing
+// only discovers, and "not found" counts only if the store's marker can be read too.
+package gc
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// Collector is what the engine offers a host.
+type Collector interface {
+	Collect(ctx context.Context, opts PassOptions) (Report, error)
+	Explain(ctx context.Context, root string) (Explanation, error)
+}
+
+// Options configures the engine. Zero takes each default.
+type Options struct {
+	// Manual turns background work off.
+	Manual bool
+	// Interval is the pause between passes that find work. While there is none it
+	// doubles, up to sixty times as long. The default is 1 s.
+	Interval time.Duration
+	// Grace separates the checks for a late write under a deleted name, and is how long
+	// the attempts of a deleted stream can still be settled. The default is 1 minute.
+	Grace time.Duration
+	// HazardGrace is how long a ledger whose creation had an unknown result is watched for. The default is 3 days.
+	HazardGrace time.Duration
+	// SettleWindow is how long after its epoch ended an attempt can be settled. The default is 7 days.
+	SettleWindow time.Duration
+
+	// InventoryInterval is how often storage is listed for orphans: bytes under the
+	// store's names that have no root record. The default is 1 hour.
+	InventoryInterval time.Duration
+	// InventoryRate is the most pages of 1,000 names that are listed a second. The default is 20.
+	InventoryRate int
+	// DeleteOrphans deletes orphans older than OrphanGrace, by default 24 hours. Without
+	// it they are only reported: after an old backup of the metadata is restored,
+	// they are the only copy of everything written since.
+	DeleteOrphans bool
+	OrphanGrace   time.Duration
+
+	// Pinned reports whether a read in this process is using the named root.
+	Pinned func(root string) bool
+	// OnTrim is told of each stream that retention has trimmed.
+	OnTrim func(context.Context, stream.ID)
+
+	MeterProvider metric.MeterProvider
+	Logger        *slog.Logger
+}
+
+func (o *Options) fill() error {
+	if min(o.Interval, o.Grace, o.HazardGrace, o.SettleWindow, o.InventoryInterval, o.OrphanGrace) < 0 || o.InventoryRate < 0 {
+		return outcome.New(outcome.Invalid, "a GC option is negative")
+	}
+	const day = 24 * time.Hour
+	o.Interval = cmp.Or(o.Interval, time.Second)
+	o.Grace = cmp.Or(o.Grace, time.Minute)
+	o.HazardGrace = cmp.Or(o.HazardGrace, 3*day)
+	o.SettleWindow = cmp.Or(o.SettleWindow, 7*day)
+	o.InventoryInterval = cmp.Or(o.InventoryInterval, time.Hour)
+	o.InventoryRate = cmp.Or(o.InventoryRate, 20)
+	o.OrphanGrace = cmp.Or(o.OrphanGrace, day)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	return nil
+}
+
+// Engine collects one store. Any number of engines, in any processes, can do so at
+// once. It is safe for concurrent use.
+type Engine struct {
+	opts Options
+	cat  *catalog.Catalog
+	rec  *metrics.Recorder
+
+	passing  chan struct{} // a lock that a context can give up on
+	wake     chan struct{}
+	appended atomic.Int64
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	wg     sync.WaitGroup
+	once   sync.Once
+}
+
+var _ Collector = (*Engine)(nil)
+
+// New starts an engine. ctx covers only the start.
+func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
+	if err := opts.fill(); err != nil {
+		return nil, err
+	}
+	cat, err := catalog.Open(ctx, set)
+	if err != nil {
+		return nil, err
+	}
+	e := &Engine{opts: opts, cat: cat, passing: make(chan struct{}, 1), wake: make(chan struct{}, 1)}
+	if e.rec, err = metrics.New(opts.MeterProvider, cat.Store); err != nil {
+		return nil, err
+	}
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	if !opts.Manual {
+		e.wg.Go(e.run)
+	}
+	return e, nil
+}
+
+// Close abandons the pass in progress, which any engine can take up. It may be repeated.
+func (e *Engine) Close(context.Context) error {
+	e.once.Do(func() {
+		e.cancel()
+		e.wg.Wait()
+		e.passing <- struct{}{}
+	})
+	return nil
+}
+
+func errClosed() error { return outcome.New(outcome.Closed, "the store is closed") }
+
+// Wake brings the next background pass forward. It is for whoever has just trimmed or deleted a stream.
+func (e *Engine) Wake() {
+	select {
+	case e.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Committed is the hint from an append engine in the same process. It keeps passes
+// frequent while data flows, and never blocks.
+func (e *Engine) Committed(c stream.Commit) {
+	const every = 8 << 20
+	if total := e.appended.Add(c.Bytes); total/every != (total-c.Bytes)/every {
+		e.Wake()
+	}
+}
+
+func (e *Engine) run() {
+	least, most := e.opts.Interval, e.opts.Interval
+	inventoryAt := time.Now().Add(min(e.opts.InventoryInterval, time.Minute))
+	for catalog.Sleep(e.ctx, least) {
+		select {
+		case <-time.After(most - least):
+		case <-e.wake:
+		case <-e.ctx.Done():
+			return
+		}
+		start := time.Now()
+		thorough := !start.Before(inventoryAt)
+		report, err := e.collect(e.ctx, PassOptions{}, thorough)
+		if err != nil && e.ctx.Err() == nil {
+			e.opts.Logger.Warn("a GC pass failed, and will be tried again", "error", err)
+		}
+		// A large store's passes are long, and must leave time for everything else.
+		if least = max(e.opts.Interval, min(2*time.Since(start), time.Minute)); thorough {
+			least, inventoryAt = e.opts.Interval, time.Now().Add(e.opts.InventoryInterval)
+			if orphans := report.Inventory.Orphans - report.Inventory.OrphansDeleted; orphans > 0 {
+				e.opts.Logger.Warn("storage holds orphans", "count", orphans)
+			}
+		}
+		if most = min(2*most, 60*e.opts.Interval); report.Trimmed+report.Purged+report.Deleted > 0 {
+			most = least
+		}
+	}
+}
+
+// PassOptions configures one call of Collect.
+type PassOptions struct {
+	// DryRun changes nothing, and reports what a real pass would do.
+	DryRun bool
+	// NoGrace skips the waits: Grace, HazardGrace and OrphanGrace. It skips no proof, and breaks no lease.
+	NoGrace bool
+	// OnItem is told, one at a time, of each root that is deleted and each orphan.
+	OnItem func(Item)
+	// OnProgress is given the totals so far, now and then.
+	OnProgress func(Report)
+}
+
+// Item is an object or ledger that a pass dealt with.
+type Item struct {
+	Root string `json:"root"`
+	Size int64  `json:"size"`
+	// Orphan says that it has no root record.
+	Orphan bool `json:"orphan"`
+	// Deleted says that it was deleted, or in a dry run would be.
+	Deleted bool `json:"deleted"`
+}
+
+// Report says what a pass did, or in a dry run would do.
+type Report struct {
+	// Trimmed counts the streams that retention trimmed, and Purged the deleted ones whose records went.
+	Trimmed int64 `json:"trimmed"`
+	Purged  int64 `json:"purged"`
+	// Roots were looked at. The bytes of Deleted of them went, and the records of Forgotten.
+	Roots        int64 `json:"roots"`
+	Deleted      int64 `json:"deleted"`
+	DeletedBytes int64 `json:"deleted_bytes"`
+	Forgotten    int64 `json:"forgotten"`
+	// Kept counts the others by the first reason found.
+	Kept      map[outcome.Veto]int64 `json:"kept"`
+	Inventory Inventory              `json:"inventory"`
+}
+
+// Inventory is what a listing of the storage covered and found.
+type Inventory struct {
+	// Complete says that every page was listed and checked. If not, the counts are only of what was seen, and nothing was deleted.
+	Complete bool  `json:"complete"`
+	Pages    int64 `json:"pages"`
+	// Objects and Ledgers are under the store's names, and take Bytes. Foreign keys are not, and are never touched.
+	Objects int64 `json:"objects"`
+	Ledgers int64 `json:"ledgers"`
+	Bytes   int64 `json:"bytes"`
+	Foreign int64 `json:"foreign"`
+
+	Orphans        int64 `json:"orphans"`
+	OrphanBytes    int64 `json:"orphan_bytes"`
+	OrphansDeleted int64 `json:"orphans_deleted"`
+}
+
+// Collect runs one whole pass: retention, roots, dead records and inventory. One
+// failure does not hold up the rest; the first is returned at the end.
+func (e *Engine) Collect(ctx context.Context, opts PassOptions) (Report, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.ctx, cancel)()
+	return e.collect(ctx, opts, true)
+}
+
+func (e *Engine) collect(ctx context.Context, opts PassOptions, thorough bool) (Report, error) {
+	if e.ctx.Err() != nil {
+		return Report{}, errClosed()
+	}
+	select {
+	case e.passing <- struct{}{}:
+		defer func() { <-e.passing }()
+	case <-ctx.Done():
+		return Report{}, outcome.Restate(ctx.Err(), outcome.KnownNotCommitted)
+	}
+	p := e.newPass(opts)
+	p.thorough = thorough
+	p.note(p.streams(ctx))
+	p.note(p.roots(ctx))
+	if thorough {
+		p.note(p.deadRecords(ctx))
+		p.note(p.inventory(ctx))
+	}
+	if p.err != nil {
+		return p.report, outcome.Restate(p.err, outcome.Of(p.err))
+	}
+	return p.report, nil
+}
+
+const (
+	// sideBySide is how many streams or roots are worked on at once.
+	sideBySide = 16
+	// stepTimeout bounds the work on one of them, or on one page.
+	stepTimeout = 2 * time.Minute
+)
+
+// pass is one run over the store.
+type pass struct {
+	PassOptions
+	e        *Engine
+	waits    waits
+	thorough bool
+
+	mu     sync.Mutex
+	report Report
+	err    error
+	// foreseen holds, in a dry run, the layouts that a real pass would have changed.
+	foreseen map[stream.ID]catalog.Layout
+}
+
+func (e *Engine) newPass(opts PassOptions) *pass {
+	p := &pass{PassOptions: opts, e: e, report: Report{Kept: map[outcome.Veto]int64{}}, foreseen: map[stream.ID]catalog.Layout{}}
+	if !opts.NoGrace {
+		p.waits = waits{int64(e.opts.Grace), int64(e.opts.HazardGrace), int64(e.opts.OrphanGrace)}
+	}
+	return p
+}
+
+func (p *pass) note(err error) { p.record(func(*Report) { p.err = cmp.Or(p.err, err) }) }
+
+func (p *pass) record(change func(*Report)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change(&p.report)
+}
+
+func (p *pass) tell(item Item) {
+	if p.OnItem != nil {
+		p.record(func(*Report) { p.OnItem(item) })
+	}
+}

@@ -1,0 +1,195 @@
+package gc
+
+import (
+	"context"
+	"slices"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/parallel"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// maxRetire keeps a retiring transaction within the limit on operations.
+const maxRetire = 90
+
+// streams applies retention and removes dead records, which makes refs dead for the roots' turn.
+func (p *pass) streams(ctx context.Context) error {
+	for after := stream.ID(0); ; {
+		var page []*catalog.Snapshot
+		step, cancel := context.WithTimeout(ctx, stepTimeout)
+		ids, err := p.e.cat.StreamIDs(step, after, catalog.StreamPage)
+		if err == nil {
+			err = p.e.cat.Visit(step, ids, func(s *catalog.Snapshot) {
+				if l := &s.Layout; p.thorough || l.Deleted || l.TrimPending || l.Swept < l.Checkpoint || l.Retention != (stream.Retention{}) {
+					page = append(page, s)
+				}
+			}, func(_ stream.ID, err error) { p.note(err) })
+		}
+		cancel()
+		parallel.Each(sideBySide, page, func(s *catalog.Snapshot) {
+			// A conflict is a race with other work on the stream, and the next pass has another turn.
+			if err := p.stream(ctx, s); outcome.ClassOf(err) != outcome.Conflict && outcome.ClassOf(err) != outcome.NotFound {
+				p.note(outcome.About(err, s.Layout.Name))
+			}
+		})
+		if err != nil || len(ids) < catalog.StreamPage {
+			return err
+		}
+		after = ids[len(ids)-1]
+	}
+}
+
+func (p *pass) stream(ctx context.Context, s *catalog.Snapshot) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	cat := p.e.cat
+	if s.Layout.Deleted {
+		if !over(p.waits.grace, s.Layout.Due, catalog.Now()) {
+			return nil
+		} else if !p.DryRun {
+			if err := cat.Purge(ctx, s); err != nil {
+				return err
+			}
+		}
+		p.record(func(r *Report) { r.Purged++ })
+		return nil
+	}
+	if err := p.trim(ctx, s); err != nil || p.DryRun {
+		return err
+	}
+	if err := cat.SweepCommits(ctx, s); err != nil || !p.thorough || s.Head.Epoch == 0 {
+		return err
+	}
+	return cat.PruneEpochs(ctx, s.ID, catalog.Now()-int64(p.e.opts.SettleWindow))
+}
+
+// trim applies retention to a stream, and retires what any trim has freed.
+func (p *pass) trim(ctx context.Context, s *catalog.Snapshot) error {
+	cat := p.e.cat
+	before, err := p.retained(ctx, s)
+	if err != nil {
+		return err
+	}
+	var trimmed bool
+	change := func(s *catalog.Snapshot, txn *provider.Txn) error {
+		_, changed, err := cat.ApplyTrim(ctx, s, before, false)
+		if trimmed = trimmed || changed; err != nil || !s.Layout.TrimPending {
+			return err
+		}
+		return p.retire(ctx, s, txn)
+	}
+	for again := before > s.Layout.CompactedTrim || s.Layout.TrimPending; again; again = s.Layout.TrimPending && !p.DryRun {
+		if p.DryRun {
+			err = change(s, &provider.Txn{})
+			p.record(func(*Report) { p.foreseen[s.ID] = s.Layout })
+		} else if fresh, updateErr := cat.Update(ctx, s.ID, change); updateErr == nil {
+			*s = *fresh
+		} else {
+			err = updateErr
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if trimmed {
+		if p.record(func(r *Report) { r.Trimmed++ }); p.e.opts.OnTrim != nil && !p.DryRun {
+			p.e.opts.OnTrim(ctx, s.ID)
+		}
+	}
+	return nil
+}
+
+// retained returns the offset from which retention keeps a stream, or 0 if it has nothing to trim.
+func (p *pass) retained(ctx context.Context, s *catalog.Snapshot) (stream.Offset, error) {
+	keep, now := s.Layout.Retention, catalog.Now()
+	kept := func(source *catalog.Source) bool {
+		return (keep.Age == 0 || source.Latest >= now-int64(keep.Age)) && (keep.Bytes == 0 || s.Head.Total-source.Total < keep.Bytes)
+	}
+	if s.Layout.Trim == s.Head.End || (keep.Age == 0 && (keep.Bytes == 0 || s.Head.Total <= keep.Bytes)) {
+		return 0, nil
+	}
+	if first, err := p.e.cat.SourceAt(ctx, s, s.Layout.Trim); err != nil || kept(&first) {
+		return 0, err
+	}
+	return p.e.cat.Search(ctx, s, kept)
+}
+
+// retire builds the transaction that moves the checkpoint up to the last commit
+// boundary within the trim, and drops the generations that lie wholly beneath it.
+func (p *pass) retire(ctx context.Context, s *catalog.Snapshot, txn *provider.Txn) error {
+	cat, l := p.e.cat, &s.Layout
+	if l.Trim > l.Checkpoint {
+		boundary, total := s.Head.End, s.Head.Total
+		if l.Trim < s.Head.End {
+			commit, err := cat.SourceAt(ctx, s, l.Trim)
+			if err != nil {
+				return err
+			}
+			boundary, total = commit.Start, commit.Total-commit.Payload
+		}
+		if l.Checkpoint = boundary; boundary > l.Materialized {
+			l.Materialized, l.MaterializedTotal = boundary, total
+		}
+	}
+	for _, view := range []stream.View{stream.Committed, stream.Compacted} {
+		if l.Generations == 0 {
+			break
+		}
+		gens, err := cat.Generations(ctx, s.ID, view, 0, maxRetire)
+		if err != nil {
+			return err
+		}
+		for i := 0; i < len(gens) && gens[i].End <= l.TrimOf(view) && len(txn.Then) < maxRetire; i++ {
+			txn.Then = append(txn.Then, gens[i].Delete())
+		}
+	}
+	l.TrimPending = len(txn.Then) == maxRetire
+	l.Save(txn)
+	return nil
+}
+
+// deadRecords removes the leases that have run out, and the tasks whose streams are all deleted.
+func (p *pass) deadRecords(ctx context.Context) error {
+	if p.DryRun {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	cat := p.e.cat
+	var dead []catalog.Stored
+	leases, err := cat.Leases(ctx)
+	if err != nil {
+		return err
+	}
+	for i := range leases {
+		if leases[i].Expires <= catalog.Now() {
+			dead = append(dead, leases[i].Stored)
+		}
+	}
+	for task, err := range cat.Tasks(ctx) {
+		if err != nil {
+			return err
+		}
+		ids := make([]stream.ID, len(task.Parts))
+		for i := range ids {
+			ids[i] = task.Parts[i].Stream
+		}
+		if heads, err := cat.Heads(ctx, ids); err != nil {
+			return err
+		} else if !slices.ContainsFunc(heads, func(h catalog.Head) bool { return !h.Gone() }) {
+			dead = append(dead, task.Stored)
+		}
+	}
+	txns := make([]provider.Txn, len(dead))
+	for i := range dead {
+		txns[i] = provider.Txn{If: []provider.KV{dead[i].KV}, Then: []provider.KV{dead[i].Delete()}}
+	}
+	for _, err := range cat.Commit(ctx, txns) {
+		if err != nil && outcome.ClassOf(err) != outcome.Conflict {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,265 @@
+package catalog
+
+import (
+	"context"
+	"iter"
+
+	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// Hold keeps a stream from being trimmed past an offset.
+//
+// Creating or lowering one changes the layout. A trim reads the layout, then scans
+// the holds, then commits on that layout, so it cannot miss one.
+type Hold struct {
+	Stored
+	Nonce  uint64 // so that the bytes never repeat, not even after a release
+	Offset stream.Offset
+}
+
+func (*Hold) Kind() byte { return kindHold }
+
+func (h *Hold) Fields(c *format.Codec) {
+	format.Fixed(c, &h.Nonce)
+	format.Uint(c, &h.Offset)
+}
+
+func (h *Hold) Name() string { return h.KV.Key[len(holdKey(0, "")):] }
+
+// Holds yields a stream's holds in the order of their names.
+func (c *Catalog) Holds(ctx context.Context, id stream.ID) iter.Seq2[Hold, error] {
+	return all[Hold](ctx, c, under(kindHold, uint64(id)))
+}
+
+// LowestHold returns the hold with the lowest offset. It does not exist if there is none.
+func (c *Catalog) LowestHold(ctx context.Context, id stream.ID) (lowest Hold, err error) {
+	for hold, err := range c.Holds(ctx, id) {
+		if err != nil {
+			return Hold{}, err
+		} else if !lowest.Exists() || hold.Offset < lowest.Offset {
+			lowest = hold
+		}
+	}
+	return lowest, nil
+}
+
+// updateHold is Update for a change that needs a hold's present record.
+func (c *Catalog) updateHold(ctx context.Context, id stream.ID, name string, change func(*Snapshot, *Hold, *provider.Txn) error) error {
+	if err := stream.CheckName(name); err != nil {
+		return err
+	}
+	_, err := c.Update(ctx, id, func(s *Snapshot, txn *provider.Txn) error {
+		hold := Hold{Stored: at(holdKey(id, name))}
+		if err := c.getSure(ctx, &hold); err != nil {
+			return err
+		}
+		txn.If = append(txn.If, hold.KV)
+		return change(s, &hold, txn)
+	})
+	return err
+}
+
+// SetHold creates or moves a hold.
+func (c *Catalog) SetHold(ctx context.Context, id stream.ID, name string, offset stream.Offset) error {
+	return c.updateHold(ctx, id, name, func(s *Snapshot, hold *Hold, txn *provider.Txn) error {
+		switch {
+		case offset < 0 || offset > s.Head.End:
+			return s.outOfRange(offset)
+		case offset < s.Layout.Trim:
+			return s.Refuse(outcome.Trimmed, "offset %d is before its start at %d", offset, s.Layout.Trim)
+		case !hold.Exists() || offset < hold.Offset:
+			s.Layout.Save(txn)
+		case offset == hold.Offset:
+			return nil
+		default:
+			txn.If = append(txn.If, s.Layout.KV)
+		}
+		hold.Nonce, hold.Offset = NewID(), offset
+		txn.Then = append(txn.Then, put(hold))
+		return nil
+	})
+}
+
+// ReleaseHold removes a hold, if it exists.
+func (c *Catalog) ReleaseHold(ctx context.Context, id stream.ID, name string) error {
+	return c.updateHold(ctx, id, name, func(_ *Snapshot, hold *Hold, txn *provider.Txn) error {
+		if hold.Exists() {
+			txn.Then = append(txn.Then, hold.Delete())
+		}
+		return nil
+	})
+}
+
+func (s *Snapshot) outOfRange(offset stream.Offset) error {
+	return s.Refuse(outcome.OutOfRange, "offset %d is outside %v", offset, stream.Range{Start: s.Layout.Trim, End: s.Head.End})
+}
+
+// Trim moves a stream's start up to before, or as near as its holds allow, in which
+// case the error is class Held. With keepCompacted it moves that of the committed view alone.
+func (c *Catalog) Trim(ctx context.Context, id stream.ID, before stream.Offset, keepCompacted bool) (stream.Offset, error) {
+	var held error
+	s, err := c.Update(ctx, id, func(s *Snapshot, txn *provider.Txn) error {
+		if before < 0 || before > s.Head.End {
+			return s.outOfRange(before)
+		}
+		if keepCompacted && before > s.Layout.Trim {
+			if err := c.compactedUpTo(ctx, s, before); err != nil {
+				return err
+			}
+		}
+		hold, changed, err := c.ApplyTrim(ctx, s, before, keepCompacted)
+		if held = nil; hold.Exists() {
+			held = s.Refuse(outcome.Held, "hold %q keeps it from offset %d on", hold.Name(), hold.Offset)
+		}
+		if changed {
+			s.Layout.Save(txn)
+		}
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	return s.Layout.Trim, held
+}
+
+// ApplyTrim trims a snapshot's layout in memory, and returns the hold that stopped it short, if one did.
+func (c *Catalog) ApplyTrim(ctx context.Context, s *Snapshot, before stream.Offset, keepCompacted bool) (hold Hold, changed bool, err error) {
+	l := &s.Layout
+	if before > l.Trim {
+		if hold, err = c.LowestHold(ctx, s.ID); err != nil {
+			return Hold{}, false, err
+		} else if hold.Exists() && hold.Offset < before {
+			before = hold.Offset
+		} else {
+			hold = Hold{}
+		}
+	}
+	if before > l.Trim {
+		l.Trim, changed = before, true
+	}
+	if before > l.CompactedTrim && !keepCompacted {
+		l.CompactedTrim, changed = before, true
+	}
+	l.TrimPending = l.TrimPending || changed
+	return hold, changed, nil
+}
+
+// compactedUpTo checks that the newest compacted generation is healthy and reaches an offset.
+func (c *Catalog) compactedUpTo(ctx context.Context, s *Snapshot, end stream.Offset) error {
+	if end > s.Layout.Coverage {
+		return s.Refuse(outcome.OutOfRange, "it is compacted only up to %d, not to %d", s.Layout.Coverage, end)
+	}
+	for g, err := range c.AllGenerations(ctx, s.ID, stream.Compacted, s.Layout.Coverage-1) {
+		if err != nil || !g.Quarantined {
+			return err
+		}
+	}
+	return s.Refuse(outcome.Damaged, "its compacted generation is quarantined, so the committed entries must stay")
+}
+
+// SetCeiling sets the offset below which a stream may be compacted.
+func (c *Catalog) SetCeiling(ctx context.Context, id stream.ID, ceiling stream.Offset) error {
+	_, err := c.Update(ctx, id, func(s *Snapshot, txn *provider.Txn) error {
+		switch l := &s.Layout; {
+		case !l.Compaction.UseCeiling:
+			return s.Refuse(outcome.Invalid, "its configuration does not use a ceiling")
+		case ceiling < 0 || ceiling > s.Head.End:
+			return s.outOfRange(ceiling)
+		case ceiling < l.Coverage:
+			return s.Refuse(outcome.OutOfRange, "it is already compacted up to %d", l.Coverage)
+		case ceiling != l.Ceiling:
+			l.Ceiling = ceiling
+			l.Save(txn)
+		}
+		return nil
+	})
+	return err
+}
+
+// Delete ends a stream and frees its name. The layout changes now and is removed
+// last, so that nothing late can bring a record back. It may be repeated.
+func (c *Catalog) Delete(ctx context.Context, id stream.ID) error {
+	_, err := c.UpdateHead(ctx, id, func(s *Snapshot, txn *provider.Txn) error {
+		s.Head.Deleted, s.Layout.Deleted, s.Layout.Due = true, true, Now()
+		s.Head.Raise(txn)
+		s.Layout.Save(txn)
+		// While the layout is unchanged, the name is this stream's.
+		txn.Then = append(txn.Then, provider.KV{Key: nameKey(s.Layout.Name)})
+		return nil
+	})
+	if outcome.ClassOf(err) == outcome.NotFound {
+		return nil
+	}
+	return err
+}
+
+// Purge removes the records of a deleted stream.
+func (c *Catalog) Purge(ctx context.Context, s *Snapshot) error {
+	for _, kind := range []byte{kindCommit, kindPage, kindGeneration, kindHold, kindEpoch} {
+		if err := c.sweep(ctx, under(kind, uint64(s.ID))); err != nil {
+			return err
+		}
+	}
+	err := c.Apply(ctx, provider.Txn{
+		If:   []provider.KV{s.Layout.KV},
+		Then: []provider.KV{{Key: yieldKey(s.ID)}, s.Head.Delete(), s.Layout.Delete()},
+	})
+	if outcome.ClassOf(err) == outcome.Conflict { // another collector has
+		return nil
+	}
+	return err
+}
+
+// PruneEpochs removes the records of a stream's epochs that began before a time.
+func (c *Catalog) PruneEpochs(ctx context.Context, id stream.ID, before int64) error {
+	old := under(kindEpoch, uint64(id))
+	old.end = old.start
+	for epoch, err := range all[Epoch](ctx, c, under(kindEpoch, uint64(id))) {
+		if err != nil {
+			return err
+		} else if epoch.Began >= before {
+			break
+		}
+		old.end = epoch.KV.Key + "\x00"
+	}
+	if old.start == old.end {
+		return nil
+	}
+	return c.sweep(ctx, old)
+}
+
+// Need is a ref together with the records that say whether it is live.
+type Need struct {
+	Ref
+	Layout Layout
+	// Listed says that the generation is not retired, if the referrer is one.
+	Listed bool
+}
+
+// Needs reads, in one snapshot, what decides some refs.
+func (c *Catalog) Needs(ctx context.Context, refs []Ref) ([]Need, error) {
+	needs, gens := make([]Need, len(refs)), make([]Generation, len(refs))
+	var records []record
+	for i, ref := range refs {
+		needs[i] = Need{Ref: ref, Layout: Layout{Stored: at(layoutKey(ref.Stream()))}}
+		if records = append(records, &needs[i].Layout); ref.Generation() != 0 {
+			gens[i].Stored = at(generationKey(ref.Stream(), ref.View, ref.End, ref.Generation()))
+			records = append(records, &gens[i])
+		}
+	}
+	if err := c.getSure(ctx, records...); err != nil {
+		return nil, err
+	}
+	for i := range needs {
+		needs[i].Listed = gens[i].Exists()
+	}
+	return needs, nil
+}
+
+// SweepRefs removes the refs of a root, which must be past Marked.
+func (c *Catalog) SweepRefs(ctx context.Context, root RootID) error {
+	return c.sweep(ctx, under(kindRef, uint64(root)))
+}

@@ -1,0 +1,50 @@
+package headwater
+
+import (
+	"context"
+	"iter"
+
+	"github.com/headwater-log/headwater/gc"
+	"github.com/headwater-log/headwater/materialize"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/read"
+)
+
+// Materialize runs until caught up, instead of leaving it to the background. See [materialize.Engine.Materialize].
+func (s *Store) Materialize(ctx context.Context, opts materialize.PassOptions) (materialize.Report, error) {
+	return s.materializer.Materialize(ctx, opts)
+}
+
+// Collect runs one pass of retention and GC now. See [gc.Engine.Collect]. With
+// NoGrace, a real pass does not wait for this store's open ledger to fill either.
+func (s *Store) Collect(ctx context.Context, opts gc.PassOptions) (gc.Report, error) {
+	if opts.NoGrace && !opts.DryRun {
+		_ = s.appender.Roll(ctx) // if it fails, the ledger only stays leased
+	}
+	return s.collector.Collect(ctx, opts)
+}
+
+// Explain says why the named object or ledger is still kept.
+func (s *Store) Explain(ctx context.Context, root string) (gc.Explanation, error) {
+	return s.collector.Explain(ctx, root)
+}
+
+// ExplainAll is Explain for every object and ledger.
+func (s *Store) ExplainAll(ctx context.Context) iter.Seq2[gc.Explanation, error] {
+	return s.collector.ExplainAll(ctx)
+}
+
+// Verify checks the catalog against the stored bytes. See [read.Engine.Verify].
+func (s *Store) Verify(ctx context.Context, opts read.VerifyOptions) (read.VerifyReport, error) {
+	return s.resolver.Verify(ctx, opts)
+}
+
+// Backup copies the store, as it is at one moment, to an empty or missing directory,
+// which then opens as a store. Appends and reads go on meanwhile. It is class
+// Unsupported unless everything is in the store's own directory.
+func (s *Store) Backup(ctx context.Context, dir string) error {
+	if !s.selfContained {
+		return outcome.New(outcome.Unsupported, "only a store that is wholly in one directory can be backed up")
+	}
+	return s.dir.Backup(ctx, dir)
+}

@@ -1,0 +1,199 @@
+package materialize
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"math"
+
+	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// Codec opens entries that hold many records, such as Kafka batches, to compaction.
+// It must be safe for concurrent use, and keep no entry after a call.
+type Codec interface {
+	// Records lists an entry's records in order. Each has its own offset within the entry's span.
+	Records(entry stream.Entry) ([]Record, error)
+	// Keep returns the entry with only the records at the given offsets, which are
+	// some but not all. The entry's offset and span stay as they were.
+	Keep(entry stream.Entry, offsets []stream.Offset) (stream.Entry, error)
+}
+
+// Record is what compaction needs to know of one record.
+type Record struct {
+	Offset stream.Offset
+	// Key is nil for a record that is never compacted away.
+	Key []byte
+	// Tombstone says that the record deletes its key.
+	Tombstone bool
+}
+
+// keyHashBytes of SHA-256 stand for a key, so that memory does not depend on keys' sizes.
+const keyHashBytes = itemBytes - 8
+
+// compactor builds one generation of the compacted view, in two passes over its input.
+// The first sorts (key, offset) to find the dead records; the second copies the rest.
+type compactor struct {
+	p      *pass
+	j      *job
+	staged *spool
+	codec  Codec
+	single [1]Record
+}
+
+func (p *pass) compact(ctx context.Context, j *job, staged *spool, w *format.Writer, sum *digest) (format.Section, error) {
+	c := &compactor{p: p, j: j, staged: staged}
+	if name := j.snap.Layout.Compaction.Codec; name != "" {
+		c.codec = p.e.opts.Codecs[name]
+	}
+	dead := p.e.stage.sorter(p.e.opts.StagingBytes / 8)
+	defer dead.close()
+	if err := c.findDead(ctx, dead); err != nil {
+		return format.Section{}, err
+	}
+	if err := c.copyLive(ctx, dead.sorted(), w, sum); err != nil {
+		return format.Section{}, err
+	}
+	l := &j.snap.Layout
+	total := l.CoveredTotal
+	if j.End > l.Coverage {
+		if total += j.bytes; len(j.inputs) > 0 {
+			total -= j.inputs[0].Payload
+		}
+	}
+	return w.End(j.End, total, j.snap.Head.Latest)
+}
+
+// each visits the input: the last compacted generation, then the committed entries after it.
+func (c *compactor) each(ctx context.Context, visit func(*stream.Entry, []Record) error) error {
+	j := c.j
+	open := func(entry *stream.Entry) error {
+		records, err := c.records(entry)
+		if err != nil {
+			return err
+		}
+		return visit(entry, records)
+	}
+	at := j.Start
+	if len(j.inputs) > 0 {
+		if err := c.p.each(ctx, j, &j.inputs[0], at, c.staged, open); err != nil {
+			return err
+		}
+		at = j.inputs[0].End
+	}
+	for at < j.End {
+		res, err := c.p.e.opts.Source.Read(ctx, j.Stream, stream.ReadRequest{From: at, Until: j.End, MaxEntries: 4096})
+		for i := 0; i < len(res.Entries) && err == nil; i++ {
+			err = open(&res.Entries[i])
+		}
+		if err != nil {
+			return err
+		}
+		at = res.Next
+	}
+	return nil
+}
+
+func (c *compactor) records(entry *stream.Entry) ([]Record, error) {
+	if c.codec == nil {
+		c.single[0] = Record{entry.Offset, entry.Key, entry.Value == nil}
+		return c.single[:], nil
+	}
+	records, err := c.codec.Records(*entry)
+	if err != nil {
+		return nil, outcome.Wrap(outcome.Invalid, err, "the codec cannot open the entry at %d", entry.Offset)
+	}
+	next := entry.Offset
+	for _, r := range records {
+		if r.Offset < next || r.Offset >= entry.End() {
+			return nil, outcome.New(outcome.Invalid, "the codec puts a record of the entry at %d out of order, at %d", entry.Offset, r.Offset)
+		}
+		next = r.Offset + 1
+	}
+	return records, nil
+}
+
+// findDead gives dead the offset of each record that a later one replaces, and of each tombstone that is to go.
+func (c *compactor) findDead(ctx context.Context, dead *sorter) error {
+	keys := c.p.e.stage.sorter(c.p.e.opts.StagingBytes / 4)
+	defer keys.close()
+	if err := c.each(ctx, func(_ *stream.Entry, records []Record) error {
+		for _, r := range records {
+			if r.Key == nil {
+				continue
+			}
+			it, tagged := item(sha256.Sum256(r.Key)), uint64(r.Offset)<<1
+			if r.Tombstone {
+				tagged |= 1
+			}
+			binary.BigEndian.PutUint64(it[keyHashBytes:], tagged)
+			keys.add(it)
+		}
+		return keys.err
+	}); err != nil {
+		return err
+	}
+	sorted := keys.sorted()
+	for it, more := sorted.next(); more && ctx.Err() == nil; {
+		this := it
+		it, more = sorted.next()
+		tagged := binary.BigEndian.Uint64(this[keyHashBytes:])
+		offset, tombstone := stream.Offset(tagged>>1), tagged&1 == 1
+		if (more && bytes.Equal(it[:keyHashBytes], this[:keyHashBytes])) || (tombstone && offset < c.j.DropBelow) {
+			var gone item
+			binary.BigEndian.PutUint64(gone[:], uint64(offset))
+			dead.add(gone)
+		} else if tombstone {
+			c.j.Tombstones = true
+		}
+	}
+	if sorted.err != nil {
+		return sorted.err
+	}
+	return ctx.Err()
+}
+
+func (c *compactor) copyLive(ctx context.Context, dead *merger, w *format.Writer, sum *digest) error {
+	nextDead := stream.Offset(-1)
+	var keep []stream.Offset
+	w.Begin(c.j.Stream, stream.Compacted, c.j.Start)
+	err := c.each(ctx, func(entry *stream.Entry, records []Record) error {
+		if entry.Offset < c.j.Start { // the trim lies inside the first entry
+			w.Begin(c.j.Stream, stream.Compacted, entry.Offset)
+		}
+		keep = keep[:0]
+		for _, r := range records {
+			for nextDead < r.Offset {
+				if it, more := dead.next(); more {
+					nextDead = stream.Offset(binary.BigEndian.Uint64(it[:]))
+				} else {
+					nextDead = math.MaxInt64
+				}
+			}
+			if r.Offset != nextDead {
+				keep = append(keep, r.Offset)
+			}
+		}
+		if len(keep) == 0 && len(records) > 0 {
+			return nil
+		} else if len(keep) < len(records) {
+			rest, err := c.codec.Keep(*entry, keep)
+			if err != nil || rest.Size() > format.MaxBlockBytes/2 || len(rest.Headers) > stream.MaxHeaders {
+				return outcome.Wrap(outcome.Invalid, err, "the codec cannot rewrite the entry at %d", entry.Offset)
+			}
+			if rest.Offset, rest.Span = entry.Offset, entry.Span; !format.TimeFits(rest.Time) {
+				rest.Time = entry.Time
+			}
+			entry = &rest
+		}
+		sum.add(entry)
+		return w.Add(entry)
+	})
+	if err != nil {
+		return err
+	}
+	return dead.err
+}

@@ -1,0 +1,341 @@
+package materialize
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/stream"
+)
+
+const (
+	// maxRetire keeps a retiring transaction within the limit on operations.
+	maxRetire = 90
+	// damageRecheck is how often a generation that cannot be rebuilt is verified again.
+	damageRecheck = 10 * time.Minute
+	// A stream is compacted once as much is new as was kept, which bounds the
+	// rewriting to twice the payload, and in any case after compactAfter.
+	compactAfter = 24 * time.Hour
+)
+
+// job is a part of a task, with what the planner knew.
+type job struct {
+	catalog.Part
+	snap *catalog.Snapshot
+	// bytes is about the payload that it will read.
+	bytes int64
+	// inputs are its sources in order. Those of a Compact are the generation that it starts from, if any.
+	inputs []input
+	tries  uint32
+	err    error
+}
+
+type input struct {
+	catalog.Source
+	gen *catalog.Generation // nil for a commit
+	// staged says that the round's spool has its bytes, at an offset.
+	staged bool
+	at     int64
+}
+
+func (p *pass) policy() policy {
+	o := &p.e.opts
+	pol := policy{catalog.Now(), int64(o.FallbackWindow), int64(o.MergeAfter), o.GenerationBytes}
+	if p.NoGrace {
+		pol.window = 0
+	}
+	if p.scope == everything {
+		pol.mergeAfter = 0
+	}
+	return pol
+}
+
+// look retires what it can of a stream, and returns its most pressing job, if any.
+func (p *pass) look(ctx context.Context, s *catalog.Snapshot) (*job, error) {
+	l := &s.Layout
+	var committed, compacted verdict
+	switch due := l.Due != 0 && (p.scope == everything || l.Due <= catalog.Now()); {
+	case due && p.scope != hurry:
+		var err error
+		if committed, compacted, err = p.retire(ctx, s); err != nil {
+			return nil, err
+		}
+	case l.Due != 0:
+		p.e.remind(s.ID, l.Due)
+	}
+
+	if p.does(false) {
+		if j, err := p.planRewriting(ctx, s, &committed); j != nil || err != nil {
+			return j, err
+		}
+	}
+	if p.scope == hurry || (compacted.damaged == nil && !p.wantsCompaction(s)) {
+		return nil, nil
+	} else if !p.does(true) {
+		p.e.post(&p.e.toCompact, s.ID)
+		return nil, nil
+	}
+	return p.planCompaction(ctx, s, compacted.damaged)
+}
+
+// retire applies the verdicts on both views in one transaction. It is conditional on
+// the layout, which every quarantine changes, and so on the replacements being healthy.
+func (p *pass) retire(ctx context.Context, s *catalog.Snapshot) (committed, compacted verdict, err error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	cat, l, pol := p.e.cat, &s.Layout, p.policy()
+	gens, err := catalog.Collect(cat.AllGenerations(ctx, s.ID, stream.Committed, max(l.Tidy, l.Trim)))
+	if err != nil {
+		return committed, compacted, err
+	}
+	committed = judgeCommitted(pol, gens, l)
+	if l.Coverage > l.CompactedTrim {
+		if gens, err = catalog.Collect(cat.AllGenerations(ctx, s.ID, stream.Compacted, l.CompactedTrim)); err != nil {
+			return committed, compacted, err
+		}
+		compacted, _ = judge(pol, gens, l.CompactedTrim)
+	}
+
+	was := *l
+	l.Checkpoint, l.Tidy, l.Due = committed.checkpoint, committed.tidy, 0
+	var txn provider.Txn
+	for _, v := range []*verdict{&committed, &compacted} {
+		for _, blocker := range v.blockers {
+			if blocker == outcome.BlockedByWindow {
+				p.block(s, blocker, v.due)
+			} else {
+				p.block(s, blocker, 0)
+			}
+		}
+		if v.due != 0 {
+			l.DueBy(v.due)
+		}
+		if v.damaged != nil || v.merge != nil || len(txn.Then)+len(v.retire) > maxRetire {
+			l.DueBy(min(was.Due, pol.now)) // it stays due until that work is done
+		}
+		for _, g := range v.retire[:min(len(v.retire), maxRetire-len(txn.Then))] {
+			txn.Then = append(txn.Then, g.Delete())
+		}
+	}
+	retired := len(txn.Then)
+	if retired > 0 || l.Checkpoint != was.Checkpoint || l.Tidy != was.Tidy || l.Due != was.Due {
+		l.Save(&txn)
+		if err := cat.Apply(ctx, txn); err != nil {
+			return committed, compacted, err
+		}
+	}
+	if retired > 0 {
+		p.count(0, 0, int64(retired))
+		p.move(s.ID)
+	}
+	if l.Due > pol.now {
+		p.e.remind(s.ID, l.Due)
+	}
+	return committed, compacted, cat.SweepCommits(ctx, s)
+}
+
+// free reports whether no other task stands in the way of a job, and gives it the failures of one that was taken over.
+func (p *pass) free(j *job) bool {
+	t := p.claims[claim{j.Stream, j.Work == catalog.Compact}]
+	if t != nil && t.Exists() {
+		p.block(j.snap, outcome.BlockedByTask, max(t.NotBefore, catalog.Now()+int64(time.Second)))
+		return false
+	} else if t != nil {
+		j.tries = t.Tries
+	}
+	return true
+}
+
+func newJob(s *catalog.Snapshot, work catalog.Work, r stream.Range) *job {
+	return &job{Part: catalog.Part{Stream: s.ID, Work: work, Range: r}, snap: s}
+}
+
+func (j *job) add(source catalog.Source, gen *catalog.Generation) {
+	j.inputs, j.bytes = append(j.inputs, input{Source: source, gen: gen}), j.bytes+source.Payload
+}
+
+// planRewriting returns a repair, or else a build, or else a merge.
+func (p *pass) planRewriting(ctx context.Context, s *catalog.Snapshot, v *verdict) (j *job, err error) {
+	l := &s.Layout
+	if v.damaged != nil {
+		j = newJob(s, catalog.Rewrite, v.damaged.Range)
+		if !p.free(j) {
+			return nil, nil
+		} else if sound, err := p.recheck(ctx, s, v.damaged); sound || err != nil {
+			return nil, err
+		} else if found, err := p.findFallback(ctx, j); found || err != nil {
+			return j, err
+		}
+		p.block(s, outcome.BlockedByNoFallback, catalog.Now()+int64(damageRecheck))
+	}
+	wanted := p.scope != routine || p.build[s.ID] || (p.build == nil && !p.e.expected(s.ID))
+	switch {
+	case wanted && s.Head.Profile != stream.LedgerOnly && max(l.Materialized, l.Trim) < p.targets[s.ID]:
+		j = newJob(s, catalog.Build, stream.Range{Start: max(l.Materialized, l.Trim), End: s.Head.End})
+		j.bytes = min(s.Head.Total-l.MaterializedTotal, p.e.opts.GenerationBytes)
+	case v.merge != nil:
+		j = newJob(s, catalog.Rewrite, stream.Range{Start: v.merge[0].Start, End: v.merge[len(v.merge)-1].End})
+		for _, g := range v.merge {
+			j.add(g.Source, g)
+		}
+	default:
+		return nil, nil
+	}
+	if !p.free(j) {
+		return nil, nil
+	}
+	return j, nil
+}
+
+// recheck verifies a quarantined generation again, and lifts the quarantine if it is sound.
+func (p *pass) recheck(ctx context.Context, s *catalog.Snapshot, g *catalog.Generation) (sound bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, bulkTimeout(g.Size))
+	defer cancel()
+	cat := p.e.cat
+	err = cat.Each(ctx, &g.Source, g.View, g.Start, cat.Fetch, func(*stream.Entry) error { return nil })
+	if outcome.ClassOf(err) == outcome.Damaged {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	lifted, err := cat.SetQuarantine(ctx, s.ID, g, false)
+	if lifted {
+		p.e.rec.Add(metrics.Quarantines, 1, metrics.Labels{View: g.View, Kind: "lifted"})
+	}
+	p.move(s.ID)
+	return true, err
+}
+
+// findFallback gives a repair its inputs, and reports whether they cover all that is live of its range.
+func (p *pass) findFallback(ctx context.Context, j *job) (found bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	l := &j.snap.Layout
+	at := max(j.Start, l.Trim)
+	for g, err := range p.e.cat.AllGenerations(ctx, j.Stream, stream.Committed, at) {
+		if err != nil {
+			return false, err
+		} else if g.End > j.End {
+			break
+		} else if g.Contains(at) && !g.Quarantined {
+			j.add(g.Source, &g)
+			at = g.End
+		}
+	}
+	if at < j.End && at >= l.Checkpoint {
+		for c, err := range p.e.cat.AllCommits(ctx, j.Stream, at) {
+			if err != nil {
+				return false, err
+			} else if at >= j.End || !c.Contains(at) {
+				break
+			}
+			j.add(c.Source, nil)
+			at = c.End
+		}
+	}
+	if at != j.End {
+		return false, nil
+	}
+	j.Start = j.inputs[0].Start
+	return true, nil
+}
+
+// compactionTarget is how far a stream may be compacted now.
+func (p *pass) compactionTarget(s *catalog.Snapshot) stream.Offset {
+	if l := &s.Layout; l.Compaction.UseCeiling {
+		return min(p.targets[s.ID], l.Ceiling)
+	}
+	return p.targets[s.ID]
+}
+
+// tombstonesRipe reports whether the tombstones below a stream's horizon are old enough to go.
+func tombstonesRipe(l *catalog.Layout) bool {
+	return l.HorizonSince != 0 && catalog.Now()-l.HorizonSince >= int64(cmp.Or(l.Compaction.TombstoneAge, 24*time.Hour))
+}
+
+// wantsCompaction reports whether there is enough that is new, or there are tombstones to drop.
+func (p *pass) wantsCompaction(s *catalog.Snapshot) bool {
+	l := &s.Layout
+	return l.Compaction.Enabled && (p.enoughNew(s, p.compactionTarget(s), s.Head.Total) || (tombstonesRipe(l) && l.Coverage > l.CompactedTrim))
+}
+
+// enoughNew reports whether compacting up to end, where the stream's payload is total, is worth a rewrite.
+func (p *pass) enoughNew(s *catalog.Snapshot, end stream.Offset, total int64) bool {
+	l := &s.Layout
+	return end > max(l.Coverage, l.CompactedTrim) &&
+		(p.scope == everything || total-l.CoveredTotal >= l.Kept || catalog.Now()-l.CompactedAt >= int64(compactAfter))
+}
+
+// planCompaction returns the job that extends the compacted view, drops its old tombstones, or rebuilds it.
+func (p *pass) planCompaction(ctx context.Context, s *catalog.Snapshot, damaged *catalog.Generation) (*job, error) {
+	l := &s.Layout
+	j := newJob(s, catalog.Compact, stream.Range{Start: l.CompactedTrim, End: l.Coverage})
+	if !p.free(j) {
+		return nil, nil
+	}
+	if damaged != nil {
+		if sound, err := p.recheck(ctx, s, damaged); sound || err != nil {
+			return nil, err
+		}
+	}
+	if name := l.Compaction.Codec; name != "" && p.e.opts.Codecs[name] == nil {
+		p.block(s, outcome.BlockedByCodec, 0)
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	gens, err := catalog.Collect(p.e.cat.AllGenerations(ctx, s.ID, stream.Compacted, l.CompactedTrim))
+	if err != nil {
+		return nil, err
+	}
+	// A tombstone goes only if every generation that a read could fall back to has compacted past it.
+	if tombstonesRipe(l) {
+		j.DropBelow = l.Horizon
+	}
+	var base *catalog.Generation
+	for i := range gens {
+		if j.Base, j.DropBelow = max(j.Base, gens[i].Number), min(j.DropBelow, gens[i].End); !gens[i].Quarantined {
+			base = &gens[i]
+		}
+	}
+	from := l.CompactedTrim
+	if base != nil {
+		j.add(base.Source, base)
+		from = base.End
+	}
+	if from < l.Trim {
+		p.block(s, outcome.BlockedByNoFallback, catalog.Now()+int64(damageRecheck))
+		return nil, nil
+	}
+
+	end, total, err := p.compactionEnd(ctx, s)
+	switch {
+	case err != nil:
+		return nil, err
+	case l.Compaction.Enabled && p.enoughNew(s, end, total):
+		j.End, j.bytes = end, j.bytes+total-l.CoveredTotal
+	case damaged == nil && (j.DropBelow == 0 || j.DropBelow < l.Horizon):
+		return nil, nil
+	}
+	if j.End <= j.Start {
+		return nil, nil
+	}
+	return j, nil
+}
+
+// compactionEnd returns the last entry boundary within the target, and about the stream's payload up to there.
+func (p *pass) compactionEnd(ctx context.Context, s *catalog.Snapshot) (end stream.Offset, total int64, err error) {
+	if end = p.compactionTarget(s); end >= s.Head.End || end <= s.Layout.Trim {
+		return end, s.Head.Total, nil
+	}
+	res, err := p.e.opts.Source.Read(ctx, s.ID, stream.ReadRequest{From: end, MaxEntries: 1})
+	if err != nil {
+		return 0, 0, err
+	}
+	source, err := p.e.cat.SourceAt(ctx, s, end)
+	return res.Entries[0].Offset, source.Total - source.Payload, err
+}

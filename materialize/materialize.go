@@ -1,0 +1,193 @@
+// Package materialize rewrites committed entries into compressed, indexed objects,
+// merges small ones, builds the compacted view, and retires what has been replaced.
+// Offsets never change.
+//
+//	look (retire, plan) → task → gather sources → build → PUT → read back → publish
+//
+// One conditional transaction on the stream's layout publishes a generation, after
+// its object was read back and found equal to its sources. A lost reply is settled
+// by reading the catalog; nothing here ever deletes bytes. A source retires only
+// while its replacement is healthy, and after a window in which reads can fall back to it.
+package materialize
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/lease"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// Materializer is what the engine offers a host.
+type Materializer interface {
+	Materialize(ctx context.Context, opts PassOptions) (Report, error)
+}
+
+// Source reads the committed view for compaction. The read engine is one.
+type Source interface {
+	Read(ctx context.Context, id stream.ID, req stream.ReadRequest) (stream.ReadResult, error)
+}
+
+// Options configures the engine. Zero takes each default.
+type Options struct {
+	// Manual turns background work off, except for what sync appends wait for.
+	Manual bool
+	// Interval is the longest that a commit waits to be rewritten. A stream with half
+	// a generation's worth does not wait. The default is 30 s.
+	Interval time.Duration
+	// SurveyInterval is how often all streams are looked at, those that other processes
+	// write and those that nobody has open. The default is 1 minute.
+	SurveyInterval time.Duration
+	// GenerationBytes is the payload of a full generation. Those that store under an
+	// eighth of it are merged, once. The default is 32 MiB.
+	GenerationBytes int64
+	// MergeAfter is how long small generations wait for more to be merged with. The default is 1 hour.
+	MergeAfter time.Duration
+	// FallbackWindow is how long a source outlives its replacement's publication. The default is 10 s.
+	FallbackWindow time.Duration
+	// StagingBytes is the memory for gathered sources, outputs and compaction's keys.
+	// The rest spills to SpillDir. The default is 128 MiB, and the least is 1 MiB.
+	StagingBytes int64
+	// SpillDir is where to spill. The default is the system's temporary directory.
+	SpillDir string
+	// Workers is how many outputs a pass builds at once. The default is 2.
+	Workers int
+	// Codecs holds the host's codecs by name. A stream whose codec is missing is not compacted here.
+	Codecs map[string]Codec
+
+	// Source is required.
+	Source Source
+
+	MeterProvider metric.MeterProvider
+	Logger        *slog.Logger
+}
+
+func (o *Options) fill() error {
+	switch {
+	case o.Source == nil:
+		return outcome.New(outcome.Invalid, "the materializer needs a Source")
+	case min(o.Interval, o.SurveyInterval, o.MergeAfter, o.FallbackWindow) < 0 || min(o.GenerationBytes, o.StagingBytes) < 0 || o.Workers < 0:
+		return outcome.New(outcome.Invalid, "a materialize option is negative")
+	}
+	o.Interval = cmp.Or(o.Interval, 30*time.Second)
+	o.SurveyInterval = cmp.Or(o.SurveyInterval, time.Minute)
+	o.GenerationBytes = cmp.Or(o.GenerationBytes, 32<<20)
+	o.MergeAfter = cmp.Or(o.MergeAfter, time.Hour)
+	o.FallbackWindow = cmp.Or(o.FallbackWindow, 10*time.Second)
+	o.StagingBytes = max(cmp.Or(o.StagingBytes, 128<<20), 1<<20)
+	o.Workers = cmp.Or(o.Workers, 2)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	return nil
+}
+
+// Engine materializes the streams of one store. Any number of engines, in any
+// processes, can work on it at once. It is safe for concurrent use.
+type Engine struct {
+	opts  Options
+	cat   *catalog.Catalog
+	lease *lease.Holder
+	rec   *metrics.Recorder
+	stage *stage
+	schedule
+
+	// Locks that a context can give up on. Compaction has its own, because one can take long.
+	rewriting, compacting chan struct{}
+	running               sync.Map // the keys of the tasks that this engine is working on
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	life   sync.RWMutex // held for reading by Materialize
+	wg     sync.WaitGroup
+	once   sync.Once
+}
+
+var _ Materializer = (*Engine)(nil)
+
+// New starts an engine. ctx covers only the start.
+func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
+	if err := opts.fill(); err != nil {
+		return nil, err
+	}
+	cat, err := catalog.Open(ctx, set)
+	if err != nil {
+		return nil, err
+	}
+	e := &Engine{opts: opts, cat: cat, rewriting: make(chan struct{}, 1), compacting: make(chan struct{}, 1)}
+	if e.rec, err = metrics.New(opts.MeterProvider, cat.Store); err != nil {
+		return nil, err
+	}
+	e.stage = &stage{free: opts.StagingBytes, dir: opts.SpillDir, rec: e.rec}
+	e.lease = lease.New(cat)
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	e.startLoops()
+	return e, nil
+}
+
+// Close abandons the work in progress, which any engine can take over. It may be repeated.
+func (e *Engine) Close(ctx context.Context) error {
+	e.once.Do(func() {
+		e.cancel()
+		e.wg.Wait()
+		e.life.Lock()
+		defer e.life.Unlock()
+		e.lease.Close(ctx)
+	})
+	return nil
+}
+
+func errClosed() error { return outcome.New(outcome.Closed, "the store is closed") }
+
+// PassOptions configures one call of Materialize.
+type PassOptions struct {
+	// NoGrace retires sources without waiting out the fallback window.
+	NoGrace bool
+	// OnProgress is given the totals so far, now and then.
+	OnProgress func(Report)
+}
+
+// Report says what a pass did, and what it could not do.
+type Report struct {
+	// Generations were published, holding Bytes of payload. Retired were dropped for their replacements.
+	Generations int64     `json:"generations"`
+	Bytes       int64     `json:"bytes"`
+	Retired     int64     `json:"retired"`
+	Blocked     []Blocked `json:"blocked"`
+}
+
+// Blocked is work on a stream that cannot proceed yet.
+type Blocked struct {
+	Stream  string          `json:"stream"`
+	Blocker outcome.Blocker `json:"blocker"`
+	// Until is when it is tried again, if that is known.
+	Until time.Time `json:"until,omitzero"`
+}
+
+// Materialize runs until all that was committed when it began is rewritten, merged
+// and compacted, or is blocked. One stream's failure does not hold up the others;
+// the first is returned at the end.
+func (e *Engine) Materialize(ctx context.Context, opts PassOptions) (Report, error) {
+	e.life.RLock()
+	defer e.life.RUnlock()
+	if e.ctx.Err() != nil {
+		return Report{}, errClosed()
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.ctx, cancel)()
+	p := e.newPass(everything)
+	p.PassOptions = opts
+	p.note(p.locked(ctx, func() error { return p.survey(ctx) }))
+	if p.err != nil {
+		return p.result(), outcome.Restate(p.err, outcome.Of(p.err))
+	}
+	return p.result(), nil
+}

@@ -1,0 +1,229 @@
+package materialize
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/parallel"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// scope is which work a pass does.
+type scope uint8
+
+const (
+	everything scope = iota + 1 // all of it, due or not
+	routine                     // what is due, but it hands compaction on
+	compaction
+	hurry // only the building that sync appends wait for
+)
+
+const (
+	// sideBySide is how many streams' metadata is worked on at once.
+	sideBySide = 16
+	// surveyStreams is how many streams a survey works through together.
+	surveyStreams = 20_000
+	// stepTimeout bounds a step that moves no bulk data.
+	stepTimeout = 30 * time.Second
+)
+
+// pass is one run of work over some streams.
+type pass struct {
+	PassOptions
+	e     *Engine
+	scope scope
+	// build says which streams a routine pass builds. If it is nil, all that are not on the agenda.
+	build map[stream.ID]bool
+
+	// claims holds the tasks that have been found on streams, and is read only while streams are looked at.
+	claims map[claim]*catalog.Task
+
+	mu      sync.Mutex
+	targets map[stream.ID]stream.Offset // where each stream ended when first seen, so that the pass ends too
+	moved   map[stream.ID]struct{}      // the streams that are worth another look
+	blocked map[stream.ID][]Blocked
+	failed  map[stream.ID]error
+	report  Report
+	err     error
+}
+
+// claim is one of a stream's two lines of work.
+type claim struct {
+	id      stream.ID
+	compact bool
+}
+
+func (e *Engine) newPass(s scope) *pass {
+	return &pass{e: e, scope: s, blocked: map[stream.ID][]Blocked{}, failed: map[stream.ID]error{}, moved: map[stream.ID]struct{}{}}
+}
+
+// does reports whether the pass does compaction, or else the other work.
+func (p *pass) does(compact bool) bool {
+	return p.scope == everything || compact == (p.scope == compaction)
+}
+
+// locked runs work once no other pass in this engine could do the same.
+func (p *pass) locked(ctx context.Context, work func() error) error {
+	for i, lock := range []chan struct{}{p.e.rewriting, p.e.compacting} {
+		if p.scope != hurry && p.does(i == 1) {
+			select {
+			case lock <- struct{}{}:
+				defer func() { <-lock }()
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+	}
+	return work()
+}
+
+func (p *pass) survey(ctx context.Context) error {
+	var ids []stream.ID
+	for after := stream.ID(0); ; {
+		step, cancel := context.WithTimeout(ctx, stepTimeout)
+		page, err := p.e.cat.StreamIDs(step, after, catalog.StreamPage)
+		cancel()
+		if err != nil {
+			return err
+		}
+		last := len(page) < catalog.StreamPage
+		if ids = append(ids, page...); last || len(ids) >= surveyStreams {
+			if err := p.run(ctx, ids); err != nil || last {
+				return err
+			}
+			ids = nil
+		}
+		after = page[len(page)-1]
+	}
+}
+
+// run works on streams until none of them moves any more.
+func (p *pass) run(ctx context.Context, ids []stream.ID) error {
+	p.targets, p.claims = map[stream.ID]stream.Offset{}, map[claim]*catalog.Task{}
+	if p.scope != hurry { // an append does not wait for somebody else's task
+		if err := p.takeOver(ctx); err != nil {
+			return err
+		}
+	}
+	// A lost race counts as a move, so the looks are bounded between those that publish.
+	const maxFruitless = 4
+	for fruitless := 0; len(ids) > 0 && fruitless < maxFruitless; fruitless++ {
+		before := p.report
+		clear(p.moved)
+		jobs, err := p.lookAt(ctx, ids)
+		if err != nil {
+			return err
+		}
+		for len(jobs) > 0 && ctx.Err() == nil {
+			jobs = p.runRound(ctx, jobs)
+		}
+		ids = slices.DeleteFunc(ids, func(id stream.ID) bool {
+			_, moved := p.moved[id]
+			return !moved || p.failed[id] != nil
+		})
+		if p.report.Generations+p.report.Retired > before.Generations+before.Retired {
+			fruitless = -1
+		}
+	}
+	return ctx.Err()
+}
+
+// lookAt retires what it can of each stream, and returns at most one job for each.
+func (p *pass) lookAt(ctx context.Context, ids []stream.ID) (jobs []*job, err error) {
+	for page := range slices.Chunk(ids, catalog.StreamPage) {
+		var snapshots []*catalog.Snapshot
+		step, cancel := context.WithTimeout(ctx, stepTimeout)
+		err := p.e.cat.Visit(step, page, func(s *catalog.Snapshot) {
+			if !s.Layout.Deleted {
+				snapshots = append(snapshots, s)
+				if _, seen := p.targets[s.ID]; !seen {
+					p.targets[s.ID] = s.Head.End
+				}
+				delete(p.blocked, s.ID)
+			}
+		}, func(id stream.ID, err error) { p.fail(id, "", err) })
+		cancel()
+		if err != nil {
+			return nil, err
+		}
+		parallel.Each(sideBySide, snapshots, func(s *catalog.Snapshot) {
+			j, err := p.look(ctx, s)
+			if class := outcome.ClassOf(err); class == outcome.Conflict {
+				p.move(s.ID)
+			} else if err != nil && class != outcome.NotFound {
+				p.fail(s.ID, s.Layout.Name, err)
+			} else if j != nil {
+				p.mu.Lock()
+				jobs = append(jobs, j)
+				p.mu.Unlock()
+			}
+		})
+	}
+	slices.SortFunc(jobs, func(a, b *job) int { return cmp.Compare(a.Stream, b.Stream) })
+	return jobs, nil
+}
+
+func (p *pass) move(id stream.ID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.moved[id] = struct{}{}
+}
+
+func (p *pass) note(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.err = cmp.Or(p.err, err)
+}
+
+// fail records a stream's failure. The pass leaves that stream alone from then on.
+func (p *pass) fail(id stream.ID, name string, err error) {
+	err = outcome.About(err, name)
+	p.note(err)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.failed[id] = err
+}
+
+// block records why a stream cannot proceed. until is 0 if that is not known.
+func (p *pass) block(s *catalog.Snapshot, blocker outcome.Blocker, until int64) {
+	b := Blocked{Stream: s.Layout.Name, Blocker: blocker}
+	if until != 0 {
+		b.Until = time.Unix(0, until).UTC()
+		p.e.remind(s.ID, until)
+	}
+	p.e.rec.Add(metrics.Blockers, 1, metrics.Labels{Kind: blocker.String()})
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !slices.ContainsFunc(p.blocked[s.ID], func(old Blocked) bool { return old.Blocker == blocker }) {
+		p.blocked[s.ID] = append(p.blocked[s.ID], b)
+	}
+}
+
+func (p *pass) count(generations, bytes, retired int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.report.Generations += generations
+	p.report.Bytes += bytes
+	p.report.Retired += retired
+	if p.OnProgress != nil {
+		p.OnProgress(p.report)
+	}
+}
+
+func (p *pass) result() Report {
+	report := p.report
+	report.Blocked = []Blocked{}
+	for _, blocked := range p.blocked {
+		report.Blocked = append(report.Blocked, blocked...)
+	}
+	slices.SortFunc(report.Blocked, func(a, b Blocked) int {
+		return cmp.Or(cmp.Compare(a.Stream, b.Stream), cmp.Compare(a.Blocker, b.Blocker))
+	})
+	return report
+}

@@ -1,0 +1,171 @@
+package materialize
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/lease"
+	"github.com/headwater-log/headwater/internal/parallel"
+	"github.com/headwater-log/headwater/outcome"
+)
+
+const (
+	// A round is the jobs whose sources are gathered together. It holds up to
+	// roundGenerations generations' worth, counting commitCost for each commit that it may list.
+	roundGenerations = 8
+	commitCost       = 512
+	maxCommits       = 64 << 10 // in one generation
+
+	// One request gathers what lies within gatherBytes of a root, across gaps up to gatherGap.
+	gatherBytes, gatherGap = 8 << 20, 1 << 20
+	gatherRequests         = 4
+)
+
+// bulkTimeout bounds a step that moves data: it allows for a megabyte a second.
+func bulkTimeout(bytes int64) time.Duration {
+	return 4*stepTimeout + time.Duration(bytes>>20)*time.Second
+}
+
+// runRound runs as many of the jobs as make a round, and returns the rest.
+func (p *pass) runRound(ctx context.Context, jobs []*job) (rest []*job) {
+	e := p.e
+	n, cost := 0, int64(0)
+	for ; n < len(jobs) && cost < roundGenerations*e.opts.GenerationBytes; n++ {
+		cost += jobs[n].bytes + commitCost*int64(min(jobs[n].End-jobs[n].Start, maxCommits))
+	}
+	jobs, rest = jobs[:n], jobs[n:]
+	defer clear(jobs) // their lists of inputs are the bulk of a pass's memory
+	parallel.Each(sideBySide, jobs, func(j *job) {
+		if j.Work == catalog.Build {
+			j.err = p.listCommits(ctx, j)
+		}
+	})
+
+	// Tasks name this lease as their owner, so it must be stored before they are.
+	e.lease.Hold(lease.Alive)
+	defer e.lease.Release(lease.Alive)
+	step, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	if err := e.lease.Sync(step); err != nil {
+		for _, j := range jobs {
+			p.fail(j.Stream, j.snap.Layout.Name, err)
+		}
+		return rest
+	}
+	tasks := p.group(jobs)
+	parallel.Each(sideBySide, tasks, func(t *task) {
+		e.running.Store(t.KV.Key, nil)
+		t.err = t.move(ctx, outcome.TaskPlanned)
+	})
+	staged := e.stage.spool()
+	defer staged.close()
+	p.gather(ctx, jobs, staged)
+	parallel.Each(e.opts.Workers, tasks, func(t *task) {
+		defer e.running.Delete(t.KV.Key)
+		t.run(ctx, staged)
+	})
+	return rest
+}
+
+// listCommits gives a build its inputs, and so its exact range.
+func (p *pass) listCommits(ctx context.Context, j *job) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	at := j.Start
+	j.bytes = 0
+	for c, err := range p.e.cat.AllCommits(ctx, j.Stream, at) {
+		if len(j.inputs) == 0 && err != nil {
+			return err
+		} else if err != nil || !c.Contains(at) {
+			break
+		}
+		j.add(c.Source, nil)
+		if at = c.End; at >= j.End || j.bytes >= p.e.opts.GenerationBytes || len(j.inputs) == maxCommits {
+			break
+		}
+	}
+	if len(j.inputs) == 0 {
+		return outcome.New(outcome.Damaged, "the catalog lists no commit that holds offset %d", at)
+	}
+	j.Start, j.End = j.inputs[0].Start, at
+	return nil
+}
+
+// group makes tasks. Small jobs share an object, to save requests. Others get their
+// own, so that the space of each can be given back by itself.
+func (p *pass) group(jobs []*job) (tasks []*task) {
+	full := p.e.opts.GenerationBytes
+	var shared [2]*task // compaction is kept apart from the other work
+	for _, j := range jobs {
+		small, open := j.bytes < full/32, &shared[0]
+		if j.Work == catalog.Compact {
+			open = &shared[1]
+		}
+		t := *open
+		if !small || t == nil || len(t.jobs) == catalog.MaxParts || t.bytes >= full/2 {
+			t = &task{Task: catalog.NewTask(p.e.lease.ID), p: p}
+			if tasks = append(tasks, t); small {
+				*open = t
+			}
+		}
+		t.jobs, t.Parts, t.bytes = append(t.jobs, j), append(t.Parts, j.Part), t.bytes+j.bytes
+		t.Tries = max(t.Tries, j.tries)
+	}
+	return tasks
+}
+
+// gather reads each remote root once for all the streams that it carries. What it
+// leaves, after an error too, the builder reads for itself.
+func (p *pass) gather(ctx context.Context, jobs []*job, staged *spool) {
+	var wanted []*input
+	for _, j := range jobs {
+		for i := range j.inputs {
+			if in := &j.inputs[i]; !p.e.cat.Cached(in.Root) && in.end()-in.Pos <= gatherBytes {
+				wanted = append(wanted, in)
+			}
+		}
+	}
+	slices.SortFunc(wanted, func(a, b *input) int { return cmp.Or(cmp.Compare(a.Root, b.Root), cmp.Compare(a.Pos, b.Pos)) })
+	var runs [][]*input
+	for len(wanted) > 0 {
+		first, n := wanted[0], 1
+		for n < len(wanted) && wanted[n].Root == first.Root &&
+			wanted[n].Pos-wanted[n-1].end() <= gatherGap && wanted[n].end()-first.Pos <= gatherBytes+gatherGap {
+			n++
+		}
+		runs, wanted = append(runs, wanted[:n]), wanted[n:]
+	}
+	// Small reads are bound by latency, so more of them run at once within the same memory.
+	var largest int64 = 1
+	for _, run := range runs {
+		largest = max(largest, run[len(run)-1].end()-run[0].Pos)
+	}
+	parallel.Each(int(min(max(gatherRequests*gatherBytes/largest, gatherRequests), 32)), runs, func(run []*input) {
+		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+		defer cancel()
+		start := run[0].Pos
+		data := make([]byte, run[len(run)-1].end()-start)
+		if p.e.cat.Fetch(ctx, run[0].Root, start, data) != nil {
+			return
+		}
+		for _, in := range run {
+			var err error
+			in.at, err = staged.append(data[in.Pos-start : in.end()-start])
+			in.staged = err == nil
+		}
+	})
+}
+
+// end is the position after the input's bytes, its table included.
+func (in *input) end() int64 { return in.Pos + in.Size + in.TableSize }
+
+// fetch returns the way to read an input.
+func (in *input) fetch(cat *catalog.Catalog, staged *spool) catalog.Fetch {
+	if !in.staged {
+		return cat.Fetch
+	}
+	return staged.fetch(in.at - in.Pos)
+}

@@ -1,0 +1,251 @@
+package materialize
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// schedule is what this process knows to be coming. It only brings work forward:
+// a survey finds everything.
+type schedule struct {
+	mu      sync.Mutex
+	agenda  map[stream.ID]agendum
+	pending int64 // the bytes of all agenda
+	wake    chan struct{}
+
+	toCompact, toHurry inbox
+}
+
+// agendum is when a stream next needs a look.
+type agendum struct {
+	bytes int64 // committed since it was last built
+	// buildAt is when those are due, and lookAt when something else is. Zero is never.
+	buildAt, lookAt int64
+}
+
+// inbox is the streams that wait for the next pass of a loop.
+type inbox struct {
+	wake chan struct{}
+	next *batch // guarded by schedule.mu
+}
+
+type batch struct {
+	ids    map[stream.ID]struct{}
+	done   chan struct{}
+	failed map[stream.ID]error // set before done is closed
+}
+
+func signal(wake chan struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+func (e *Engine) startLoops() {
+	e.agenda, e.wake = map[stream.ID]agendum{}, make(chan struct{}, 1)
+	e.toCompact.wake, e.toHurry.wake = make(chan struct{}, 1), make(chan struct{}, 1)
+	e.wg.Go(func() { e.serve(&e.toHurry, hurry) })
+	if !e.opts.Manual {
+		e.wg.Go(func() { e.serve(&e.toCompact, compaction) })
+		e.wg.Go(e.runAgenda)
+	}
+}
+
+func (e *Engine) post(box *inbox, id stream.ID) *batch {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if box.next == nil {
+		box.next = &batch{ids: map[stream.ID]struct{}{}, done: make(chan struct{})}
+		signal(box.wake)
+	}
+	box.next.ids[id] = struct{}{}
+	return box.next
+}
+
+func (e *Engine) serve(box *inbox, s scope) {
+	for {
+		select {
+		case <-box.wake:
+		case <-e.ctx.Done():
+			return
+		}
+		e.mu.Lock()
+		b := box.next
+		box.next = nil
+		e.mu.Unlock()
+		p := e.newPass(s)
+		ids := slices.Sorted(maps.Keys(b.ids))
+		if err := p.locked(e.ctx, func() error { return p.run(e.ctx, ids) }); err != nil {
+			for _, id := range ids {
+				p.fail(id, "", err)
+			}
+		}
+		e.logFailure(p.err)
+		b.failed = p.failed
+		close(b.done)
+	}
+}
+
+func (e *Engine) logFailure(err error) {
+	if err != nil && e.ctx.Err() == nil {
+		e.opts.Logger.Warn("materialization failed, and will be tried again", "error", err)
+	}
+}
+
+// Committed is the hint from an append engine in the same process. It never blocks on I/O.
+func (e *Engine) Committed(c stream.Commit) {
+	if e.opts.Manual || c.Profile == stream.LedgerOnly { // a survey finds those that are compacted
+		return
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	a := e.agenda[c.Stream]
+	if a.buildAt == 0 {
+		a.buildAt = catalog.Now() + int64(e.opts.Interval)
+		if len(e.agenda) == 0 {
+			signal(e.wake)
+		}
+	}
+	a.bytes += c.Bytes
+	e.pending += c.Bytes
+	e.agenda[c.Stream] = a
+}
+
+// remind has a stream looked at again at a time.
+func (e *Engine) remind(id stream.ID, at int64) {
+	if e.opts.Manual {
+		return
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if len(e.agenda) == 0 {
+		signal(e.wake)
+	}
+	if a := e.agenda[id]; a.lookAt == 0 || at < a.lookAt {
+		a.lookAt = at
+		e.agenda[id] = a
+	}
+}
+
+// takeDue removes the streams that are due from the agenda, and says of each whether to build it.
+func (e *Engine) takeDue() (due map[stream.ID]bool, more bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	// Once one stream's time has come, those nearly due go with it, to share its reads and its output.
+	now := catalog.Now()
+	horizon := now
+	for _, a := range e.agenda {
+		if a.buildAt != 0 && a.buildAt <= now {
+			horizon = now + int64(e.opts.Interval)/2
+			break
+		}
+	}
+	// Many streams, none of them large, must not keep the primary WAL for a whole Interval.
+	crowded := e.pending >= 8*e.opts.GenerationBytes
+	due = map[stream.ID]bool{}
+	for id, a := range e.agenda {
+		if a.buildAt != 0 && (crowded || a.buildAt <= horizon || a.bytes >= e.opts.GenerationBytes/2) {
+			due[id], e.pending = true, e.pending-a.bytes
+			delete(e.agenda, id)
+		} else if a.lookAt != 0 && a.lookAt <= now {
+			due[id], a.lookAt = false, 0
+			if e.agenda[id] = a; a.buildAt == 0 {
+				delete(e.agenda, id)
+			}
+		}
+	}
+	return due, len(e.agenda) > 0
+}
+
+// expected reports whether a stream's latest commits are on the agenda.
+func (e *Engine) expected(id stream.ID) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.agenda[id].buildAt != 0
+}
+
+func (e *Engine) runAgenda() {
+	tick := min(e.opts.Interval/4, 250*time.Millisecond)
+	survey := time.NewTimer(min(time.Second, e.opts.SurveyInterval))
+	defer survey.Stop()
+	var next <-chan time.Time
+	for {
+		p := e.newPass(routine)
+		var more bool
+		select {
+		case <-e.wake:
+			if next == nil {
+				next = time.After(tick)
+			}
+			continue
+		case <-next:
+			p.build, more = e.takeDue()
+			if ids := slices.Sorted(maps.Keys(p.build)); len(ids) > 0 {
+				p.note(p.locked(e.ctx, func() error { return p.run(e.ctx, ids) }))
+				more = true
+			}
+			if next = nil; more {
+				next = time.After(tick)
+			}
+		case <-survey.C:
+			p.note(p.locked(e.ctx, func() error { return p.survey(e.ctx) }))
+			survey.Reset(e.opts.SurveyInterval)
+		case <-e.ctx.Done():
+			return
+		}
+		e.logFailure(p.err)
+	}
+}
+
+// Complete returns once a stream is in verified objects up to end, or no longer needs
+// to be. It is the last step of the LedgerSyncObject profile, and streams that wait
+// together share an object.
+func (e *Engine) Complete(ctx context.Context, id stream.ID, end stream.Offset) error {
+	const maxFailures = 8
+	var cause error
+	for tries := 0; ; tries++ {
+		s, err := e.cat.Snapshot(ctx, id)
+		switch {
+		case err == nil && (s.Layout.Materialized >= end || s.Head.Profile == stream.LedgerOnly):
+			return nil
+		case err != nil && !outcome.Retryable(err):
+			return err
+		case err != nil:
+			cause = err
+		}
+		if cause != nil && (tries >= maxFailures || !outcome.ClassOf(cause).Transient()) {
+			return cause
+		}
+		if !catalog.Sleep(ctx, catalog.Backoff(tries)) {
+			return outcome.Restate(ctx.Err(), outcome.MayHaveCommitted)
+		}
+		b := e.post(&e.toHurry, id)
+		select {
+		case <-b.done:
+			cause = b.failed[id]
+		case <-e.ctx.Done():
+			return errClosed()
+		case <-ctx.Done():
+			return outcome.Restate(ctx.Err(), outcome.MayHaveCommitted)
+		}
+	}
+}
+
+// remindToBuild is remind for a stream whose commits may still be waiting.
+func (e *Engine) remindToBuild(id stream.ID, at int64) {
+	e.remind(id, at)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if a, listed := e.agenda[id]; listed && (a.buildAt == 0 || at < a.buildAt) {
+		a.buildAt = at
+		e.agenda[id] = a
+	}
+}

@@ -1,0 +1,164 @@
+package local
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"math"
+	"path/filepath"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+)
+
+// TempDir returns a directory on the store's disk that each Open empties.
+func (p *Provider) TempDir() string { return p.dir.at(tempDir) }
+
+// Backup copies the store, as it is at one moment, to a directory that is empty or
+// missing. Writes go on meanwhile, and deletes wait. The copy opens as a store only
+// once it is complete.
+func (p *Provider) Backup(ctx context.Context, path string) error {
+	if err := p.enter(ctx); err != nil {
+		return err
+	}
+	defer p.leave()
+	inside := func(path string) bool {
+		return strings.HasPrefix(path+string(filepath.Separator), p.dir.path+string(filepath.Separator))
+	}
+	abs, err := filepath.Abs(path)
+	if err == nil && !inside(abs) {
+		abs, err = resolve(path, true)
+	}
+	if err != nil {
+		return outcome.Restate(err, outcome.KnownNotCommitted)
+	} else if inside(abs) {
+		return outcome.New(outcome.Invalid, "a backup cannot go inside its own store")
+	}
+	return p.backup(ctx, &directory{fs: p.dir.fs, path: abs})
+}
+
+func (p *Provider) backup(ctx context.Context, to *directory) error {
+	if labelled, err := to.identify(true); labelled || outcome.ClassOf(err) == outcome.WrongStore {
+		return outcome.New(outcome.Exists, "%s is not empty", to.path)
+	} else if err != nil {
+		return err
+	}
+	// Bytes are stored before the metadata that names them, so with deletes held off,
+	// the files that exist after a snapshot include all that it needs.
+	p.deleting.Lock()
+	defer p.deleting.Unlock()
+	if err := p.index.ask(ctx, false); err != nil {
+		return err
+	}
+	snapshot := p.index.db.NewSnapshot()
+	defer func() { _ = snapshot.Close() }() // it was only read
+	w, err := readWatermark(snapshot)
+	if err != nil {
+		return err
+	}
+	to.salt = p.dir.salt
+	for _, step := range []func() error{
+		func() error { return p.copyMeta(ctx, to, snapshot, w) },
+		func() error { return p.copyLedgers(ctx, to, w) },
+		func() error { return p.copyObjects(ctx, to) },
+		to.writeLabel,
+	} {
+		if err := step(); err != nil {
+			return failure(err, "backing up to "+to.path+", which now holds an incomplete copy")
+		}
+	}
+	return nil
+}
+
+func (p *Provider) copyMeta(ctx context.Context, to *directory, from *pebble.Snapshot, w watermark) (err error) {
+	if err := makeDir(to.fs, to.at(metaDir)); err != nil {
+		return err
+	}
+	h := &halt{done: make(chan struct{}), log: p.halt.log}
+	x, err := openIndex(to, h, &space{dir: to})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, x.close()) }()
+	iter, err := from.NewIter(&pebble.IterOptions{LowerBound: []byte{recordPrefix}, UpperBound: []byte{recordPrefix + 1}})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, iter.Close()) }()
+	// With no file open, the copy replays nothing, and so nothing from after the snapshot.
+	w.open = map[uint64]int64{}
+	for more := iter.First(); ; {
+		var changes []provider.KV
+		for size := 0; more && size < 4*absorbAt; more = iter.Next() {
+			changes = append(changes, provider.KV{Key: string(iter.Key()[1:]), Value: bytes.Clone(iter.Value())})
+			size += len(iter.Key()) + len(iter.Value()) + 64
+		}
+		x.load(changes, w)
+		if err := x.checkpoint(ctx); err != nil || !more {
+			return err
+		}
+	}
+}
+
+func (p *Provider) copyLedgers(ctx context.Context, to *directory, w watermark) error {
+	if err := makeDir(to.fs, to.at(logsDir)); err != nil {
+		return err
+	}
+	for _, file := range p.logs.all() {
+		if file.number > w.lastFile || strings.HasSuffix(file.name, journalSuffix) {
+			continue
+		}
+		size, open := w.open[file.number]
+		if !open {
+			size = math.MaxInt64
+		}
+		if err := p.copyFile(ctx, to, size, logsDir, file.name); err != nil {
+			return err
+		}
+	}
+	if err := p.copyFile(ctx, to, math.MaxInt64, logsDir, markerName); err != nil && failure(err, "").Class != outcome.NotFound {
+		return err
+	}
+	return to.sync(logsDir)
+}
+
+func (p *Provider) copyObjects(ctx context.Context, to *directory) error {
+	o := objects{p}
+	shards, err := o.sorted(objectsDir)
+	if err != nil {
+		return err
+	}
+	for _, shard := range shards {
+		if len(shard) != 2 {
+			continue
+		}
+		names, err := o.sorted(objectsDir, shard)
+		if err == nil && len(names) > 0 {
+			err = makeDir(to.fs, to.at(objectsDir, shard))
+			for i := 0; i < len(names) && err == nil; i++ {
+				err = p.copyFile(ctx, to, math.MaxInt64, objectsDir, shard, names[i])
+			}
+			err = errors.Join(err, to.sync(objectsDir, shard))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyFile copies up to size bytes of a file to the same place in another directory.
+func (p *Provider) copyFile(ctx context.Context, to *directory, size int64, names ...string) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	f, err := p.dir.fs.Open(p.dir.at(names...))
+	if err != nil {
+		return err
+	}
+	return errors.Join(to.writeFile(to.at(names...), io.LimitReader(f, size)), f.Close())
+}

@@ -1,0 +1,84 @@
+package headwater
+
+import (
+	"context"
+
+	"github.com/headwater-log/headwater/stream"
+)
+
+// Trim makes the offsets below before unreadable, in both views, and returns the
+// stream's new start. GC gives the space back later. A hold stops it short: the
+// stream is trimmed as far as the hold allows, and the error is class Held. It never
+// moves the start back, so it may be repeated.
+func (s *Stream) Trim(ctx context.Context, before stream.Offset) (stream.Offset, error) {
+	return s.trim(ctx, before, false)
+}
+
+// TrimCommitted is Trim for the committed view alone, which leaves only the last entry
+// of each key below before. The compacted view must reach that far, and be healthy.
+func (s *Stream) TrimCommitted(ctx context.Context, before stream.Offset) (stream.Offset, error) {
+	return s.trim(ctx, before, true)
+}
+
+func (s *Stream) trim(ctx context.Context, before stream.Offset, keepCompacted bool) (stream.Offset, error) {
+	if err := s.store.open(); err != nil {
+		return 0, err
+	}
+	start, err := s.store.cat.Trim(ctx, s.id, before, keepCompacted)
+	s.store.resolver.Refresh(ctx, s.id)
+	s.store.collector.Wake()
+	return start, s.about(err)
+}
+
+// Hold creates or moves a named hold, which keeps the stream from being trimmed past
+// an offset, by Trim or by retention. An offset that is already trimmed is class Trimmed.
+func (s *Stream) Hold(ctx context.Context, name string, offset stream.Offset) error {
+	if err := s.store.open(); err != nil {
+		return err
+	}
+	return s.about(s.store.cat.SetHold(ctx, s.id, name, offset))
+}
+
+// ReleaseHold removes a hold. It may be repeated.
+func (s *Stream) ReleaseHold(ctx context.Context, name string) error {
+	if err := s.store.open(); err != nil {
+		return err
+	}
+	return s.about(s.store.cat.ReleaseHold(ctx, s.id, name))
+}
+
+// Holds returns the offset of each hold, by name.
+func (s *Stream) Holds(ctx context.Context) (map[string]stream.Offset, error) {
+	if _, err := s.Status(ctx); err != nil {
+		return nil, err
+	}
+	holds := map[string]stream.Offset{}
+	for hold, err := range s.store.cat.Holds(ctx, s.id) {
+		if err != nil {
+			return nil, s.about(err)
+		}
+		holds[hold.Name()] = hold.Offset
+	}
+	return holds, nil
+}
+
+// SetCeiling lets compaction go up to an offset, on a stream configured with UseCeiling.
+func (s *Stream) SetCeiling(ctx context.Context, ceiling stream.Offset) error {
+	if err := s.store.open(); err != nil {
+		return err
+	}
+	return s.about(s.store.cat.SetCeiling(ctx, s.id, ceiling))
+}
+
+// Delete ends the stream, holds or not, and frees its name at once. GC gives the
+// space back later. It may be repeated.
+func (s *Stream) Delete(ctx context.Context) error {
+	err := s.change(ctx, func() error { return s.store.cat.Delete(ctx, s.id) })
+	if err == nil {
+		s.store.mu.Lock()
+		delete(s.store.shared, s.id)
+		s.store.mu.Unlock()
+		s.store.collector.Wake()
+	}
+	return err
+}
