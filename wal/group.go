@@ -8,7 +8,6 @@ import (
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
-	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -92,8 +91,7 @@ type group struct {
 	base int64
 	err  error
 
-	txns []provider.Txn // one for each live slice
-	ops  []provider.KV
+	batch *catalog.Appends // a transaction for each live slice
 }
 
 // slice is one lane's part of a group.
@@ -114,7 +112,7 @@ func (q *queue) form(g *group, ledgers bool) bool {
 	}
 	clear(g.slices)
 	*g = group{
-		frame: g.frame[:0], tables: g.tables[:0], slices: g.slices[:0], txns: g.txns[:0], ops: g.ops,
+		frame: g.frame[:0], tables: g.tables[:0], slices: g.slices[:0], batch: g.batch,
 		dir: format.Directory{Store: q.e.cat.Store, Sections: g.dir.Sections[:0]},
 	}
 	q.e.mu.Lock()
@@ -196,7 +194,10 @@ func (e *Engine) prepare(g *group) {
 	}
 	e.unlock()
 	// While a lane is committing nothing else touches its head or keys.
-	g.ops = slices.Grow(g.ops[:0], catalog.AppendOps*len(g.slices))
+	if g.batch == nil {
+		g.batch = new(catalog.Appends)
+	}
+	g.batch.Reset(len(g.slices), len(g.tables))
 	now := catalog.Now()
 	for i := range g.slices {
 		if s := &g.slices[i]; s.live {
@@ -205,8 +206,7 @@ func (e *Engine) prepare(g *group) {
 			if s.state != nil {
 				s.head.State = s.state
 			}
-			space := g.ops[catalog.AppendOps*i : catalog.AppendOps*(i+1)]
-			g.txns = append(g.txns, s.w.keys.Append(&s.head, g.root, &s.commit, space))
+			g.batch.Add(&s.w.keys, &s.head, g.root, &s.commit)
 		}
 	}
 }
@@ -214,13 +214,13 @@ func (e *Engine) prepare(g *group) {
 // commit is the second step of a group whose frame has been written, or has failed.
 // It reports whether the root is known to be lost.
 func (e *Engine) commit(g *group) (lost bool) {
-	if e.prepare(g); len(g.txns) == 0 {
+	if e.prepare(g); len(g.batch.Txns) == 0 {
 		return false
 	}
 	ctx, cancel := e.call()
 	defer cancel()
 	start := e.rec.Start()
-	results := e.cat.Commit(ctx, g.txns)
+	results := e.cat.Commit(ctx, g.batch.Txns)
 	e.rec.Since(metrics.CommitDuration, start, metrics.Labels{})
 	return e.finish(g, results)
 }

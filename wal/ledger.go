@@ -122,7 +122,7 @@ func (p *ledgerPipe) writeGroup() {
 	start := e.rec.Start()
 	if p.oneFlush {
 		e.prepare(g)
-		results, err = l.AppendCommit(ctx, g.frame, g.txns)
+		results, err = l.AppendCommit(ctx, g.frame, g.batch.Txns)
 	} else {
 		err = l.Append(ctx, g.frame)
 	}
@@ -132,7 +132,7 @@ func (p *ledgerPipe) writeGroup() {
 	if p.oneFlush {
 		arrived, _ := p.backlog()
 		p.expect = g.appends + arrived
-		l.lost.Store(e.finish(g, catalog.Results(len(g.txns), results, err)))
+		l.lost.Store(e.finish(g, catalog.Results(len(g.batch.Txns), results, err)))
 		p.idle <- g
 	} else {
 		g.err = err
@@ -154,7 +154,7 @@ func (p *ledgerPipe) writeGroup() {
 // last group woke come back, so that they share one flush and do not split into
 // two groups that take turns. It only yields the processor, and never waits on a timer.
 func (p *ledgerPipe) gather() bool {
-	const patience = 2
+	const patience = 32
 	have, full := p.backlog()
 	for stalls := 0; have < p.expect && !full && stalls < patience; {
 		runtime.Gosched()

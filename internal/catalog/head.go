@@ -181,33 +181,3 @@ func (c *Catalog) EndEpoch(ctx context.Context, a stream.Attempt) error {
 	})
 	return err
 }
-
-// AppendKeys are the keys of one stream that each of its appends uses.
-type AppendKeys struct {
-	id         stream.ID
-	yield, ref string
-	root       RootID
-}
-
-// AppendOps is the number of conditions and writes in an append's transaction.
-const AppendOps = 6
-
-// Append returns the transaction that commits c to a stream, and makes h the head
-// that it writes. The transaction lives in space, which has room for AppendOps.
-func (k *AppendKeys) Append(h *Head, root *Root, c *Commit, space []provider.KV) provider.Txn {
-	if k.id == 0 {
-		k.id = h.ID()
-		k.yield = yieldKey(k.id)
-	}
-	if k.root != c.Root {
-		k.root, k.ref = c.Root, key(kindRef, uint64(c.Root), uint64(k.id))
-	}
-	c.Stored = at(key(kindCommit, uint64(k.id), uint64(c.End)))
-	txn := provider.Txn{
-		If:   append(space[:0:3], provider.KV{Key: k.yield}, root.KV),
-		Then: append(space[3:3:AppendOps], put(c), put(&Ref{Stored: at(k.ref), End: c.End})),
-	}
-	h.End, h.Total, h.Latest = c.End, c.Total, c.Latest
-	h.Save(&txn)
-	return txn
-}

@@ -25,14 +25,19 @@ type Record interface {
 
 // Encode returns the stored form of r.
 func Encode(r Record) []byte {
-	both := new(struct { // one allocation for a record of ordinary size
-		Codec
-		space [80]byte
-	})
-	c := &both.Codec
-	c.buf = append(both.space[:0], r.Kind(), Version)
+	c := Codec{buf: make([]byte, 0, 64)}
+	return c.Encode(r)
+}
+
+// Reserve has the next records that c encodes share one allocation of the given size.
+func (c *Codec) Reserve(size int) { c.buf = make([]byte, 0, size) }
+
+// Encode returns the stored form of r, and never touches those bytes again.
+func (c *Codec) Encode(r Record) []byte {
+	c.buf = append(c.buf[len(c.buf):], r.Kind(), Version)
 	r.Fields(c)
-	return binary.LittleEndian.AppendUint32(c.buf, Checksum(c.buf))
+	c.buf = binary.LittleEndian.AppendUint32(c.buf, Checksum(c.buf))
+	return c.buf[:len(c.buf):len(c.buf)]
 }
 
 // Decode fills r, whose byte fields will point into data.

@@ -144,13 +144,13 @@ func (x *index) absorb() (w watermark, moved bool, err error) {
 		return w, false, nil
 	}
 	changes, swept := x.active, x.swept
-	x.frozen, x.active, x.swept = changes, make(map[string][]byte, len(changes)), nil
+	x.frozen, x.active, x.swept = changes, x.order.emptied, nil
 	x.mapping.Unlock()
 
-	sorted, size := inOrder(changes)
-	batch := x.db.NewBatchWithSize(size + 1024)
+	batch := x.db.NewBatchWithSize(x.order.sort(changes) + 1024)
 	var key []byte
-	for _, change := range sorted {
+	for _, r := range x.order.ranks {
+		change := &x.order.list[r.index]
 		if key = append(append(key[:0], recordPrefix), change.Key...); change.Value == nil {
 			err = cmp.Or(err, batch.Delete(key, nil))
 		} else {
@@ -171,25 +171,34 @@ func (x *index) absorb() (w watermark, moved bool, err error) {
 	x.mapping.Lock()
 	x.frozen = nil
 	x.mapping.Unlock()
+	x.order.recycle(changes)
 	return w, true, nil
 }
 
-// inOrder sorts changes, which Pebble then inserts several times faster, and about sizes their batch.
-func inOrder(changes map[string][]byte) (sorted []provider.KV, size int) {
-	// Comparing the keys' first bytes as numbers saves fetching the keys from memory.
-	type ranked struct {
-		high, middle, low uint64
-		index             int
-	}
-	list, ranks := make([]provider.KV, 0, len(changes)), make([]ranked, 0, len(changes))
+// order sorts changes, which Pebble then inserts several times faster. It keeps its
+// memory from one absorption to the next while they stay of an ordinary size.
+type order struct {
+	list    []provider.KV
+	ranks   []rank
+	emptied map[string][]byte
+}
+
+// rank has a key's first bytes as numbers, which saves fetching the key to compare it.
+type rank struct {
+	high, middle, low uint64
+	index             int
+}
+
+// sort fills list and ranks, and returns about the size of the changes in a batch.
+func (o *order) sort(changes map[string][]byte) (size int) {
 	for key, value := range changes {
 		var head [24]byte
 		copy(head[:], key)
 		u64 := binary.BigEndian.Uint64
-		ranks = append(ranks, ranked{u64(head[:]), u64(head[8:]), u64(head[16:]), len(list)})
-		list, size = append(list, provider.KV{Key: key, Value: value}), size+len(key)+len(value)+8
+		o.ranks = append(o.ranks, rank{u64(head[:]), u64(head[8:]), u64(head[16:]), len(o.list)})
+		o.list, size = append(o.list, provider.KV{Key: key, Value: value}), size+len(key)+len(value)+8
 	}
-	slices.SortFunc(ranks, func(a, b ranked) int {
+	slices.SortFunc(o.ranks, func(a, b rank) int {
 		switch {
 		case a.high != b.high:
 			return cmp.Compare(a.high, b.high)
@@ -198,11 +207,18 @@ func inOrder(changes map[string][]byte) (sorted []provider.KV, size int) {
 		case a.low != b.low:
 			return cmp.Compare(a.low, b.low)
 		}
-		return cmp.Compare(list[a.index].Key, list[b.index].Key)
+		return cmp.Compare(o.list[a.index].Key, o.list[b.index].Key)
 	})
-	sorted = make([]provider.KV, len(list))
-	for i := range ranks {
-		sorted[i] = list[ranks[i].index]
+	return size
+}
+
+func (o *order) recycle(changes map[string][]byte) {
+	// Clearing a map costs as much as it ever held, so a few changes do not get a large one.
+	if n := len(changes); n < 1<<10 || n > 1<<15 {
+		*o = order{emptied: map[string][]byte{}}
+		return
 	}
-	return sorted, size
+	clear(changes)
+	clear(o.list)
+	*o = order{o.list[:0], o.ranks[:0], changes}
 }

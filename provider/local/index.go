@@ -42,6 +42,8 @@ type index struct {
 	frozen  map[string][]byte // being absorbed
 	spare   []provider.KV     // to be the next fresh
 
+	order order // the absorber's
+
 	nudge   chan struct{}
 	demands chan demand
 	stop    chan struct{}
@@ -54,7 +56,7 @@ func openIndex(d *directory, h *halt, s *space) (*index, error) {
 		return nil, err
 	}
 	x := &index{
-		db: db, halt: h, space: s, active: map[string][]byte{},
+		db: db, halt: h, space: s, active: map[string][]byte{}, order: order{emptied: map[string][]byte{}},
 		nudge: make(chan struct{}, 1), demands: make(chan demand),
 		stop: make(chan struct{}), stopped: make(chan struct{}),
 	}

@@ -263,6 +263,7 @@ func (l *logs) deleteLedger(id provider.LedgerID, file *logFile) error {
 	if free.size >= recycleFrom {
 		l.pool = append(l.pool, free)
 	}
+	slices.SortFunc(l.pool, func(a, b freeFile) int { return cmp.Compare(a.size, b.size) }) // the largest are the dearest to make
 	surplus := slices.Clone(l.pool[:max(len(l.pool)-poolFiles, 0)])
 	l.pool = l.pool[len(surplus):]
 	l.mu.Unlock()

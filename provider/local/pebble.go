@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
@@ -36,12 +37,16 @@ func openDatabase(d *directory, h *halt) (*database, error) {
 		// A write stall would hold up scans, which wait for Pebble to absorb.
 		MemTableStopWritesThreshold: 4,
 		L0StopWritesThreshold:       1000,
+		// Most commit records are swept within seconds, and need never be compacted.
+		L0CompactionThreshold: 24,
 		EventListener: &pebble.EventListener{
 			BackgroundError: db.backgroundError,
 			FlushEnd:        db.flushEnd,
 			DataCorruption:  func(info pebble.DataCorruptionInfo) { db.Errorf("%s", info) },
 		},
 	}
+	opts.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
+	opts.Levels[1].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }
 	var opened *pebble.DB
 	if err := db.guard(func() (err error) {
 		opened, err = pebble.Open(d.at(metaDir), opts)

@@ -15,7 +15,7 @@ const (
 	// hotBytes bounds the memory of the values kept for checking conditions.
 	hotBytes = 32 << 20
 	// copyBelow is the frame size under which one write beats saving a copy.
-	copyBelow = 128 << 10
+	copyBelow = 24 << 10
 	growStep  = 256 << 10
 )
 
