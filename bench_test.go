@@ -2,7 +2,6 @@ package headwater_test
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -49,12 +48,6 @@ func BenchmarkAppend(b *testing.B) {
 
 func median[T float64 | time.Duration](values []T) T {
 	return slices.Sorted(slices.Values(values))[len(values)/2]
-}
-
-func noise(seed byte, n int) []byte {
-	p := make([]byte, n)
-	_, _ = rand.NewChaCha8([32]byte{seed}).Read(p)
-	return p
 }
 
 // bare is ideal group commit to a file that was zero-filled beforehand: every writer
@@ -131,11 +124,4 @@ func (w workload) load(b *testing.B, store *headwater.Store, config stream.Confi
 		})
 	}
 	return appends, func() { stopped.Store(true); wg.Wait() }
-}
-
-func ok(t testing.TB, err error) {
-	if err != nil {
-		t.Helper()
-		t.Fatal(err)
-	}
 }

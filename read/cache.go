@@ -54,7 +54,7 @@ func (c *cache) claim(key blockKey) (s *slot, claimed bool) {
 
 func (c *cache) fill(s *slot, data []byte, ok bool) {
 	s.data, s.ok = data, ok
-	close(s.done)
+	defer close(s.done) // after a failed slot has made way for a new one
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !ok || s.cost() > c.limit/4 {

@@ -41,38 +41,43 @@ func (e *Engine) table(ctx context.Context, src *source) ([]byte, error) {
 // load fills in pieces from the cache, from fetches that others have begun, and
 // from merged fetches of its own.
 func (e *Engine) load(ctx context.Context, pieces []piece) {
-	var mine, others []*piece
-	var misses int64
+	var mine, shared []*piece
 	for i := range pieces {
-		p := &pieces[i]
 		// A run of blocks from the page cache is cheaper to read again than to keep.
-		if len(pieces) > 1 && e.cat.Cached(p.src.Root) {
+		if p := &pieces[i]; len(pieces) > 1 && e.cat.Cached(p.src.Root) {
 			mine = append(mine, p)
-			continue
-		}
-		var claimed bool
-		if p.slot, claimed = e.cache.claim(blockKey{p.src.Root, p.Pos, p.Size}); claimed {
-			mine, misses = append(mine, p), misses+1
 		} else {
-			others = append(others, p)
+			shared = append(shared, p)
 		}
 	}
-	e.rec.Add(metrics.CacheLookups, misses, metrics.Labels{Kind: "miss"})
-	e.rec.Add(metrics.CacheLookups, int64(len(others)), metrics.Labels{Kind: "hit"})
-	e.fetchAll(ctx, mine)
-
-	mine = mine[:0]
-	for _, p := range others {
-		select {
-		case <-p.slot.done:
-			if p.data = p.slot.data; !p.slot.ok { // the other's failure may have been its own deadline
-				p.slot, mine = nil, append(mine, p)
+	// Another's fetch may fail for its own reasons, such as its deadline. Then the
+	// waiters share one more, and after that each fetches for itself.
+	for range 2 {
+		var others []*piece
+		for _, p := range shared {
+			var claimed bool
+			if p.slot, claimed = e.cache.claim(blockKey{p.src.Root, p.Pos, p.Size}); claimed {
+				mine = append(mine, p)
+			} else {
+				others = append(others, p)
 			}
-		case <-ctx.Done():
-			p.err = ctx.Err()
+		}
+		e.rec.Add(metrics.CacheLookups, int64(len(shared)-len(others)), metrics.Labels{Kind: "miss"})
+		e.rec.Add(metrics.CacheLookups, int64(len(others)), metrics.Labels{Kind: "hit"})
+		e.fetchAll(ctx, mine)
+		mine, shared = nil, nil
+		for _, p := range others {
+			select {
+			case <-p.slot.done:
+				if p.data = p.slot.data; !p.slot.ok {
+					p.slot, shared = nil, append(shared, p)
+				}
+			case <-ctx.Done():
+				p.err = ctx.Err()
+			}
 		}
 	}
-	e.fetchAll(ctx, mine)
+	e.fetchAll(ctx, shared)
 }
 
 func (e *Engine) fetchAll(ctx context.Context, pieces []*piece) {
