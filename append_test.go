@@ -122,7 +122,7 @@ func TestAConflictIsNotReportedAgainstAnAppendThatFails(t *testing.T) {
 		n := w.open()
 		s := n.stream("s", objectWAL)
 		s.add("a")
-		n.once(op(pt.ObjectPut), pt.Fault{Delay: 150 * time.Millisecond, Kind: pt.Fail, Class: outcome.NoSpace})
+		n.once(writing(commitKeys), pt.Fault{Delay: 150 * time.Millisecond, Kind: pt.Fail, Class: outcome.Invalid})
 		batch := stream.Batch{Entries: texts("b"), ExpectedEnd: new(stream.Offset(1))}
 		first, err := s.AppendBatch(w.within(60*time.Millisecond), batch)
 		is(w, err, outcome.Timeout, outcome.MayHaveCommitted)
@@ -373,5 +373,47 @@ func TestLagRefusesOnlyTheLaggingStream(t *testing.T) {
 		w.open().materialize()
 		time.Sleep(err.RetryAfter)
 		s.add("x")
+	})
+}
+
+func TestAFencedWriterIsNotToldOfAConflictWithItsOwnStaleEnd(t *testing.T) {
+	bubble(t, func(w *world) {
+		a, b := w.open().stream("s", ledgerOnly), w.open().stream("s", ledgerOnly)
+		a.add("a")
+		// A batch that is refused does not take the stream.
+		refused(w, second(b.AppendBatch(w.Context(), stream.Batch{Entries: texts("x"), ExpectedEnd: new(stream.Offset(0))})), outcome.OffsetConflict)
+		a.add("b")
+		b.add("c")
+		refused(w, second(a.AppendBatch(w.Context(), stream.Batch{Entries: texts("x"), ExpectedEnd: new(stream.Offset(3))})), outcome.Fenced)
+	})
+}
+
+func TestFullMetadataRefusesEveryAppendAtOnce(t *testing.T) {
+	eachWAL(t, func(w *world, config stream.Config) {
+		n := w.open()
+		s := n.stream("s", config)
+		s.add("a")
+		n.always(op(pt.MetaCommit), pt.Fault{Kind: pt.Fail, Class: outcome.NoSpace})
+		for range 3 {
+			refused(w, second(s.Append(w.within(time.Second), texts("x")...)), outcome.NoSpace)
+		}
+		n.Inject(nil)
+		time.Sleep(2 * time.Second)
+		s.add("b")
+		s.holds("a", "b")
+	})
+}
+
+func TestAnOldFailureToPrepareALedgerRefusesNothing(t *testing.T) {
+	bubble(t, func(w *world) {
+		n := w.open()
+		s := n.stream("s", ledgerOnly)
+		s.add("a")
+		time.Sleep(time.Minute)
+		n.once(op(pt.LedgerCreate), pt.Fault{Kind: pt.Fail, Class: outcome.NoSpace})
+		s.add(string(noise(1, 600<<10)))
+		time.Sleep(time.Hour)
+		s.add("b")
+		equal(w, n.calls(pt.LedgerCreate), 3)
 	})
 }

@@ -98,6 +98,7 @@ func age(b *testing.B, store *headwater.Store) {
 		ok(b, err)
 	}
 	ok(b, s.Delete(b.Context()))
+	ok(b, store.Roll(b.Context()))
 	_, err = store.Collect(b.Context(), gc.PassOptions{NoGrace: true})
 	ok(b, err)
 }

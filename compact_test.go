@@ -241,3 +241,16 @@ func TestTheBackgroundCompacts(t *testing.T) {
 		})
 	}
 }
+
+func TestACompactionIsNotPublishedUnderOtherRules(t *testing.T) {
+	bubble(t, func(w *world) {
+		n := w.open()
+		s := n.stream("s", stream.Config{Profile: stream.LedgerOnly, Compaction: compacting.Compaction})
+		s.set("a=1", "a=2")
+		n.before(op(pt.ObjectPut), func() {
+			ok(w, s.Reconfigure(w.Context(), stream.Config{Compaction: stream.Compaction{Enabled: true, Codec: "list"}}))
+		})
+		equal(w, blockers(n.retire()), []outcome.Blocker{outcome.BlockedByCodec})
+		s.shows("0:a=1", "1:a=2")
+	})
+}

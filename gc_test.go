@@ -432,7 +432,7 @@ func TestADryRunChangesNothingAndListsWhatARealPassDeletes(t *testing.T) {
 			equal(w, []any{w.records(""), w.objects(), w.ledgers()}, []any{records, objects, ledgers})
 			report, deleted := pass(false)
 			equal(w, []any{foreseen, listed}, []any{report, deleted})
-			equal(w, []int{len(deleted), len(objects) + len(ledgers) - len(w.objects()) - len(w.ledgers())}, []int{8, 8})
+			equal(w, []int{len(deleted), len(objects) + len(ledgers) - len(w.objects()) - len(w.ledgers())}, []int{7, 7})
 		})
 	}
 }

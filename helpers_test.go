@@ -62,8 +62,8 @@ func refused(t testing.TB, err error, class outcome.Class) *outcome.Error {
 }
 
 func equal[T any](t testing.TB, got, want T) {
-	t.Helper()
 	if !reflect.DeepEqual(got, want) {
+		t.Helper()
 		t.Fatalf("got %.300s\nwant %.300s", fmt.Sprintf("%+v", got), fmt.Sprintf("%+v", want))
 	}
 }
@@ -168,6 +168,7 @@ func (n *node) retire() materialize.Report {
 
 func (n *node) collect() gc.Report {
 	n.w.Helper()
+	ok(n.w, n.Roll(n.w.Context()))
 	report, err := n.Collect(n.w.Context(), gc.PassOptions{NoGrace: true})
 	ok(n.w, err)
 	return report
@@ -299,7 +300,9 @@ func (h *handle) holds(want ...string) {
 func sameEntries(t testing.TB, got, want []stream.Entry) {
 	t.Helper()
 	for i := range min(len(got), len(want)) {
-		equal(t, got[i], want[i])
+		if !reflect.DeepEqual(&got[i], &want[i]) {
+			equal(t, got[i], want[i])
+		}
 	}
 	equal(t, len(got), len(want))
 }
@@ -367,9 +370,9 @@ func (w *world) flip(key string, pos int) {
 
 // drainsToEmpty deletes every stream, and checks that background work alone then
 // leaves only what an empty store has. Every other store must be closed.
-func (w *world) drainsToEmpty() {
+func (w *world) drainsToEmpty(options ...option) {
 	w.Helper()
-	n := w.open(background, func(o *headwater.Options) { o.GC.Interval, o.Materialize.SurveyInterval = time.Minute, time.Hour })
+	n := w.open(append(options, background, func(o *headwater.Options) { o.GC.Interval, o.Materialize.SurveyInterval = 2*time.Minute, 6*time.Hour })...)
 	page, err := n.List(w.Context(), headwater.ListRequest{})
 	ok(w, err)
 	for _, s := range page.Streams {

@@ -15,14 +15,14 @@ func (s *Store) Materialize(ctx context.Context, opts materialize.PassOptions) (
 	return s.materializer.Materialize(ctx, opts)
 }
 
-// Collect runs one pass of retention and GC now. See [gc.Engine.Collect]. With
-// NoGrace, a real pass does not wait for this store's open ledger to fill either.
+// Collect runs one pass of retention and GC now. See [gc.Engine.Collect].
 func (s *Store) Collect(ctx context.Context, opts gc.PassOptions) (gc.Report, error) {
-	if opts.NoGrace && !opts.DryRun {
-		_ = s.appender.Roll(ctx) // if it fails, the ledger only stays leased
-	}
 	return s.collector.Collect(ctx, opts)
 }
+
+// Roll ends the ledger that this store is writing, which GC must otherwise leave
+// alone until it is full or ten minutes old.
+func (s *Store) Roll(ctx context.Context) error { return s.appender.Roll(ctx) }
 
 // Explain says why the named object or ledger is still kept.
 func (s *Store) Explain(ctx context.Context, root string) (gc.Explanation, error) {

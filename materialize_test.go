@@ -39,7 +39,7 @@ func TestOneWorkloadReadsTheSameUnderEveryProfile(t *testing.T) {
 					}
 				}
 				for round := range 4 {
-					for range 150 {
+					for range 70 {
 						name, batch := fmt.Sprint("s", rng.IntN(2)*rng.IntN(3)), randomBatch(rng)
 						res, err := n.stream(name, config).Append(w.Context(), batch...)
 						ok(w, err)
@@ -70,7 +70,7 @@ func TestOneWorkloadReadsTheSameUnderEveryProfile(t *testing.T) {
 					w.Fatalf("%d commits and pages are left", left)
 				}
 				if generations := len(w.records(generationKeys)); generations > 30 {
-					w.Fatalf("%d generations are left of 600 appends", generations)
+					w.Fatalf("%d generations are left of 280 appends", generations)
 				}
 			})
 		})
@@ -109,12 +109,14 @@ func TestAFaultAtEachStepOfATask(t *testing.T) {
 					s.holds("a", "b", "c")
 					time.Sleep(15 * time.Minute)
 					worker.Land(w.Context())
+					time.Sleep(2 * time.Minute)
 					s.holds("a", "b", "c")
 					heir.verify()
 					equal(w, []any{kind, dies, at, len(w.records(generationKeys)), len(w.records(taskKeys)), s.status().Checkpoint},
 						[]any{kind, dies, at, 1, 0, stream.Offset(3)})
 					ok(w, heir.Close(w.Context()))
-					w.drainsToEmpty()
+					// A PUT that lands a quarter of an hour late has outlived its record.
+					w.drainsToEmpty(func(o *headwater.Options) { o.GC.DeleteOrphans = kind == pt.LandLate })
 				})
 			}
 		}

@@ -151,3 +151,58 @@ func TestDeleteAndCreateAgain(t *testing.T) {
 		equal(w, []int{len(w.records(headKeys)), len(w.records(holdKeys))}, []int{1, 0})
 	})
 }
+
+func TestRetentionDoesNotOutliveItsSetting(t *testing.T) {
+	bubble(t, func(w *world) {
+		collector := w.open()
+		s := w.open().stream("s", stream.Config{Retention: stream.Retention{Age: time.Hour}})
+		s.add("a")
+		time.Sleep(2 * time.Hour)
+		collector.before(writing(layoutKeys), func() { ok(w, s.Reconfigure(w.Context(), stream.Config{})) })
+		collector.collect()
+		s.holds("a")
+	})
+}
+
+func TestRetentionReachesWhatOnlyTheCompactedViewHolds(t *testing.T) {
+	bubble(t, func(w *world) {
+		n := w.open()
+		s := n.stream("s", stream.Config{Compaction: compacting.Compaction, Retention: stream.Retention{Age: time.Hour}})
+		s.set("a=1")
+		n.retire()
+		ok(w, second(s.TrimCommitted(w.Context(), 1)))
+		n.collect()
+		s.shows("0:a=1")
+		time.Sleep(2 * time.Hour)
+		n.collect()
+		s.shows()
+	})
+}
+
+func TestACallThatChangesNothingStillShutsOutAnEarlierOne(t *testing.T) {
+	type call = func(s *handle) error
+	hold := func(name string, at stream.Offset) call {
+		return func(s *handle) error { return s.Hold(s.w.Context(), name, at) }
+	}
+	ceiling := func(at stream.Offset) call { return func(s *handle) error { return s.SetCeiling(s.w.Context(), at) } }
+	config := stream.Config{Compaction: stream.Compaction{UseCeiling: true}}
+	configure := func(c stream.Config) call { return func(s *handle) error { return s.Reconfigure(s.w.Context(), c) } }
+	for _, calls := range [][2]call{
+		{hold("h", 2), hold("h", 1)},
+		{hold("new", 1), func(s *handle) error { return s.ReleaseHold(s.w.Context(), "new") }},
+		{ceiling(2), ceiling(0)},
+		{configure(stream.Config{Retention: stream.Retention{Bytes: 1}}), configure(config)},
+	} {
+		bubble(t, func(w *world) {
+			n := w.open()
+			s := n.stream("s", config)
+			s.add("a", "b")
+			ok(w, hold("h", 1)(s))
+			n.always(op(pt.MetaCommit), pt.Fault{Kind: pt.LandLate})
+			equal(w, outcome.Of(calls[0](s)), outcome.MayHaveCommitted)
+			n.Inject(nil)
+			ok(w, calls[1](s))
+			equal(w, n.Land(w.Context()), 0)
+		})
+	}
+}

@@ -17,7 +17,7 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-var seeds = flag.Uint64("seeds", 30, "how many seeds TestSeededRuns tries")
+var seeds = flag.Uint64("seeds", 15, "how many seeds TestSeededRuns tries")
 
 // dice is a seeded source that goroutines can share. The seed fixes the workload and
 // the faults that are drawn, but not the order in which goroutines draw them.

@@ -3,6 +3,8 @@ package headwater
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -66,7 +69,7 @@ type Store struct {
 func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
 	p, err := local.Open(ctx, dir, local.Options{MustExist: opts.MustExist, Logger: opts.Logger})
 	if err != nil {
-		return nil, err
+		return nil, locate(err)
 	}
 	set := p.Set()
 	if opts.Objects != nil {
@@ -80,6 +83,25 @@ func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
 		_ = p.Close() // the first error is the one to report
 	}
 	return s, err
+}
+
+// locate adds to an unreadable commit record the streams and ranges that its frame
+// carried. The names are not to be had, so it gives IDs.
+func locate(err error) error {
+	record, ok := errors.AsType[*local.RecordError](err)
+	if !ok {
+		return err
+	}
+	located := outcome.Restate(err, outcome.KnownNotCommitted)
+	dir, _ := format.FindDirectory(record.Bytes)
+	for i, s := range dir.Sections {
+		if i == 0 {
+			located.Stream, located.Damage = "ID "+s.Stream.String(), &outcome.Damage{Start: int64(s.Start), End: int64(s.End), Root: record.File}
+		} else {
+			located.Detail += fmt.Sprintf("; also stream ID %s %v", s.Stream, s.Range)
+		}
+	}
+	return located
 }
 
 // New opens the store on a host's providers, creating it if they are all empty. It

@@ -42,6 +42,9 @@ func (s *Stream) AppendBatch(ctx context.Context, batch stream.Batch) (stream.Re
 	if w == nil {
 		// A batch that will be refused must not fence anyone first.
 		err := s.store.appender.Check(batch)
+		if err == nil && batch.ExpectedEnd != nil {
+			err = s.checkEnd(ctx, shared, *batch.ExpectedEnd)
+		}
 		if err == nil {
 			w, err = shared.acquire(ctx, s, nil)
 		}
@@ -50,6 +53,14 @@ func (s *Stream) AppendBatch(ctx context.Context, batch stream.Batch) (stream.Re
 		}
 	}
 	return w.AppendBatch(ctx, batch)
+}
+
+func (s *Stream) checkEnd(ctx context.Context, shared *sharedWriter, expected stream.Offset) error {
+	status, err := s.Status(ctx)
+	if err == nil && status.End != expected && shared.writer.Load() == nil {
+		return outcome.New(outcome.OffsetConflict, "it ends at %d, not at %d", status.End, expected)
+	}
+	return err
 }
 
 // Reclaim takes the stream back for Append, after its shared writer was fenced.

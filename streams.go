@@ -67,7 +67,8 @@ type ListResult struct {
 	Next string
 }
 
-// List returns a page of streams.
+// List returns a page of streams. If a stream's records are damaged, the error names
+// it, and the result still holds the rest of the page.
 func (s *Store) List(ctx context.Context, req ListRequest) (ListResult, error) {
 	var result ListResult
 	if err := s.open(); err != nil {
@@ -91,10 +92,12 @@ func (s *Store) List(ctx context.Context, req ListRequest) (ListResult, error) {
 	if err != nil {
 		return ListResult{}, err
 	}
-	for _, snapshot := range snapshots {
-		if !snapshot.Layout.Gone() {
+	for i, snapshot := range snapshots {
+		if damage := snapshot.Damage(); damage != nil {
+			err = cmp.Or(err, outcome.About(damage, names[i].Text()))
+		} else if !snapshot.Layout.Gone() {
 			result.Streams = append(result.Streams, snapshot.Status())
 		}
 	}
-	return result, nil
+	return result, err
 }

@@ -132,14 +132,14 @@ func (e *Engine) explain(ctx context.Context, root *catalog.Root, held leased) (
 		}
 		return x, nil
 	}
-	for found, err := range p.reasons(ctx, root.ID(), held) {
+	for found, err := range p.reasons(ctx, root.ID(), false, held) {
 		if x.More = len(x.Reasons) >= maxReasons; err != nil || x.More {
 			return x, err
 		}
 		if x.Reasons = append(x.Reasons, found.Reason); found.need == nil {
 			continue
 		}
-		hold, err := e.cat.LowestHold(ctx, found.need.Stream())
+		hold, err := e.cat.LowestHold(ctx, &found.need.Layout)
 		if err != nil {
 			return x, err
 		} else if hold.Exists() && hold.Offset < found.End {

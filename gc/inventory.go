@@ -124,7 +124,7 @@ func (p *pass) findOrphans(ctx context.Context, page, doomed []listed) ([]listed
 func (p *pass) deleteOrphan(ctx context.Context, orphan listed) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	for _, err := range p.e.cat.Refs(ctx, orphan.root) {
+	for _, err := range p.e.cat.Refs(ctx, orphan.root, false) {
 		if err == nil {
 			err = outcome.New(outcome.Damaged, "%s has refs but no root record, and is kept", orphan.root)
 		}

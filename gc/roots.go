@@ -107,7 +107,7 @@ func (p *pass) take(ctx context.Context, root *catalog.Root, s step) error {
 		txn = provider.Txn{If: []provider.KV{root.KV}, Then: []provider.KV{root.Delete()}}
 		s.next = catalog.Root{Stored: catalog.Stored{KV: root.Delete()}}
 	} else {
-		s.next.Save(&txn)
+		s.next.Move(&txn, root.State)
 	}
 	if !p.DryRun {
 		if err := p.e.cat.Apply(ctx, txn); err != nil {
@@ -127,7 +127,7 @@ func (p *pass) examine(ctx context.Context, root *catalog.Root, held leased) (f 
 	freed = -1
 	switch root.State {
 	case outcome.RootActive, outcome.RootMarked:
-		for reason, err := range p.reasons(ctx, root.ID(), held) {
+		for reason, err := range p.reasons(ctx, root.ID(), root.State == outcome.RootMarked && !p.DryRun, held) {
 			if err != nil {
 				return facts{veto: outcome.VetoDoubt}, freed, err
 			}
@@ -205,7 +205,7 @@ type reason struct {
 
 // reasons yields why a root must be kept, the cheapest to find first. If it ends
 // with neither a reason nor an error, every ref has been seen dead.
-func (p *pass) reasons(ctx context.Context, root catalog.RootID, held leased) iter.Seq2[reason, error] {
+func (p *pass) reasons(ctx context.Context, root catalog.RootID, marked bool, held leased) iter.Seq2[reason, error] {
 	return func(yield func(reason, error) bool) {
 		if l := held[root]; l != nil && !yield(reason{Reason: leaseReason(l)}, nil) {
 			return
@@ -232,7 +232,7 @@ func (p *pass) reasons(ctx context.Context, root catalog.RootID, held leased) it
 			return true
 		}
 		batch := 2 // most roots are kept by one of their first refs
-		for ref, err := range p.e.cat.Refs(ctx, root) {
+		for ref, err := range p.e.cat.Refs(ctx, root, marked) {
 			if err != nil {
 				yield(reason{}, err)
 				return

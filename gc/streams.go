@@ -73,7 +73,11 @@ func (p *pass) trim(ctx context.Context, s *catalog.Snapshot) error {
 		return err
 	}
 	var trimmed bool
+	keep := s.Layout.Retention
 	change := func(s *catalog.Snapshot, txn *provider.Txn) error {
+		if s.Layout.Retention != keep { // reconfigured meanwhile
+			before = 0
+		}
 		_, changed, err := cat.ApplyTrim(ctx, s, before, false)
 		if trimmed = trimmed || changed; err != nil || !s.Layout.TrimPending {
 			return err
@@ -107,13 +111,24 @@ func (p *pass) retained(ctx context.Context, s *catalog.Snapshot) (stream.Offset
 	kept := func(source *catalog.Source) bool {
 		return (keep.Age == 0 || source.Latest >= now-int64(keep.Age)) && (keep.Bytes == 0 || s.Head.Total-source.Total < keep.Bytes)
 	}
-	if s.Layout.Trim == s.Head.End || (keep.Age == 0 && (keep.Bytes == 0 || s.Head.Total <= keep.Bytes)) {
+	l := &s.Layout
+	if keep.Age == 0 && (keep.Bytes == 0 || s.Head.Total <= keep.Bytes) {
 		return 0, nil
 	}
-	if first, err := p.e.cat.SourceAt(ctx, s, s.Layout.Trim); err != nil || kept(&first) {
-		return 0, err
+	if l.Trim < s.Head.End {
+		if first, err := p.e.cat.SourceAt(ctx, s, l.Trim); err != nil {
+			return 0, err
+		} else if !kept(&first) {
+			return p.e.cat.Search(ctx, s, kept)
+		}
 	}
-	return p.e.cat.Search(ctx, s, kept)
+	if l.CompactedTrim < l.Trim { // what only the compacted view still holds is judged as one
+		gens, err := p.e.cat.Generations(ctx, s.ID, stream.Compacted, l.Trim-1, 1)
+		if err != nil || (len(gens) == 1 && !kept(&gens[0].Source)) {
+			return l.Trim, err
+		}
+	}
+	return 0, nil
 }
 
 // retire builds the transaction that moves the checkpoint up to the last commit
@@ -134,16 +149,11 @@ func (p *pass) retire(ctx context.Context, s *catalog.Snapshot, txn *provider.Tx
 		}
 	}
 	for _, view := range []stream.View{stream.Committed, stream.Compacted} {
-		if l.Generations == 0 {
-			break
-		}
-		gens, err := cat.Generations(ctx, s.ID, view, 0, maxRetire)
+		deletes, err := cat.TrimmedGenerations(ctx, l, view, maxRetire-len(txn.Then))
 		if err != nil {
 			return err
 		}
-		for i := 0; i < len(gens) && gens[i].End <= l.TrimOf(view) && len(txn.Then) < maxRetire; i++ {
-			txn.Then = append(txn.Then, gens[i].Delete())
-		}
+		txn.Then = append(txn.Then, deletes...)
 	}
 	l.TrimPending = len(txn.Then) == maxRetire
 	l.Save(txn)
@@ -169,7 +179,9 @@ func (p *pass) deadRecords(ctx context.Context) error {
 		}
 	}
 	for task, err := range cat.Tasks(ctx) {
-		if err != nil {
+		if task.Err != nil { // a materializer removes it
+			continue
+		} else if err != nil {
 			return err
 		}
 		ids := make([]stream.ID, len(task.Parts))

@@ -57,14 +57,7 @@ func (p *pass) compact(ctx context.Context, j *job, staged *spool, w *format.Wri
 	if err := c.copyLive(ctx, dead.sorted(), w, sum); err != nil {
 		return format.Section{}, err
 	}
-	l := &j.snap.Layout
-	total := l.CoveredTotal
-	if j.End > l.Coverage {
-		if total += j.bytes; len(j.inputs) > 0 {
-			total -= j.inputs[0].Payload
-		}
-	}
-	return w.End(j.End, total, j.snap.Head.Latest)
+	return w.End(j.End, j.total, j.snap.Head.Latest)
 }
 
 // each visits the input: the last compacted generation, then the committed entries after it.

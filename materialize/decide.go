@@ -15,8 +15,8 @@ type policy struct {
 // verdict is what should happen to one view's generations.
 type verdict struct {
 	retire []*catalog.Generation
-	// damaged is the first quarantined generation that has no replacement.
-	damaged  *catalog.Generation
+	// damaged are the quarantined generations that have no replacement.
+	damaged  []*catalog.Generation
 	blockers []outcome.Blocker
 	// due is when time alone will change the verdict, or 0.
 	due int64
@@ -74,9 +74,7 @@ func judge(p policy, gens []catalog.Generation, trim stream.Offset) (v verdict, 
 			v.retire = append(v.retire, x)
 		case replaced:
 		case x.Quarantined:
-			if v.damaged == nil {
-				v.damaged = x
-			}
+			v.damaged = append(v.damaged, x)
 		case blocked:
 			v.blockers = append(v.blockers, outcome.BlockedByQuarantine)
 		default:

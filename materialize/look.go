@@ -28,6 +28,8 @@ type job struct {
 	snap *catalog.Snapshot
 	// bytes is about the payload that it will read.
 	bytes int64
+	// total is, for a Compact, about the stream's payload up to its end.
+	total int64
 	// inputs are its sources in order. Those of a Compact are the generation that it starts from, if any.
 	inputs []input
 	tries  uint32
@@ -121,6 +123,9 @@ func (p *pass) retire(ctx context.Context, s *catalog.Snapshot) (committed, comp
 			txn.Then = append(txn.Then, g.Delete())
 		}
 	}
+	if l.Checkpoint < l.Materialized && l.Due == 0 { // nothing seen explains that, so look again
+		l.DueBy(pol.now + int64(damageRecheck))
+	}
 	retired := len(txn.Then)
 	if retired > 0 || l.Checkpoint != was.Checkpoint || l.Tidy != was.Tidy || l.Due != was.Due {
 		l.Save(&txn)
@@ -140,7 +145,7 @@ func (p *pass) retire(ctx context.Context, s *catalog.Snapshot) (committed, comp
 
 // free reports whether no other task stands in the way of a job, and gives it the failures of one that was taken over.
 func (p *pass) free(j *job) bool {
-	t := p.claims[claim{j.Stream, j.Work == catalog.Compact}]
+	t := p.claims[claim{j.Stream, j.Work}]
 	if t != nil && t.Exists() {
 		p.block(j.snap, outcome.BlockedByTask, max(t.NotBefore, catalog.Now()+int64(time.Second)))
 		return false
@@ -158,37 +163,41 @@ func (j *job) add(source catalog.Source, gen *catalog.Generation) {
 	j.inputs, j.bytes = append(j.inputs, input{Source: source, gen: gen}), j.bytes+source.Payload
 }
 
-// planRewriting returns a repair, or else a build, or else a merge.
-func (p *pass) planRewriting(ctx context.Context, s *catalog.Snapshot, v *verdict) (j *job, err error) {
+// planRewriting returns a build, or else a repair, or else a merge. A pass builds only
+// up to its target, so that starves neither of the others.
+func (p *pass) planRewriting(ctx context.Context, s *catalog.Snapshot, v *verdict) (*job, error) {
 	l := &s.Layout
-	if v.damaged != nil {
-		j = newJob(s, catalog.Rewrite, v.damaged.Range)
-		if !p.free(j) {
-			return nil, nil
-		} else if sound, err := p.recheck(ctx, s, v.damaged); sound || err != nil {
-			return nil, err
-		} else if found, err := p.findFallback(ctx, j); found || err != nil {
-			return j, err
-		}
-		p.block(s, outcome.BlockedByNoFallback, catalog.Now()+int64(damageRecheck))
-	}
 	wanted := p.scope != routine || p.build[s.ID] || (p.build == nil && !p.e.expected(s.ID))
-	switch {
-	case wanted && s.Head.Profile != stream.LedgerOnly && max(l.Materialized, l.Trim) < p.targets[s.ID]:
-		j = newJob(s, catalog.Build, stream.Range{Start: max(l.Materialized, l.Trim), End: s.Head.End})
-		j.bytes = min(s.Head.Total-l.MaterializedTotal, p.e.opts.GenerationBytes)
-	case v.merge != nil:
-		j = newJob(s, catalog.Rewrite, stream.Range{Start: v.merge[0].Start, End: v.merge[len(v.merge)-1].End})
-		for _, g := range v.merge {
-			j.add(g.Source, g)
+	if from := max(l.Materialized, l.Trim); wanted && s.Head.Profile != stream.LedgerOnly && from < p.targets[s.ID] {
+		if j := newJob(s, catalog.Build, stream.Range{Start: from, End: s.Head.End}); p.free(j) {
+			j.bytes = min(s.Head.Total-l.MaterializedTotal, p.e.opts.GenerationBytes)
+			return j, nil
 		}
-	default:
+	}
+	j := newJob(s, catalog.Rewrite, stream.Range{})
+	if len(v.damaged)+len(v.merge) == 0 || !p.free(j) {
 		return nil, nil
 	}
-	if !p.free(j) {
-		return nil, nil
+	// After a failure another goes first, so that one which cannot be done holds up no other.
+	for i, n := 0, len(v.damaged)+1; i < n; i++ {
+		j.inputs, j.bytes = nil, 0
+		if turn := (i + int(j.tries)) % n; turn < len(v.damaged) {
+			j.Range = v.damaged[turn].Range
+			if sound, err := p.recheck(ctx, s, v.damaged[turn]); sound || err != nil {
+				return nil, err
+			} else if found, err := p.findFallback(ctx, j); found || err != nil {
+				return j, err
+			}
+			p.block(s, outcome.BlockedByNoFallback, catalog.Now()+int64(damageRecheck))
+		} else if v.merge != nil {
+			j.Range = stream.Range{Start: v.merge[0].Start, End: v.merge[len(v.merge)-1].End}
+			for _, g := range v.merge {
+				j.add(g.Source, g)
+			}
+			return j, nil
+		}
 	}
-	return j, nil
+	return nil, nil
 }
 
 // recheck verifies a quarantined generation again, and lifts the quarantine if it is sound.
@@ -271,14 +280,14 @@ func (p *pass) enoughNew(s *catalog.Snapshot, end stream.Offset, total int64) bo
 }
 
 // planCompaction returns the job that extends the compacted view, drops its old tombstones, or rebuilds it.
-func (p *pass) planCompaction(ctx context.Context, s *catalog.Snapshot, damaged *catalog.Generation) (*job, error) {
+func (p *pass) planCompaction(ctx context.Context, s *catalog.Snapshot, damaged []*catalog.Generation) (*job, error) {
 	l := &s.Layout
 	j := newJob(s, catalog.Compact, stream.Range{Start: l.CompactedTrim, End: l.Coverage})
 	if !p.free(j) {
 		return nil, nil
 	}
-	if damaged != nil {
-		if sound, err := p.recheck(ctx, s, damaged); sound || err != nil {
+	for _, g := range damaged {
+		if sound, err := p.recheck(ctx, s, g); sound || err != nil {
 			return nil, err
 		}
 	}
@@ -302,26 +311,27 @@ func (p *pass) planCompaction(ctx context.Context, s *catalog.Snapshot, damaged 
 			base = &gens[i]
 		}
 	}
-	from := l.CompactedTrim
+	from, before := l.CompactedTrim, int64(0)
 	if base != nil {
 		j.add(base.Source, base)
-		from = base.End
+		from, before = base.End, base.Total
 	}
 	if from < l.Trim {
 		p.block(s, outcome.BlockedByNoFallback, catalog.Now()+int64(damageRecheck))
 		return nil, nil
 	}
 
+	j.Rules, j.total = rules(l), l.CoveredTotal
 	end, total, err := p.compactionEnd(ctx, s)
 	switch {
 	case err != nil:
 		return nil, err
 	case l.Compaction.Enabled && p.enoughNew(s, end, total):
-		j.End, j.bytes = end, j.bytes+total-l.CoveredTotal
+		j.End, j.total = end, max(total, j.total)
 	case damaged == nil && (j.DropBelow == 0 || j.DropBelow < l.Horizon):
 		return nil, nil
 	}
-	if j.End <= j.Start {
+	if j.bytes += max(j.total-before, 0); j.End <= j.Start {
 		return nil, nil
 	}
 	return j, nil

@@ -186,6 +186,7 @@ func (e *Engine) Materialize(ctx context.Context, opts PassOptions) (Report, err
 	p := e.newPass(everything)
 	p.PassOptions = opts
 	p.note(p.locked(ctx, func() error { return p.survey(ctx) }))
+	_ = e.lease.Sync(ctx) // so that GC sees at once what has been let go; otherwise it will shortly
 	if p.err != nil {
 		return p.result(), outcome.Restate(p.err, outcome.Of(p.err))
 	}

@@ -53,10 +53,10 @@ type pass struct {
 	err     error
 }
 
-// claim is one of a stream's two lines of work.
+// claim is one kind of work on one stream. A task that is stuck holds up no other kind.
 type claim struct {
-	id      stream.ID
-	compact bool
+	id   stream.ID
+	work catalog.Work
 }
 
 func (e *Engine) newPass(s scope) *pass {

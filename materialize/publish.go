@@ -2,6 +2,7 @@ package materialize
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/format"
@@ -102,7 +103,7 @@ func admit(l *catalog.Layout, part *catalog.Part, section *format.Section, gens 
 			}
 		}
 		grows := section.End > l.Coverage
-		if section.End < l.Coverage || (grows && (!l.Compaction.Enabled || (l.Compaction.UseCeiling && section.End > l.Ceiling))) {
+		if part.Rules != rules(l) || section.End < l.Coverage || (grows && (!l.Compaction.Enabled || (l.Compaction.UseCeiling && section.End > l.Ceiling))) {
 			return false
 		}
 		l.Coverage, l.CoveredTotal, l.Kept, l.CompactedAt = section.End, section.Total, section.Payload, catalog.Now()
@@ -113,4 +114,9 @@ func admit(l *catalog.Layout, part *catalog.Part, section *format.Section, gens 
 		}
 	}
 	return true
+}
+
+// rules stands for the settings that decide what a compaction keeps.
+func rules(l *catalog.Layout) uint32 {
+	return format.Checksum(fmt.Appendf(nil, "%d %s", l.Compaction.TombstoneAge, l.Compaction.Codec))
 }

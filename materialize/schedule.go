@@ -18,7 +18,9 @@ type schedule struct {
 	mu      sync.Mutex
 	agenda  map[stream.ID]agendum
 	pending int64 // the bytes of all agenda
-	wake    chan struct{}
+	// alarm is when the agenda is next read, or 0 for never. wake says that it has changed.
+	alarm int64
+	wake  chan struct{}
 
 	toCompact, toHurry inbox
 }
@@ -110,13 +112,27 @@ func (e *Engine) Committed(c stream.Commit) {
 	a := e.agenda[c.Stream]
 	if a.buildAt == 0 {
 		a.buildAt = catalog.Now() + int64(e.opts.Interval)
-		if len(e.agenda) == 0 {
-			signal(e.wake)
-		}
+		e.setAlarm(a.buildAt)
 	}
 	a.bytes += c.Bytes
 	e.pending += c.Bytes
-	e.agenda[c.Stream] = a
+	if e.agenda[c.Stream] = a; e.large(a) {
+		e.setAlarm(1)
+	}
+}
+
+// large reports whether a stream is to be built without waiting. Many streams, none
+// of them large, must not keep the primary WAL for a whole Interval either.
+func (e *Engine) large(a agendum) bool {
+	return a.bytes >= e.opts.GenerationBytes/2 || e.pending >= roundGenerations*e.opts.GenerationBytes
+}
+
+// setAlarm brings the alarm forward to a time, unless that is 0.
+func (e *Engine) setAlarm(at int64) {
+	if at != 0 && (e.alarm == 0 || at < e.alarm) {
+		e.alarm = at
+		signal(e.wake)
+	}
 }
 
 // remind has a stream looked at again at a time.
@@ -126,9 +142,7 @@ func (e *Engine) remind(id stream.ID, at int64) {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if len(e.agenda) == 0 {
-		signal(e.wake)
-	}
+	e.setAlarm(at)
 	if a := e.agenda[id]; a.lookAt == 0 || at < a.lookAt {
 		a.lookAt = at
 		e.agenda[id] = a
@@ -136,7 +150,7 @@ func (e *Engine) remind(id stream.ID, at int64) {
 }
 
 // takeDue removes the streams that are due from the agenda, and says of each whether to build it.
-func (e *Engine) takeDue() (due map[stream.ID]bool, more bool) {
+func (e *Engine) takeDue() (due map[stream.ID]bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	// Once one stream's time has come, those nearly due go with it, to share its reads and its output.
@@ -148,21 +162,22 @@ func (e *Engine) takeDue() (due map[stream.ID]bool, more bool) {
 			break
 		}
 	}
-	// Many streams, none of them large, must not keep the primary WAL for a whole Interval.
-	crowded := e.pending >= 8*e.opts.GenerationBytes
-	due = map[stream.ID]bool{}
+	due, e.alarm = map[stream.ID]bool{}, 0
+	var taken int64
 	for id, a := range e.agenda {
-		if a.buildAt != 0 && (crowded || a.buildAt <= horizon || a.bytes >= e.opts.GenerationBytes/2) {
-			due[id], e.pending = true, e.pending-a.bytes
-			delete(e.agenda, id)
+		if a.buildAt != 0 && (a.buildAt <= horizon || e.large(a)) {
+			due[id], taken, a = true, taken+a.bytes, agendum{}
 		} else if a.lookAt != 0 && a.lookAt <= now {
 			due[id], a.lookAt = false, 0
-			if e.agenda[id] = a; a.buildAt == 0 {
-				delete(e.agenda, id)
-			}
 		}
+		if e.agenda[id] = a; a == (agendum{}) {
+			delete(e.agenda, id)
+		}
+		e.setAlarm(a.buildAt)
+		e.setAlarm(a.lookAt)
 	}
-	return due, len(e.agenda) > 0
+	e.pending -= taken
+	return due
 }
 
 // expected reports whether a stream's latest commits are on the agenda.
@@ -173,28 +188,25 @@ func (e *Engine) expected(id stream.ID) bool {
 }
 
 func (e *Engine) runAgenda() {
-	tick := min(e.opts.Interval/4, 250*time.Millisecond)
+	// Reading the agenda takes time in proportion to it, so what falls due close together goes together.
+	spacing := min(e.opts.Interval/4, 100*time.Millisecond)
 	survey := time.NewTimer(min(time.Second, e.opts.SurveyInterval))
 	defer survey.Stop()
-	var next <-chan time.Time
-	for {
+	for earliest := time.Now(); ; {
+		var alarm <-chan time.Time
+		e.mu.Lock()
+		if e.alarm != 0 {
+			alarm = time.After(max(time.Until(time.Unix(0, e.alarm)), time.Until(earliest)))
+		}
+		e.mu.Unlock()
 		p := e.newPass(routine)
-		var more bool
 		select {
 		case <-e.wake:
-			if next == nil {
-				next = time.After(tick)
+		case <-alarm:
+			if p.build = e.takeDue(); len(p.build) > 0 {
+				p.note(p.locked(e.ctx, func() error { return p.run(e.ctx, slices.Sorted(maps.Keys(p.build))) }))
 			}
-			continue
-		case <-next:
-			p.build, more = e.takeDue()
-			if ids := slices.Sorted(maps.Keys(p.build)); len(ids) > 0 {
-				p.note(p.locked(e.ctx, func() error { return p.run(e.ctx, ids) }))
-				more = true
-			}
-			if next = nil; more {
-				next = time.After(tick)
-			}
+			earliest = time.Now().Add(spacing)
 		case <-survey.C:
 			p.note(p.locked(e.ctx, func() error { return p.survey(e.ctx) }))
 			survey.Reset(e.opts.SurveyInterval)

@@ -128,7 +128,7 @@ func (p *pass) takeOver(ctx context.Context) error {
 	defer cancel()
 	var records []catalog.Task
 	for t, err := range e.cat.Tasks(step) {
-		if outcome.ClassOf(err) == outcome.Damaged && t.Exists() { // it holds nothing that planning cannot find again
+		if outcome.ClassOf(t.Err) == outcome.Damaged { // it holds nothing that planning cannot find again
 			t = catalog.Task{Stored: t.Stored}
 		} else if err != nil {
 			return err
@@ -152,7 +152,7 @@ func (p *pass) takeOver(ctx context.Context) error {
 			}
 		}
 		for _, part := range record.Parts {
-			if key := (claim{part.Stream, part.Work == catalog.Compact}); p.claims[key] == nil || t.Exists() {
+			if key := (claim{part.Stream, part.Work}); p.claims[key] == nil || t.Exists() {
 				p.claims[key] = &t.Task
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -80,6 +81,9 @@ func (f *feed) update(news stream.Change) {
 	was := f.last
 	f.last.End = max(was.End, news.End)
 	f.last.Sealed, f.last.Deleted = was.Sealed || news.Sealed, was.Deleted || news.Deleted
+	if outcome.ClassOf(news.Err) != outcome.ClassOf(was.Err) {
+		f.last.Err = news.Err
+	}
 	if f.last == was {
 		return
 	}
@@ -124,9 +128,15 @@ func (e *Engine) look(ctx context.Context, ids []stream.ID) error {
 	fs := &e.feeds
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	for i := range heads {
-		if f, h := fs.byStream[ids[i]], &heads[i]; f != nil {
-			f.update(stream.Change{End: h.End, Sealed: h.Sealed, Deleted: h.Gone()})
+	for i, id := range ids {
+		switch f := fs.byStream[id]; {
+		case f == nil, outcome.ClassOf(err).Transient():
+		case err != nil:
+			f.update(stream.Change{Err: err})
+		case heads[i].Err != nil:
+			f.update(stream.Change{Err: heads[i].Err})
+		default:
+			f.update(stream.Change{End: heads[i].End, Sealed: heads[i].Sealed, Deleted: heads[i].Gone()})
 		}
 	}
 	return err

@@ -88,7 +88,9 @@ func (s *scanner) fromMemory(ctx context.Context) ([]stream.Entry, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.known = changes[0]
+		if s.known = changes[0]; s.known.Err != nil {
+			return nil, nil // Read says why, if it still fails
+		}
 	}
 	r := reading{e: s.e, id: s.id, req: s.req, until: cmp.Or(s.req.Until, math.MaxInt64)}
 	r.result.Next = s.req.From

@@ -81,7 +81,7 @@ func (v *verifier) stream(ctx context.Context, s *catalog.Snapshot) {
 	}
 	if id, err := v.e.cat.Lookup(ctx, l.Name); outcome.ClassOf(err) == outcome.Damaged {
 		v.note(l.Name, err)
-	} else if (err == nil || outcome.ClassOf(err) == outcome.NotFound) && id != s.ID && v.unchanged(ctx, s) {
+	} else if (err == nil || outcome.ClassOf(err) == outcome.NotFound) && id != s.ID && v.now(ctx, s) != nil {
 		v.note(l.Name, outcome.New(outcome.Damaged, "its name does not lead to it"))
 	}
 	v.generations(ctx, s, stream.Committed, stream.Range{Start: l.Trim, End: l.Materialized})
@@ -89,14 +89,43 @@ func (v *verifier) stream(ctx context.Context, s *catalog.Snapshot) {
 	v.commits(ctx, s)
 }
 
-// unchanged reports whether a stream's layout is as in s. Only then is something missing damage.
-func (v *verifier) unchanged(ctx context.Context, s *catalog.Snapshot) bool {
+// now returns a stream's layout after something was found amiss, or nil if the stream
+// is gone. Whatever that layout still needs, GC cannot have taken before.
+func (v *verifier) now(ctx context.Context, s *catalog.Snapshot) *catalog.Layout {
 	now, err := v.e.cat.Snapshot(ctx, s.ID)
-	return err == nil && now.Layout.Counter == s.Layout.Counter
+	if err != nil {
+		if outcome.ClassOf(err) != outcome.NotFound {
+			v.note(s.Layout.Name, err)
+		}
+		return nil
+	}
+	return &now.Layout
 }
 
-func (v *verifier) gap(ctx context.Context, s *catalog.Snapshot, r stream.Range) {
-	if r.Start < r.End && v.err == nil && v.unchanged(ctx, s) {
+// gap reports a range that a scan of generations, or with view 0 of commits, found nothing for.
+func (v *verifier) gap(ctx context.Context, s *catalog.Snapshot, view stream.View, r stream.Range) {
+	if r.Start >= r.End || v.err != nil {
+		return
+	}
+	if view != 0 { // the scan may have passed a place just before a merge filled it
+		gens, err := v.e.cat.Generations(ctx, s.ID, view, r.Start, 2*catalog.MaxMerge)
+		if outcome.ClassOf(err) != outcome.Damaged && !v.note(s.Layout.Name, err) {
+			return
+		}
+		for i := range gens {
+			if gens[i].Contains(r.Start) {
+				r.Start = gens[i].End
+			}
+		}
+	}
+	l := v.now(ctx, s)
+	if l == nil {
+		return
+	}
+	if r.Start = max(r.Start, l.TrimOf(view)); view == 0 {
+		r.Start = max(r.Start, l.Checkpoint)
+	}
+	if r.Start < r.End {
 		gap := outcome.New(outcome.Damaged, "the catalog lists nothing that holds them")
 		gap.Damage = &outcome.Damage{Start: int64(r.Start), End: int64(r.End), Root: "the catalog"}
 		v.note(s.Layout.Name, gap)
@@ -128,6 +157,8 @@ func (v *verifier) generations(ctx context.Context, s *catalog.Snapshot, view st
 		if len(bad) > 0 || loose != nil {
 			if listed, err := v.e.cat.Listed(ctx, &g); !v.note(s.Layout.Name, err) || !listed {
 				continue
+			} else if l := v.now(ctx, s); l == nil || g.End <= l.TrimOf(view) {
+				continue
 			}
 		}
 		for _, err := range append(bad, loose) {
@@ -138,7 +169,7 @@ func (v *verifier) generations(ctx context.Context, s *catalog.Snapshot, view st
 		}
 	}
 	for _, gap := range append(gaps, stream.Range{Start: covered, End: need.End}) {
-		v.gap(ctx, s, gap)
+		v.gap(ctx, s, view, gap)
 	}
 }
 
@@ -154,17 +185,14 @@ func (v *verifier) commits(ctx context.Context, s *catalog.Snapshot) {
 			break
 		}
 		v.report.Commits++
-		v.gap(ctx, s, stream.Range{Start: covered, End: c.Start})
+		v.gap(ctx, s, 0, stream.Range{Start: covered, End: c.Start})
 		covered = c.End
 		bad, loose := v.source(ctx, s, &c.Source, stream.Committed, 0)
 		if !s.Head.Profile.UsesLedgers() {
 			bad = append(bad, v.indexed(ctx, s, &c.Source, &page)...)
 		}
 		if len(bad) > 0 || loose != nil {
-			now, err := v.e.cat.Snapshot(ctx, s.ID)
-			if outcome.ClassOf(err) == outcome.NotFound || !v.note(s.Layout.Name, err) {
-				return
-			} else if err == nil && c.End <= now.Layout.Checkpoint {
+			if l := v.now(ctx, s); l == nil || c.End <= l.Checkpoint {
 				continue
 			}
 		}
@@ -172,7 +200,7 @@ func (v *verifier) commits(ctx context.Context, s *catalog.Snapshot) {
 			v.note(s.Layout.Name, err)
 		}
 	}
-	v.gap(ctx, s, stream.Range{Start: covered, End: s.Head.End})
+	v.gap(ctx, s, 0, stream.Range{Start: covered, End: s.Head.End})
 }
 
 // indexed checks that an index page, if one holds a commit, agrees with it. page is the last one read.

@@ -44,6 +44,7 @@ func (w *Watch) Add(ctx context.Context, id stream.ID, after stream.Offset) erro
 		fs.byStream[id] = f
 		fs.count.Add(1)
 	}
+	_, watched := f.watches[w]
 	f.watches[w], w.streams[id] = after, struct{}{}
 	w.offer(f.last, after)
 	if !fs.polling {
@@ -51,6 +52,9 @@ func (w *Watch) Add(ctx context.Context, id stream.ID, after stream.Offset) erro
 		e.spawn(e.poll)
 	}
 	fs.mu.Unlock()
+	if watched {
+		return nil
+	}
 	// Read only now, so that no commit falls between the read and the hints.
 	err := e.look(ctx, []stream.ID{id})
 	if err != nil {
@@ -67,7 +71,7 @@ func (w *Watch) open() error {
 }
 
 func (w *Watch) offer(change stream.Change, after stream.Offset) {
-	if change.End > after || change.Sealed || change.Deleted {
+	if change.End > after || change.Sealed || change.Deleted || change.Err != nil {
 		w.changes[change.Stream] = change
 		select {
 		case w.ready <- struct{}{}:

@@ -50,4 +50,7 @@ type Change struct {
 	Stream          ID
 	End             Offset
 	Sealed, Deleted bool
+	// Err says that the stream cannot be watched now: its head is damaged, or the
+	// provider has stopped. It does not end the watch.
+	Err error
 }

@@ -101,7 +101,9 @@ func (w *Writer) admit(ctx context.Context, cost int64) error {
 			return w.dead
 		case w.broken != nil:
 			return w.broken
-		case w.suspended: // kept out of the buffer, which other streams need
+		case w.stuck != nil:
+			return w.stuck
+		case w.suspended && w.trouble != nil: // kept out of the buffer, which other streams need
 			wait = outcome.Wrap(outcome.Suspended, w.trouble, "the writer is finding out what has committed")
 		case profile.Sync() && e.opts.Complete == nil:
 			return errNoCompleter(profile)

@@ -26,6 +26,8 @@ type request struct {
 	// Set when it is offered offsets. total and latest are the stream's, up to its end.
 	attempt       stream.Attempt
 	total, latest int64
+	// checked says that the head has been read since it was admitted.
+	checked bool
 	// exposed says that its caller has been given the attempt.
 	exposed bool
 
@@ -71,6 +73,8 @@ type lane struct {
 	// setbacks counts suspensions since the last commit, failures those that were errors.
 	setbacks, failures int
 	trouble            error // the last of those
+	// stuck is why a suspended lane cannot go on until something outside it changes.
+	stuck error
 
 	closing, watched bool
 	broken, dead     error
@@ -116,8 +120,11 @@ func (w *Writer) offer() bool {
 	const maxOffset = 1 << 62
 	switch {
 	case r.expects && r.expected != start:
-		// A conflict is reported only against committed appends: those ahead may yet fail.
-		if w.offered == 0 {
+		// A conflict is reported only against committed appends, because those ahead may
+		// yet fail, and only against a fresh head, because the lane may have been fenced.
+		if w.offered == 0 && !r.checked {
+			w.suspend(nil)
+		} else if w.offered == 0 {
 			w.drop(0, outcome.New(outcome.OffsetConflict, "it ends at %d, not at %d", start, r.expected))
 		}
 		return false
@@ -205,7 +212,7 @@ func (w *Writer) setback(cause error) {
 		w.rewind = w.rewind || w.offered > 0
 		if w.doubt == 0 { // otherwise only the raise can prove that they will not commit
 			w.takeBack(cause, func(*request) bool { return true })
-			w.failures = 0
+			w.failures, w.setbacks = 0, 0
 		}
 	}
 	w.suspend(cause)
@@ -228,8 +235,9 @@ func (w *Writer) suspend(cause error) {
 	w.grouped, w.suspended = 0, true
 	e.suspended++
 	e.rec.Add(metrics.Suspensions, 1, metrics.Labels{Profile: w.head.Profile, Class: outcome.ClassOf(cause)})
-	tries := w.setbacks
-	if len(w.pending) > 0 {
+	var tries int
+	if cause != nil {
+		tries = w.setbacks
 		w.setbacks++
 	}
 	e.wg.Go(func() { w.settle(tries) })

@@ -190,8 +190,14 @@ func (p *ledgerPipe) ensure(size int64) error {
 		p.retire(nil)
 	}
 	return p.e.persist(func() error {
+		early := p.spare != nil
 		p.prepareSpare()
 		l := <-p.spare
+		if l.err != nil && early { // that failure may be long past
+			p.spare = nil
+			p.prepareSpare()
+			l = <-p.spare
+		}
 		if p.spare = nil; l.err == nil {
 			p.current, l.since = l, time.Now()
 			p.expiry.Reset(ledgerLife)
@@ -284,7 +290,10 @@ func (e *Engine) Roll(ctx context.Context) error {
 		select {
 		case rolls <- done:
 		case <-done:
-			return e.lease.Sync(ctx)
+			if err := e.lease.Sync(ctx); err != nil {
+				return outcome.Restate(err, outcome.Of(err))
+			}
+			return nil
 		case <-e.ctx.Done():
 			return errClosed()
 		case <-ctx.Done():

@@ -17,7 +17,10 @@ const (
 	objectsInFlight = 8
 	// Roots are reserved reserveBatch at a time, whenever fewer than reserveBelow are left.
 	reserveBatch, reserveBelow = 12, 4
-	minHedgeAfter              = 200 * time.Millisecond
+	// fullFor is how long appends are refused outright after a PUT found no space.
+	// One that is tried costs its lane an epoch, and so takes space itself.
+	fullFor       = 500 * time.Millisecond
+	minHedgeAfter = 200 * time.Millisecond
 )
 
 // objectPipe writes each group as an object. Several PUTs are in flight at once, and
@@ -27,6 +30,7 @@ type objectPipe struct {
 	slots   chan struct{}
 	puts    chan chan *group
 	average atomic.Int64 // recent PUT latency in nanoseconds
+	fullAt  atomic.Int64 // when a PUT last found no space
 
 	rootsMu   sync.Mutex
 	roots     []catalog.Root
@@ -52,7 +56,7 @@ func (p *objectPipe) run() {
 	defer close(p.puts)
 	for last := (time.Time{}); p.linger(last); {
 		p.slots <- struct{}{}
-		root, err := p.takeRoot()
+		root, err := p.nextRoot()
 		g := &group{}
 		if err != nil {
 			p.refuse(err)
@@ -159,6 +163,8 @@ func (p *objectPipe) put(g *group, first *catalog.Root) {
 			took = old + (took-old)/8
 		}
 		p.average.Store(took)
+	} else if outcome.ClassOf(g.err) == outcome.NoSpace {
+		p.fullAt.Store(catalog.Now())
 	}
 }
 
@@ -167,6 +173,15 @@ func (p *objectPipe) hedgeAfter() time.Duration {
 		return p.e.opts.HedgeAfter
 	}
 	return max(3*time.Duration(p.average.Load()), minHedgeAfter)
+}
+
+func (p *objectPipe) nextRoot() (*catalog.Root, error) {
+	if since := time.Duration(catalog.Now() - p.fullAt.Load()); since >= 0 && since < fullFor {
+		full := outcome.New(outcome.NoSpace, "the last object did not fit")
+		full.RetryAfter = fullFor - since
+		return nil, full
+	}
+	return p.takeRoot()
 }
 
 // takeRoot returns a reserved root. Reserving runs ahead, off the path of appends.

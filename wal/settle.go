@@ -18,6 +18,7 @@ const yieldFor = time.Second
 func (w *Writer) settle(tries int) {
 	e := w.e
 	var yielding time.Time
+	var refusals int
 	for ; ; tries++ {
 		done, err := false, errClosed()
 		if catalog.Sleep(e.ctx, catalog.Backoff(tries)) {
@@ -26,13 +27,24 @@ func (w *Writer) settle(tries int) {
 		if done {
 			return
 		}
+		class := outcome.ClassOf(err)
+		if refusals++; err == nil || class.Transient() {
+			refusals = 0
+		}
 		e.mu.Lock()
-		if class := outcome.ClassOf(err); class == outcome.Closed || class == outcome.Stopped {
+		switch {
+		case class == outcome.Closed, class == outcome.Stopped, refusals >= maxFailures:
 			w.kill(err)
 			w.resume()
 			e.unlock()
 			return
-		} else if err != nil {
+		case class == outcome.NoSpace: // appends are told so, instead of waiting for space
+			w.stuck = err
+			for len(w.pending) > w.offered {
+				w.drop(w.offered, err)
+			}
+			e.broadcast()
+		case err != nil:
 			w.trouble = err
 		}
 		e.unlock()
@@ -46,6 +58,9 @@ func (w *Writer) settleOnce(yielding *time.Time) (done bool, err error) {
 	e.mu.Lock()
 	epoch := w.head.Epoch
 	w.recheck = false
+	for _, r := range w.pending {
+		r.checked = true
+	}
 	e.unlock()
 	s, err := e.cat.Standing(ctx, w.id, epoch)
 	if err != nil {
@@ -119,7 +134,7 @@ func (w *Writer) adopt(s *catalog.Standing) (found stream.Commit) {
 }
 
 func (w *Writer) resume() {
-	w.suspended = false
+	w.suspended, w.stuck = false, nil
 	w.e.suspended--
 	w.schedule(0)
 	w.e.broadcast()

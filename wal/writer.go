@@ -237,7 +237,7 @@ func (e *Engine) watchFences() {
 		heads, _ := e.cat.Heads(ctx, ids) // after an error, the next round will see
 		cancel()
 		for i, head := range heads {
-			if head.Gone() || head.Sealed || head.Token != tokens[i] {
+			if head.Err != nil || head.Gone() || head.Sealed || head.Token != tokens[i] {
 				e.Refresh(ids[i])
 			}
 		}

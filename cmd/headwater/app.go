@@ -9,6 +9,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/spf13/cobra"
@@ -16,6 +17,7 @@ import (
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/materialize"
+	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider/blobstore"
 )
 
@@ -68,7 +70,11 @@ func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*he
 			return err
 		}
 	}
+	// Another command, such as a follower, may have the directory for a moment.
 	store, err := headwater.Open(ctx, a.dir, opts)
+	for until := time.Now().Add(2 * time.Second); outcome.ClassOf(err) == outcome.Locked && time.Now().Before(until) && pause(ctx, 20*time.Millisecond); {
+		store, err = headwater.Open(ctx, a.dir, opts)
+	}
 	if err != nil {
 		return err
 	}
@@ -84,6 +90,15 @@ func (a *app) withStream(ctx context.Context, name string, do func(*headwater.St
 		}
 		return do(s)
 	})
+}
+
+// pause waits, and reports whether ctx is still live.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
 }
 
 // report prints value as JSON, or else the text.

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
 	"time"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/headwater-log/headwater/outcome"
@@ -81,6 +83,8 @@ func decodeEntry(line []byte) (entry stream.Entry, err error) {
 		return entry, errors.New("it is not UTF-8; binary data goes in key_base64 and value_base64")
 	} else if err := decodeStrictly(line, &j); err != nil {
 		return entry, err
+	} else if hasLoneSurrogate(line) { // and these too
+		return entry, errors.New(`it has half of a surrogate pair in a \u escape`)
 	}
 	switch {
 	case j.Key == nil && j.KeyBase64 == nil && j.Value == nil && j.ValueBase64 == nil:
@@ -103,6 +107,28 @@ func decodeEntry(line []byte) (entry stream.Entry, err error) {
 		entry.Headers = append(entry.Headers, stream.Header{Name: h.Name + string(h.NameBase64), Value: field("header", h.Value, h.ValueBase64)})
 	}
 	return entry, err
+}
+
+// hasLoneSurrogate takes valid JSON.
+func hasLoneSurrogate(line []byte) bool {
+	unit := func(b []byte) rune { // that of a \u escape at the start of b, or 0
+		if len(b) < 6 || b[0] != '\\' || b[1] != 'u' {
+			return 0
+		}
+		n, _ := strconv.ParseUint(string(b[2:6]), 16, 16)
+		return rune(n)
+	}
+	for i := bytes.IndexByte(line, '\\'); i >= 0; i = bytes.IndexByte(line, '\\') {
+		line = line[i:]
+		if first := unit(line); !utf16.IsSurrogate(first) {
+			line = line[2:]
+		} else if utf16.DecodeRune(first, unit(line[6:])) != utf8.RuneError {
+			line = line[12:]
+		} else {
+			return true
+		}
+	}
+	return false
 }
 
 // fromJSON returns nil for null, a string's text, and any other value as its JSON.

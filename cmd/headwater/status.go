@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -55,9 +57,10 @@ func (a *app) streamsCommand() *cobra.Command {
 	cmd := a.command("streams --store DIR", "List the streams", cobra.NoArgs, func(ctx context.Context, _ []string) error {
 		return a.withStore(ctx, existing(), func(store *headwater.Store) error {
 			list, rows := []status{}, []string{"NAME\tPROFILE\tTRIM\tEND\tAPPENDED"}
+			var damage error
 			for more := true; more; more = req.After != "" {
 				page, err := store.List(ctx, req)
-				if err != nil {
+				if damage = cmp.Or(damage, err); err != nil && outcome.ClassOf(err) != outcome.Damaged {
 					return err
 				}
 				for _, s := range page.Streams {
@@ -66,7 +69,7 @@ func (a *app) streamsCommand() *cobra.Command {
 				}
 				req.After = page.Next
 			}
-			return report(a, list, table(rows))
+			return cmp.Or(report(a, list, table(rows)), damage)
 		})
 	})
 	cmd.Flags().StringVar(&req.Prefix, "prefix", "", "only the names that begin with this")

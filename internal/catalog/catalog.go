@@ -30,6 +30,8 @@ type Stored struct {
 	// KV is the record as it was read or last encoded: the condition that it is
 	// unchanged. The value is nil if the record is absent.
 	KV provider.KV
+	// Err says why the record could not be decoded. Its fields then mean nothing.
+	Err error
 }
 
 // Exists reports whether the record was found.
@@ -51,15 +53,15 @@ type recordOf[T any] interface {
 	record
 }
 
-// decode fills r from kv, leaving it empty if the record is absent.
+// decode fills r from kv, leaving it empty if the record is absent, and returns its Err.
 func decode(kv provider.KV, r record) error {
-	if r.stored().KV = kv; kv.Value == nil {
-		return nil
+	s := r.stored()
+	if *s = (Stored{KV: kv}); kv.Value != nil {
+		if err := format.Decode(kv.Value, r); err != nil {
+			s.Err = outcome.Wrap(outcome.ClassOf(err), err, "catalog key %q", kv.Key)
+		}
 	}
-	if err := format.Decode(kv.Value, r); err != nil {
-		return outcome.Wrap(outcome.ClassOf(err), err, "catalog key %q", kv.Key)
-	}
-	return nil
+	return s.Err
 }
 
 // put encodes r under its key, and returns the write.
@@ -69,7 +71,7 @@ func put(r record) provider.KV {
 	return s.KV
 }
 
-func at(key string) Stored { return Stored{provider.KV{Key: key}} }
+func at(key string) Stored { return Stored{KV: provider.KV{Key: key}} }
 
 // NewID returns a random number from 1 to 1<<62 - 1.
 func NewID() uint64 {
@@ -93,8 +95,9 @@ func notWritten(err error) error {
 	return outcome.Restate(err, outcome.KnownNotCommitted)
 }
 
-// get reads records, whose keys are set, as they were at one moment.
-func (c *Catalog) get(ctx context.Context, records ...record) error {
+// fetch reads records, whose keys are set, as they were at one moment. One that
+// cannot be decoded only has its Err set.
+func (c *Catalog) fetch(ctx context.Context, records []record) error {
 	keys := make([]string, len(records))
 	for i, r := range records {
 		keys[i] = r.stored().KV.Key
@@ -106,23 +109,37 @@ func (c *Catalog) get(ctx context.Context, records ...record) error {
 		return outcome.New(outcome.Unavailable, "the metadata gave %d values for %d keys", len(values), len(keys))
 	}
 	for i, r := range records {
-		if err := decode(provider.KV{Key: keys[i], Value: values[i]}, r); err != nil {
-			return err
-		}
+		_ = decode(provider.KV{Key: keys[i], Value: values[i]}, r)
 	}
 	return nil
 }
 
-// getSure is get for a caller that acts on absence, which counts only if the
+// fetchSure is fetch for a caller that acts on absence, which counts only if the
 // store's own record is seen in the same read.
-func (c *Catalog) getSure(ctx context.Context, records ...record) error {
+func (c *Catalog) fetchSure(ctx context.Context, records []record) error {
 	store := storeRecord{Stored: at(storeKey)}
-	if err := c.get(ctx, append(records, &store)...); err != nil {
+	if err := c.fetch(ctx, append(records, &store)); err != nil {
 		return err
 	} else if store.ID != c.Store {
-		return outcome.New(outcome.Unavailable, "the metadata does not show this store's record")
+		return outcome.Wrap(outcome.Unavailable, store.Err, "the metadata does not show this store's record")
 	}
 	return nil
+}
+
+// get and getSure are for a caller that needs every record.
+func (c *Catalog) get(ctx context.Context, records ...record) error {
+	return orDamage(c.fetch(ctx, records), records)
+}
+
+func (c *Catalog) getSure(ctx context.Context, records ...record) error {
+	return orDamage(c.fetchSure(ctx, records), records)
+}
+
+func orDamage(err error, records []record) error {
+	for i := 0; i < len(records) && err == nil; i++ {
+		err = records[i].stored().Err
+	}
+	return err
 }
 
 // page returns up to limit records of s.

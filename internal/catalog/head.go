@@ -43,7 +43,7 @@ func (h *Head) Fields(c *format.Codec) {
 func (h *Head) ID() stream.ID { return stream.ID(number(h.KV.Key, 0)) }
 
 // Gone reports whether the stream is deleted.
-func (h *Head) Gone() bool { return !h.Exists() || h.Deleted }
+func (h *Head) Gone() bool { return h.Err == nil && (!h.Exists() || h.Deleted) }
 
 // Save adds to txn that the stored head is as it was read, and replaces it by h.
 func (h *Head) Save(txn *provider.Txn) {
@@ -107,7 +107,8 @@ func (s *Standing) Boundary(epoch uint64) (end stream.Offset, known bool) {
 	return s.Next.Start, s.Next.Exists()
 }
 
-// Heads reads the heads of many streams. That of a deleted stream may not exist.
+// Heads reads the heads of many streams. That of a deleted stream may not exist,
+// and a damaged one has its Err set.
 func (c *Catalog) Heads(ctx context.Context, ids []stream.ID) ([]Head, error) {
 	const batch = 2000
 	heads := make([]Head, len(ids))
@@ -115,7 +116,7 @@ func (c *Catalog) Heads(ctx context.Context, ids []stream.ID) ([]Head, error) {
 	for i, id := range ids {
 		heads[i].Stored = at(headKey(id))
 		if records = append(records, &heads[i]); len(records) == batch || i == len(ids)-1 {
-			if err := c.getSure(ctx, records...); err != nil {
+			if err := c.fetchSure(ctx, records); err != nil {
 				return nil, err
 			}
 			records = records[:0]

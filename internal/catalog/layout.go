@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/headwater-log/headwater/internal/format"
@@ -25,6 +26,8 @@ type Layout struct {
 	Trim, CompactedTrim stream.Offset
 	// TrimPending says that GC has yet to retire what the last trim freed.
 	TrimPending bool
+	// Holds counts the holds, so that a scan which misses one is found out.
+	Holds uint64
 	// Swept <= Checkpoint <= Materialized <= the head's end, all at commit boundaries.
 	// Below Materialized everything is in a generation or trimmed, below Checkpoint
 	// commits are dead, and below Swept their records are gone.
@@ -72,13 +75,14 @@ func (l *Layout) Fields(c *format.Codec) {
 		format.Uint(c, n)
 	}
 	format.Uint(c, &l.Generations)
+	format.Uint(c, &l.Holds)
 }
 
 // ID returns the stream that l belongs to.
 func (l *Layout) ID() stream.ID { return stream.ID(number(l.KV.Key, 0)) }
 
 // Gone reports whether the stream is deleted.
-func (l *Layout) Gone() bool { return !l.Exists() || l.Deleted }
+func (l *Layout) Gone() bool { return l.Err == nil && (!l.Exists() || l.Deleted) }
 
 // Save adds to txn that the stored layout is as it was read, and replaces it by l.
 func (l *Layout) Save(txn *provider.Txn) {
@@ -134,7 +138,7 @@ func (c *Catalog) Snapshot(ctx context.Context, id stream.ID) (*Snapshot, error)
 	return s, nil
 }
 
-// Snapshots reads a few hundred streams at most, deleted ones too.
+// Snapshots reads a few hundred streams at most, deleted and damaged ones too.
 func (c *Catalog) Snapshots(ctx context.Context, ids []stream.ID) ([]*Snapshot, error) {
 	snapshots := make([]*Snapshot, len(ids))
 	var records []record
@@ -142,8 +146,11 @@ func (c *Catalog) Snapshots(ctx context.Context, ids []stream.ID) ([]*Snapshot, 
 		s := &Snapshot{id, Head{Stored: at(headKey(id))}, Layout{Stored: at(layoutKey(id))}}
 		snapshots[i], records = s, append(records, &s.Head, &s.Layout)
 	}
-	return snapshots, c.getSure(ctx, records...)
+	return snapshots, c.fetchSure(ctx, records)
 }
+
+// Damage returns why the snapshot's head or layout could not be decoded, or nil.
+func (s *Snapshot) Damage() error { return cmp.Or(s.Head.Err, s.Layout.Err) }
 
 // StreamIDs returns up to limit IDs above after, deleted streams' too.
 func (c *Catalog) StreamIDs(ctx context.Context, after stream.ID, limit int) ([]stream.ID, error) {
@@ -160,22 +167,15 @@ func (c *Catalog) StreamIDs(ctx context.Context, after stream.ID, limit int) ([]
 // head or layout is damaged goes to damaged instead, and does not hold up the others.
 func (c *Catalog) Visit(ctx context.Context, ids []stream.ID, visit func(*Snapshot), damaged func(stream.ID, error)) error {
 	snapshots, err := c.Snapshots(ctx, ids)
-	switch class := outcome.ClassOf(err); {
-	case err == nil:
-		for _, s := range snapshots {
-			if s.Layout.Exists() {
-				visit(s)
-			}
-		}
-	case class != outcome.Damaged && class != outcome.NewerFormat:
+	if err != nil {
 		return err
-	case len(ids) == 1:
-		damaged(ids[0], err)
-	default:
-		if err := c.Visit(ctx, ids[:len(ids)/2], visit, damaged); err != nil {
-			return err
+	}
+	for _, s := range snapshots {
+		if err := s.Damage(); err != nil {
+			damaged(s.ID, err)
+		} else if s.Layout.Exists() {
+			visit(s)
 		}
-		return c.Visit(ctx, ids[len(ids)/2:], visit, damaged)
 	}
 	return notWritten(ctx.Err())
 }

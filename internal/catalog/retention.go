@@ -35,25 +35,35 @@ func (c *Catalog) Holds(ctx context.Context, id stream.ID) iter.Seq2[Hold, error
 }
 
 // LowestHold returns the hold with the lowest offset. It does not exist if there is none.
-func (c *Catalog) LowestHold(ctx context.Context, id stream.ID) (lowest Hold, err error) {
-	for hold, err := range c.Holds(ctx, id) {
-		if err != nil {
+func (c *Catalog) LowestHold(ctx context.Context, l *Layout) (lowest Hold, err error) {
+	if l.Holds == 0 {
+		return lowest, nil
+	}
+	var found uint64
+	for hold, err := range c.Holds(ctx, l.ID()) {
+		if found++; err != nil {
 			return Hold{}, err
 		} else if !lowest.Exists() || hold.Offset < lowest.Offset {
 			lowest = hold
 		}
 	}
+	if found != l.Holds {
+		return Hold{}, outcome.New(outcome.Conflict, "a scan found %d of %d holds", found, l.Holds)
+	}
 	return lowest, nil
 }
 
 // updateHold is Update for a change that needs a hold's present record.
+//
+// Setting and releasing write even when nothing changes, as SetCeiling and Reconfigure
+// do. Otherwise an earlier call whose result was unknown could still land after them.
 func (c *Catalog) updateHold(ctx context.Context, id stream.ID, name string, change func(*Snapshot, *Hold, *provider.Txn) error) error {
 	if err := stream.CheckName(name); err != nil {
 		return err
 	}
 	_, err := c.Update(ctx, id, func(s *Snapshot, txn *provider.Txn) error {
 		hold := Hold{Stored: at(holdKey(id, name))}
-		if err := c.getSure(ctx, &hold); err != nil {
+		if err := c.fetchSure(ctx, []record{&hold}); err != nil { // a damaged one can be replaced
 			return err
 		}
 		txn.If = append(txn.If, hold.KV)
@@ -70,10 +80,11 @@ func (c *Catalog) SetHold(ctx context.Context, id stream.ID, name string, offset
 			return s.outOfRange(offset)
 		case offset < s.Layout.Trim:
 			return s.Refuse(outcome.Trimmed, "offset %d is before its start at %d", offset, s.Layout.Trim)
-		case !hold.Exists() || offset < hold.Offset:
+		case !hold.Exists():
+			s.Layout.Holds++
 			s.Layout.Save(txn)
-		case offset == hold.Offset:
-			return nil
+		case offset < hold.Offset || hold.Err != nil:
+			s.Layout.Save(txn)
 		default:
 			txn.If = append(txn.If, s.Layout.KV)
 		}
@@ -85,10 +96,12 @@ func (c *Catalog) SetHold(ctx context.Context, id stream.ID, name string, offset
 
 // ReleaseHold removes a hold, if it exists.
 func (c *Catalog) ReleaseHold(ctx context.Context, id stream.ID, name string) error {
-	return c.updateHold(ctx, id, name, func(_ *Snapshot, hold *Hold, txn *provider.Txn) error {
+	return c.updateHold(ctx, id, name, func(s *Snapshot, hold *Hold, txn *provider.Txn) error {
 		if hold.Exists() {
+			s.Layout.Holds--
 			txn.Then = append(txn.Then, hold.Delete())
 		}
+		s.Layout.Save(txn)
 		return nil
 	})
 }
@@ -129,7 +142,7 @@ func (c *Catalog) Trim(ctx context.Context, id stream.ID, before stream.Offset, 
 func (c *Catalog) ApplyTrim(ctx context.Context, s *Snapshot, before stream.Offset, keepCompacted bool) (hold Hold, changed bool, err error) {
 	l := &s.Layout
 	if before > l.Trim {
-		if hold, err = c.LowestHold(ctx, s.ID); err != nil {
+		if hold, err = c.LowestHold(ctx, l); err != nil {
 			return Hold{}, false, err
 		} else if hold.Exists() && hold.Offset < before {
 			before = hold.Offset
@@ -170,7 +183,7 @@ func (c *Catalog) SetCeiling(ctx context.Context, id stream.ID, ceiling stream.O
 			return s.outOfRange(ceiling)
 		case ceiling < l.Coverage:
 			return s.Refuse(outcome.OutOfRange, "it is already compacted up to %d", l.Coverage)
-		case ceiling != l.Ceiling:
+		default:
 			l.Ceiling = ceiling
 			l.Save(txn)
 		}
@@ -229,6 +242,20 @@ func (c *Catalog) PruneEpochs(ctx context.Context, id stream.ID, before int64) e
 		return nil
 	}
 	return c.sweep(ctx, old)
+}
+
+// TrimmedGenerations returns the writes that retire up to limit generations that end
+// at or below a view's trim. It goes by keys, so a damaged record goes too.
+func (c *Catalog) TrimmedGenerations(ctx context.Context, l *Layout, view stream.View, limit int) ([]provider.KV, error) {
+	if l.Generations == 0 || limit == 0 {
+		return nil, nil
+	}
+	kvs, err := c.Meta.Scan(ctx, generationsOf(l.ID(), view, 0).start, generationsOf(l.ID(), view, l.TrimOf(view)).start, limit)
+	deletes := make([]provider.KV, len(kvs))
+	for i := range kvs {
+		deletes[i].Key = kvs[i].Key
+	}
+	return deletes, notWritten(err)
 }
 
 // Need is a ref together with the records that say whether it is live.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"math"
 
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/outcome"
@@ -134,9 +135,33 @@ func (r *Ref) Stream() stream.ID { return stream.ID(number(r.KV.Key, 1)) }
 // Generation returns the number of the generation, or 0 for commits.
 func (r *Ref) Generation() uint64 { return number(r.KV.Key, 2) }
 
-// Refs yields the refs to a root.
-func (c *Catalog) Refs(ctx context.Context, root RootID) iter.Seq2[Ref, error] {
-	return all[Ref](ctx, c, under(kindRef, uint64(root)))
+// endOfRefs sorts after every ref of a root. Marking the root stores it, so that a
+// scan which comes back short or empty cannot pass for one that found no live ref.
+func endOfRefs(root RootID) string { return key(kindRef, uint64(root), math.MaxUint64) }
+
+// Move is Save for a change of state.
+func (r *Root) Move(txn *provider.Txn, from outcome.RootState) {
+	end := Ref{Stored: at(endOfRefs(r.ID()))}
+	if r.Save(txn); r.State == outcome.RootMarked {
+		txn.Then = append(txn.Then, put(&end))
+	} else if from == outcome.RootMarked {
+		txn.Then = append(txn.Then, end.Delete())
+	}
+}
+
+// Refs yields the refs to a root. If the root is marked, the sequence ends with an
+// error unless the scan proves itself complete.
+func (c *Catalog) Refs(ctx context.Context, root RootID, marked bool) iter.Seq2[Ref, error] {
+	return func(yield func(Ref, error) bool) {
+		for ref, err := range all[Ref](ctx, c, under(kindRef, uint64(root))) {
+			if ref.KV.Key == endOfRefs(root) || !yield(ref, err) {
+				return
+			}
+		}
+		if marked { // most likely another collector has moved it on
+			yield(Ref{}, outcome.New(outcome.Conflict, "the scan of the refs of %s did not reach their end", root))
+		}
+	}
 }
 
 // Protects returns nil if the catalog keeps GC from deleting a source's root:
@@ -179,9 +204,17 @@ func (l *Lease) ID() uint64 { return number(l.KV.Key, 0) }
 // Put returns the write that stores the lease.
 func (l *Lease) Put() provider.KV { return put(l) }
 
-// Leases returns every lease, expired ones too.
-func (c *Catalog) Leases(ctx context.Context) ([]Lease, error) {
-	return Collect(all[Lease](ctx, c, under(kindLease)))
+// Leases returns every lease. A damaged one counts as expired.
+func (c *Catalog) Leases(ctx context.Context) (leases []Lease, err error) {
+	for lease, err := range all[Lease](ctx, c, under(kindLease)) {
+		if lease.Err != nil {
+			lease = Lease{Stored: lease.Stored}
+		} else if err != nil {
+			return nil, err
+		}
+		leases = append(leases, lease)
+	}
+	return leases, nil
 }
 
 // DropLeases removes every lease. It is for a process that has the metadata to itself.

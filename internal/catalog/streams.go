@@ -99,10 +99,8 @@ func (c *Catalog) Reconfigure(ctx context.Context, id stream.ID, config stream.C
 			s.Head.Profile = config.Profile
 			s.Head.Save(txn)
 		}
-		if l := &s.Layout; l.Retention != config.Retention || l.Compaction != config.Compaction {
-			l.Retention, l.Compaction = config.Retention, config.Compaction
-			l.Save(txn)
-		}
+		s.Layout.Retention, s.Layout.Compaction = config.Retention, config.Compaction
+		s.Layout.Save(txn) // even if unchanged, so that an earlier call cannot land after this one
 		return nil
 	})
 	return err

@@ -45,9 +45,11 @@ type Part struct {
 	Stream stream.ID
 	Work   Work
 	stream.Range
-	// For Compact: Base is the newest compacted generation when it was planned,
-	// tombstones below DropBelow go, and Tombstones says that the output has some.
+	// For Compact: Base is the newest compacted generation when it was planned, and Rules
+	// stands for the settings then. Tombstones below DropBelow go, and Tombstones says
+	// that the output has some.
 	Base       uint64
+	Rules      uint32
 	DropBelow  stream.Offset
 	Tombstones bool
 }
@@ -68,6 +70,7 @@ func (t *Task) Fields(c *format.Codec) {
 		format.Uint(c, &p.Start)
 		format.Uint(c, &p.End)
 		format.Uint(c, &p.Base)
+		format.Uint(c, &p.Rules)
 		format.Uint(c, &p.DropBelow)
 		format.Bool(c, &p.Tombstones)
 	})

@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bytes"
 	"encoding/binary"
 
 	"github.com/headwater-log/headwater/outcome"
@@ -74,4 +75,21 @@ func ReadDirectory(size int64, read func(pos int64, p []byte) error) (Directory,
 	}
 	err := Decode(record, &d)
 	return d, err
+}
+
+// FindDirectory returns the first sound directory in bytes that hold a container somewhere.
+func FindDirectory(data []byte) (Directory, bool) {
+	for end := 0; ; {
+		i := bytes.Index(data[end:], []byte(containerMagic))
+		if i < 0 {
+			return Directory{}, false
+		}
+		end += i + len(containerMagic)
+		if d, err := ReadDirectory(int64(end), func(pos int64, p []byte) error {
+			copy(p, data[pos:])
+			return nil
+		}); err == nil {
+			return d, true
+		}
+	}
 }

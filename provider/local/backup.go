@@ -128,14 +128,11 @@ func (p *Provider) copyLedgers(ctx context.Context, to *directory, w watermark) 
 
 func (p *Provider) copyObjects(ctx context.Context, to *directory) error {
 	o := objects{p}
-	shards, err := o.sorted(objectsDir)
+	shards, err := o.shardNames()
 	if err != nil {
 		return err
 	}
 	for _, shard := range shards {
-		if len(shard) != 2 {
-			continue
-		}
 		names, err := o.sorted(objectsDir, shard)
 		if err == nil && len(names) > 0 {
 			err = makeDir(to.fs, to.at(objectsDir, shard))

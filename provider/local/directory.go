@@ -40,8 +40,7 @@ type directory struct {
 	salt uint64
 }
 
-// resolve returns the one spelling of a path, under which a second Open in this
-// process meets the first one's lock.
+// resolve returns a directory's absolute path, without symbolic links.
 func resolve(path string, create bool) (string, error) {
 	if path == "" {
 		return "", outcome.New(outcome.Invalid, "the directory's path is empty")
@@ -224,3 +223,17 @@ func (d *directory) readFile(path string) ([]byte, error) {
 
 // temp returns a fresh path in a directory that each Open empties.
 func (d *directory) temp() string { return d.at(tempDir, rand.Text()) }
+
+// Stamp returns a text that changes whenever a process opens the store at path and
+// writes to it. It takes no lock, so a reader can wait on it while others have their turn.
+func Stamp(path string) string {
+	entries, _ := os.ReadDir(filepath.Join(path, logsDir)) // an unreadable directory has the empty stamp
+	// Each writer begins a new log file, and the names sort by number.
+	var newest string
+	for _, entry := range entries {
+		if number, _, ok := strings.Cut(entry.Name(), "-"); ok && len(number) == 12 {
+			newest = max(newest, number)
+		}
+	}
+	return newest
+}

@@ -71,7 +71,7 @@ func Open(ctx context.Context, path string, opts Options) (*Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	return open(ctx, vfs.Default, path, opts)
+	return open(ctx, osFS{vfs.Default}, path, opts)
 }
 
 func open(ctx context.Context, fs vfs.FS, path string, opts Options) (_ *Provider, err error) {

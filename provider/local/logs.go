@@ -24,6 +24,8 @@ const (
 
 	journalSuffix = "journal"
 	freeSuffix    = "free"
+	// An empty file "<number>-latest" names the newest log, so that its loss is noticed.
+	latestSuffix = "latest"
 )
 
 // logFile is a ledger or a journal, named "<number>-<ledger ID>" or "<number>-journal".
@@ -51,7 +53,8 @@ type logs struct {
 	space *space
 
 	naming sync.Mutex // held from choosing a number until the index knows it
-	last   uint64
+	last   uint64     // numbers leave no gaps
+	latest string
 
 	mu       sync.Mutex
 	ledgers  btree.Map[provider.LedgerID, *logFile]
@@ -69,14 +72,19 @@ func openLogs(d *directory, x *index, s *space) (*logs, error) {
 	for _, name := range names {
 		prefix, suffix, _ := strings.Cut(name, "-")
 		number, err := strconv.ParseUint(prefix, 10, 64)
-		if err != nil {
+		if err != nil || name != logName(number, suffix) {
 			continue // not ours
 		}
 		file := &logFile{number: number, name: name}
-		if id, err := strconv.ParseUint(suffix, 16, 64); err == nil {
+		if id, err := strconv.ParseUint(suffix, 16, 64); err == nil && len(suffix) == 16 {
 			l.ledgers.Set(provider.LedgerID(id), file)
 		} else if suffix == journalSuffix {
 			l.journals = append(l.journals, file)
+		} else if suffix == latestSuffix {
+			if l.latest != "" { // a crash kept both names
+				_ = d.fs.Remove(l.path(min(name, l.latest)))
+			}
+			l.latest = max(name, l.latest)
 		} else if info, err := d.fs.Stat(l.path(name)); suffix == freeSuffix && err == nil {
 			l.pool = append(l.pool, freeFile{name, info.Size()})
 		} else {
@@ -169,27 +177,37 @@ func (l *logs) create(path string, have, size int64, suffix string, register fun
 
 	l.naming.Lock()
 	defer l.naming.Unlock()
-	l.last++
-	file.number, file.name = l.last, logName(l.last, suffix)
+	file.number, file.name = l.last+1, logName(l.last+1, suffix)
 	if err = l.dir.fs.Rename(path, l.path(file.name)); err != nil {
 		_ = l.dir.fs.Remove(path)
 		return nil, failure(err, "naming a log file")
 	}
+	if err = l.dir.sync(logsDir); err != nil {
+		l.index.halt.stop(err)
+		return nil, unsure(l.index.halt.err(), "naming a log file")
+	}
+	l.last++
+	l.index.opened(file.number)
+	l.nameLatest()
 	if file.out, err = l.dir.fs.OpenReadWrite(l.path(file.name), noCategory); err != nil {
 		file.out = nil
-	} else if err = l.dir.sync(logsDir); err != nil {
-		_ = file.out.Close()
-		file.out = nil
-	} else {
-		l.index.opened(file.number)
+		l.index.sealed(file.number)
+		err = unsure(err, "opening a log file")
 	}
 	l.mu.Lock()
 	register(file) // also after an error, so that it can be deleted
 	l.mu.Unlock()
-	if err != nil {
-		return nil, unsure(err, "naming a log file")
+	return file, err
+}
+
+// nameLatest records l.last, whose file is durable. If the record lags, it only proves less.
+func (l *logs) nameLatest() {
+	name := logName(l.last, latestSuffix)
+	if l.latest != "" && l.dir.fs.Rename(l.path(l.latest), l.path(name)) == nil {
+		l.latest = name
+	} else if f, err := l.dir.fs.Create(l.path(name), noCategory); err == nil && f.Close() == nil {
+		l.latest = name
 	}
-	return file, nil
 }
 
 // prepare fills the file with zeros up to size. It flushes as it goes, so that

@@ -157,13 +157,13 @@ func (o objects) List(ctx context.Context, prefix, token string, limit int) (pag
 		return nil, "", err
 	}
 	defer o.leave()
-	shards, err := o.sorted(objectsDir)
+	shards, err := o.shardNames()
 	if err != nil {
 		return nil, "", err
 	}
 	from, _, _ := strings.Cut(token, "/")
 	for _, shard := range shards {
-		if shard < from || len(shard) != 2 {
+		if shard < from {
 			continue
 		}
 		names, err := o.sorted(objectsDir, shard)
@@ -186,6 +186,17 @@ func (o objects) List(ctx context.Context, prefix, token string, limit int) (pag
 		}
 	}
 	return page, "", nil
+}
+
+func (o objects) shardNames() ([]string, error) {
+	names, err := o.sorted(objectsDir)
+	return slices.DeleteFunc(names, func(name string) bool {
+		if len(name) != 2 {
+			return true
+		}
+		info, err := o.dir.fs.Stat(o.dir.at(objectsDir, name))
+		return err == nil && !info.IsDir()
+	}), err
 }
 
 func (o objects) sorted(dir ...string) ([]string, error) {

@@ -28,7 +28,7 @@ type database struct {
 func openDatabase(d *directory, h *halt) (*database, error) {
 	db := &database{halt: h, fatal: &halt{done: make(chan struct{}), log: h.log}, full: make(chan error, 1)}
 	opts := &pebble.Options{
-		FS:                 fencedFS{d.fs, db.fatal},
+		FS:                 fencedFS{d.fs, db},
 		Logger:             db,
 		DisableWAL:         true,
 		FormatMajorVersion: pebble.FormatWALSyncChunks,
@@ -58,10 +58,17 @@ func openDatabase(d *directory, h *halt) (*database, error) {
 	return db, nil
 }
 
-// guard runs a call that could be parked, and returns even if it is.
+// guard runs a call that could be parked or panic, and returns even then.
 func (db *database) guard(call func() error) error {
 	result := make(chan error, 1)
-	go func() { result <- call() }()
+	go func() {
+		defer func() {
+			if cause := recover(); cause != nil {
+				db.fail(fmt.Errorf("the metadata engine gave up: %v", cause))
+			}
+		}()
+		result <- call()
+	}()
 	select {
 	case err := <-result:
 		return err
@@ -101,37 +108,61 @@ func (db *database) Errorf(format string, args ...any) {
 }
 
 func (db *database) Fatalf(format string, args ...any) {
-	err := fmt.Errorf(format, args...)
-	db.halt.stop(err)
-	db.fatal.stop(err)
+	db.fail(fmt.Errorf(format, args...))
 	select {}
+}
+
+func (db *database) fail(cause error) {
+	db.halt.stop(cause)
+	db.fatal.stop(cause)
 }
 
 // fencedFS keeps an abandoned database away from the files of its successor.
 type fencedFS struct {
 	vfs.FS
-	fatal *halt
+	db *database
 }
 
 // Lock does nothing: the provider holds the lock, and can let go of it when Pebble cannot.
 func (fencedFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
 
+func (f fencedFS) OpenDir(name string) (vfs.File, error) {
+	dir, err := f.FS.OpenDir(name)
+	if err != nil {
+		return nil, err
+	}
+	return fatalDir{dir, f.db}, nil
+}
+
+// fatalDir never returns a failed flush to Pebble, which would panic.
+type fatalDir struct {
+	vfs.File
+	db *database
+}
+
+func (d fatalDir) Sync() error {
+	if err := d.File.Sync(); err != nil {
+		d.db.Fatalf("flushing the metadata's directory: %w", err)
+	}
+	return nil
+}
+
 func (f fencedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	if f.fatal.err() != nil {
+	if f.db.fatal.err() != nil {
 		return nil, fs.ErrClosed
 	}
 	return f.FS.Create(name, category)
 }
 
 func (f fencedFS) Remove(name string) error {
-	if f.fatal.err() != nil {
+	if f.db.fatal.err() != nil {
 		return fs.ErrClosed
 	}
 	return f.FS.Remove(name)
 }
 
 func (f fencedFS) Rename(from, to string) error {
-	if f.fatal.err() != nil {
+	if f.db.fatal.err() != nil {
 		return fs.ErrClosed
 	}
 	return f.FS.Rename(from, to)

@@ -2,8 +2,10 @@ package local
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 
@@ -51,7 +53,7 @@ func replay(ctx context.Context, l *logs, x *index) error {
 			err = ctx.Err()
 		}
 		if err != nil {
-			return failure(err, "replaying the logs")
+			return outcome.Restate(err, outcome.KnownNotCommitted)
 		}
 		if !found {
 			break
@@ -69,23 +71,20 @@ func replay(ctx context.Context, l *logs, x *index) error {
 }
 
 func openCursors(l *logs, from watermark) (cursors []*cursor, err error) {
-	missing := len(from.open)
+	missing := len(from.open) + int(l.last-from.lastFile)
 	for _, file := range l.all() {
 		if !from.needs(file.number) {
 			continue
 		}
-		pos, listed := from.open[file.number]
-		if listed {
-			missing--
-		}
+		missing--
 		f, err := l.dir.fs.OpenReadWrite(l.path(file.name), noCategory)
 		if err != nil {
 			return cursors, failure(err, "opening a log file")
 		}
-		c := &cursor{file: f, name: file.name, at: place{l.dir.salt, file.number, pos}}
+		c := &cursor{file: f, name: file.name, at: place{l.dir.salt, file.number, from.open[file.number]}}
 		cursors = append(cursors, c)
 		if err := c.peek(); err != nil {
-			return cursors, failure(err, "reading a log file")
+			return cursors, err
 		}
 	}
 	if missing > 0 {
@@ -133,30 +132,29 @@ func nextRecord(cursors []*cursor, seq uint64) (record replayed, found bool, err
 		case flushed && changesOK:
 			return record, true, nil
 		case flushed:
-			return record, false, outcome.New(outcome.Damaged,
-				"commit record %d was flushed, as %s shows, but cannot be read", seq, c.name)
+			return record, false, unreadable(cursors, record, seq)
 		}
 	}
 	return record, false, nil
 }
 
-// readAt reports whether all of p could be filled.
-func (c *cursor) readAt(p []byte, pos int64) (bool, error) {
+// readAt fills p. A log file is given its length before a record and its mark are
+// written, so no torn write can leave it short.
+func (c *cursor) readAt(p []byte, pos int64) error {
 	if len(p) == 0 {
-		return true, nil
+		return nil
 	}
-	n, err := c.file.ReadAt(p, pos)
-	if errors.Is(err, io.EOF) {
-		err = nil
+	err := readFull(c.file, p, pos)
+	if outcome.ClassOf(err) == outcome.OutOfRange {
+		return outcome.Wrap(outcome.Damaged, err, "log file %s has been cut short", c.name)
 	}
-	return n == len(p), err
+	return err
 }
 
 func (c *cursor) peek() error {
 	var b [headerSize]byte
-	whole, err := c.readAt(b[:], c.at.pos)
+	err := c.readAt(b[:], c.at.pos)
 	c.head, c.sound = parseHeader(b[:], c.at)
-	c.sound = c.sound && whole
 	return err
 }
 
@@ -165,14 +163,41 @@ func (c *cursor) take() (changes []provider.KV, frameOK, changesOK bool, err err
 	h := c.head
 	c.frame = slices.Grow(c.frame[:0], int(h.frameLen))[:h.frameLen]
 	encoded := make([]byte, h.changesLen)
-	frameOK, frameErr := c.readAt(c.frame, c.at.pos+headerSize)
-	changesOK, changesErr := c.readAt(encoded, c.at.pos+headerSize+int64(h.frameLen))
-	frameOK = frameOK && checksum(c.frame) == h.frameSum
-	if changesOK = changesOK && checksum(encoded) == h.changesSum; changesOK {
+	err = cmp.Or(c.readAt(c.frame, c.at.pos+headerSize), c.readAt(encoded, c.at.pos+headerSize+int64(h.frameLen)))
+	if changesOK = checksum(encoded) == h.changesSum; changesOK {
 		changes, changesOK = parseChanges(encoded)
 	}
 	c.at.pos += h.size()
-	return changes, frameOK, changesOK, errors.Join(frameErr, changesErr, c.peek())
+	return changes, checksum(c.frame) == h.frameSum, changesOK, cmp.Or(err, c.peek())
+}
+
+// RecordError is the cause when Open finds a flushed commit record that it cannot read.
+type RecordError struct {
+	// File and Pos are where the record begins.
+	File string
+	Pos  int64
+	// Bytes is what lies there, up to a limit. It holds the record's frame, if it had one.
+	Bytes []byte
+}
+
+func (e *RecordError) Error() string {
+	return fmt.Sprintf("at byte %d of %s/%s", e.Pos, logsDir, e.File)
+}
+
+// unreadable returns the error for record seq. If its header was not found, it lies where a cursor is stuck.
+func unreadable(cursors []*cursor, record replayed, seq uint64) error {
+	for _, c := range cursors {
+		if proof, _ := c.proves(seq); record.in == nil && !c.sound && proof {
+			record = replayed{in: c, pos: c.at.pos, size: 16 << 20}
+		}
+	}
+	err := outcome.New(outcome.Damaged, "commit record %d was flushed, but cannot be read", seq)
+	if record.in != nil {
+		data := make([]byte, record.size)
+		n, _ := record.in.file.ReadAt(data, record.pos) // as much as there is
+		err.Err = &RecordError{record.in.name, record.pos, data[:n]}
+	}
+	return err
 }
 
 // proves reports whether the rest of the file shows that record seq was flushed.

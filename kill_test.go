@@ -1,0 +1,127 @@
+package headwater_test
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/read"
+	"github.com/headwater-log/headwater/stream"
+)
+
+const victimDir = "HEADWATER_TEST_VICTIM"
+
+func TestMain(m *testing.M) {
+	if dir := os.Getenv(victimDir); dir != "" {
+		fmt.Fprintln(os.Stderr, victim(dir, os.Args[1]))
+		os.Exit(1)
+	}
+	os.Exit(m.Run())
+}
+
+// victim appends from many goroutines, with all background work running fast, and
+// prints each outcome as soon as it has it. It ends by itself if nobody kills it.
+func victim(dir, round string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	var opts headwater.Options
+	opts.Append.LedgerBytes, opts.Append.Linger = 1<<20, time.Millisecond
+	opts.Materialize.Interval, opts.Materialize.FallbackWindow, opts.GC.Interval = 20*time.Millisecond, time.Millisecond, 20*time.Millisecond
+	store, err := headwater.Open(ctx, dir, opts)
+	if err != nil {
+		return err
+	}
+	var wg sync.WaitGroup
+	for i := range 20 {
+		profile := profiles[i%len(profiles)]
+		s, err := store.OpenOrCreate(ctx, profile.String(), stream.Config{Profile: profile})
+		if err != nil {
+			return err
+		}
+		wg.Go(func() {
+			for j := 0; ctx.Err() == nil; j++ {
+				key, patience := fmt.Sprintf("%s.%d.%d", round, i, j), time.Minute
+				if j%4 == 3 { // these are withdrawn, left in doubt, or just make it
+					patience = time.Duration(rand.IntN(400)) * time.Microsecond
+				}
+				ctx, cancel := context.WithTimeout(ctx, patience)
+				res, err := s.Append(ctx, stream.Entry{Key: []byte(key), Value: []byte(strings.Repeat(key, 100))})
+				cancel()
+				fmt.Println(s.Name(), key, outcome.Of(err), res.Attempt)
+			}
+		})
+	}
+	wg.Wait()
+	return store.Close(ctx)
+}
+
+func TestKillNine(t *testing.T) {
+	dir, rng := t.TempDir(), rand.New(rand.NewPCG(7, 8))
+	var lines []string
+	for round := range 6 {
+		cmd := exec.CommandContext(t.Context(), os.Args[0], fmt.Sprint(round))
+		cmd.Env, cmd.Stderr = append(os.Environ(), victimDir+"="+dir), os.Stderr
+		out, err := cmd.StdoutPipe()
+		ok(t, err)
+		ok(t, cmd.Start())
+		limit := len(lines) + 1 + rng.IntN(3000)
+		for scanner := bufio.NewScanner(out); scanner.Scan(); {
+			if lines = append(lines, scanner.Text()); len(lines) == limit {
+				if round == 0 {
+					refused(t, second(headwater.Open(t.Context(), dir, headwater.Options{})), outcome.Locked)
+				}
+				ok(t, cmd.Process.Kill())
+			}
+		}
+		if err := cmd.Wait(); len(lines) < limit {
+			t.Fatalf("the child ended by itself: %v", err)
+		}
+	}
+
+	store, err := headwater.Open(t.Context(), dir, headwater.Options{})
+	ok(t, err)
+	defer func() { ok(t, store.Close(t.Context())) }()
+	stored := map[string]stream.Offset{}
+	for _, profile := range profiles {
+		s, err := store.Open(t.Context(), profile.String())
+		ok(t, err)
+		last := map[[2]int]int{}
+		for e, err := range s.Entries(t.Context(), 0) {
+			ok(t, err)
+			var writer [2]int
+			var n int
+			ok(t, second(fmt.Sscanf(string(e.Key), "%d.%d.%d", &writer[0], &writer[1], &n)))
+			if before, seen := last[writer]; (seen && n <= before) || string(e.Value) != strings.Repeat(string(e.Key), 100) {
+				t.Fatalf("%s is doubled, out of order or wrong", e.Key)
+			}
+			stored[string(e.Key)], last[writer] = e.Offset, n
+		}
+	}
+	told := map[string]int{}
+	for _, line := range lines {
+		fields := strings.Fields(line)
+		var attempt stream.Attempt
+		ok(t, attempt.UnmarshalText([]byte(fields[3])))
+		said := fields[2]
+		if told[said]++; said == outcome.MayHaveCommitted.String() {
+			said = outcome.Of(second(store.Settle(t.Context(), attempt))).String()
+		}
+		offset, found := stored[fields[1]]
+		if want := map[bool]outcome.Outcome{true: outcome.KnownCommitted, false: outcome.KnownNotCommitted}[found]; said != want.String() ||
+			(found && offset != attempt.Range.Start) {
+			t.Fatalf("%s (finally %s), but found is %v at %d", line, said, found, offset)
+		}
+	}
+	t.Log(told)
+	equal(t, len(told), 3)
+	ok(t, second(store.Verify(t.Context(), read.VerifyOptions{})))
+}

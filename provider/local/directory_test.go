@@ -1,0 +1,158 @@
+package local_test
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/gc"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider/memory"
+	"github.com/headwater-log/headwater/read"
+	"github.com/headwater-log/headwater/stream"
+)
+
+func TestASecondOpenIsRefused(t *testing.T) {
+	parent := t.TempDir()
+	dir, link, moved := filepath.Join(parent, "a", "store"), filepath.Join(parent, "link"), filepath.Join(parent, "moved")
+	store := openDir(t, dir)
+	refused := func(path string) {
+		t.Helper()
+		is(t, second(headwater.Open(t.Context(), path, manual())), outcome.Locked, outcome.KnownNotCommitted)
+	}
+	ok(t, os.Symlink(dir, link))
+	refused(dir)
+	refused(link)
+	ok(t, os.Rename(dir, moved))
+	refused(moved)
+	ok(t, os.Rename(moved, dir))
+	add(t, store, "s", "a")
+	ok(t, store.Close(t.Context()))
+	holds(t, openDir(t, link), "s", "a")
+}
+
+func TestADirectoryThatIsNotOursIsLeftUntouched(t *testing.T) {
+	for _, c := range []struct {
+		name, text string
+		class      outcome.Class
+	}{
+		{"thesis.tex", "mine", outcome.WrongStore},
+		{"HEADWATER", "a poem about rivers", outcome.WrongStore},
+		{"HEADWATER", "headwater format 2\nwhatever comes later", outcome.NewerFormat},
+		{"HEADWATER", "headwater format 1\nsalt 0000000000000001\ncrc32c 00000000\n", outcome.Damaged},
+	} {
+		dir := t.TempDir()
+		path := filepath.Join(dir, c.name)
+		ok(t, os.WriteFile(path, []byte(c.text), 0o600))
+		is(t, second(headwater.Open(t.Context(), dir, manual())), c.class, outcome.KnownNotCommitted)
+		is(t, second(headwater.Open(t.Context(), path, manual())), outcome.WrongStore, outcome.KnownNotCommitted)
+		if entries, _ := os.ReadDir(dir); len(entries) != 1 || !maps.Equal(files(t, dir), map[string]string{path: c.text}) {
+			t.Fatalf("%s was changed", dir)
+		}
+	}
+	parent := t.TempDir()
+	for _, dir := range []string{parent, filepath.Join(parent, "missing")} {
+		is(t, second(headwater.Open(t.Context(), dir, headwater.Options{MustExist: true})), outcome.NotFound, outcome.KnownNotCommitted)
+	}
+	if entries, _ := os.ReadDir(parent); len(entries) != 0 {
+		t.Fatalf("MustExist created %v", entries)
+	}
+	is(t, second(headwater.Open(t.Context(), "", manual())), outcome.Invalid, outcome.KnownNotCommitted)
+}
+
+func TestFilesThatAreNotOursSurviveGC(t *testing.T) {
+	dir := t.TempDir()
+	ok(t, openDir(t, dir).Close(t.Context()))
+	guests := []string{"notes.txt", "logs/notes.txt", "logs/2026-plans", "logs/2026-12", "objects/notes.txt", "objects/ab", "objects/0c/notes.txt"}
+	for _, guest := range guests {
+		ok(t, os.WriteFile(filepath.Join(dir, guest), []byte("mine"), 0o600))
+	}
+	opts := manual()
+	opts.GC.DeleteOrphans = true
+	store, err := headwater.Open(t.Context(), dir, opts)
+	ok(t, err)
+	add(t, store, "s", "a")
+	ok(t, second(store.Collect(t.Context(), gc.PassOptions{NoGrace: true})))
+	ok(t, store.Backup(t.Context(), t.TempDir()))
+	ok(t, store.Close(t.Context()))
+	for _, guest := range guests {
+		if files(t, dir)[filepath.Join(dir, guest)] != "mine" {
+			t.Errorf("%s is gone or changed", guest)
+		}
+	}
+}
+
+func TestObjectsElsewhereAreNeededAtEveryOpen(t *testing.T) {
+	dir, opts := t.TempDir(), headwater.Options{Objects: memory.New().Objects}
+	store, err := headwater.Open(t.Context(), dir, opts)
+	ok(t, err)
+	is(t, store.Backup(t.Context(), t.TempDir()), outcome.Unsupported, outcome.KnownNotCommitted)
+	ok(t, store.Close(t.Context()))
+	is(t, second(headwater.Open(t.Context(), dir, headwater.Options{})), outcome.WrongStore, outcome.KnownNotCommitted)
+	is(t, second(headwater.Open(t.Context(), t.TempDir(), opts)), outcome.WrongStore, outcome.KnownNotCommitted)
+}
+
+func TestBackupsUnderLoadOpenAsStores(t *testing.T) {
+	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+	dir := t.TempDir()
+	var opts headwater.Options
+	opts.Append.LedgerBytes, opts.Append.Linger = 1<<20, time.Millisecond
+	opts.Materialize.Interval, opts.Materialize.FallbackWindow, opts.GC.Interval = 10*time.Millisecond, time.Millisecond, 5*time.Millisecond
+	store, err := headwater.Open(t.Context(), dir, opts)
+	ok(t, err)
+	defer func() { ok(t, store.Close(t.Context())) }()
+	ctx, stop := context.WithCancel(t.Context())
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer stop()
+	acked, progress := make([]atomic.Int64, len(profiles)), make(chan struct{})
+	for i, profile := range profiles {
+		s, err := store.Create(ctx, profile.String(), stream.Config{Profile: profile})
+		ok(t, err)
+		wg.Go(func() {
+			for n := 0; n < 2000 && second(s.Append(ctx, stream.Entry{Value: []byte(padded(fmt.Sprint(n)))})) == nil; n++ {
+				if acked[i].Add(1); n%50 == 0 {
+					select {
+					case progress <- struct{}{}:
+					default:
+					}
+				}
+			}
+		})
+	}
+	for range 3 {
+		select {
+		case <-progress:
+		case <-time.After(time.Second): // the writers have finished
+		}
+		to, least := filepath.Join(t.TempDir(), "new", "backup"), []int64{acked[0].Load(), acked[1].Load(), acked[2].Load()}
+		ok(t, store.Backup(ctx, to))
+		is(t, store.Backup(ctx, to), outcome.Exists, outcome.KnownNotCommitted)
+		backup := openDir(t, to)
+		for i, profile := range profiles {
+			got, err := values(ctx, backup, profile.String())
+			if ok(t, err); int64(len(got)) < least[i] {
+				t.Fatalf("%d entries were acknowledged, and the backup has %d", least[i], len(got))
+			}
+			for n, value := range got {
+				if !strings.HasPrefix(value, padded(fmt.Sprint(n))) {
+					t.Fatalf("entry %d is wrong", n)
+				}
+			}
+			add(t, backup, profile.String(), "it takes appends")
+		}
+		ok(t, second(backup.Verify(ctx, read.VerifyOptions{})))
+		ok(t, backup.Close(ctx))
+	}
+	is(t, store.Backup(ctx, filepath.Join(dir, "inside")), outcome.Invalid, outcome.KnownNotCommitted)
+}

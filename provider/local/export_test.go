@@ -1,0 +1,4 @@
+package local
+
+// OpenFS is Open on any file system.
+var OpenFS = open
