@@ -92,7 +92,7 @@ func TestBadBatchesChangeNothing(t *testing.T) {
 			{one(stream.Entry{Time: time.Date(3000, 1, 1, 0, 0, 0, 0, time.UTC)}), outcome.Invalid, 0, 0},
 		} {
 			err := refused(w, second(s.AppendBatch(w.Context(), c.batch)), c.class)
-			equal(w, []any{err.Size, err.Limit, err.Stream, outcome.Retryable(err)}, []any{c.size, c.limit, "s", false})
+			equal(w, []any{err.Size, err.Limit, err.Stream, retryable(err)}, []any{c.size, c.limit, "s", false})
 		}
 		equal(w, n.calls(pt.MetaCommit), 0)
 		equal(w, second(owner.Append(w.Context(), stream.Entry{Value: big})), nil)
@@ -170,7 +170,7 @@ func TestAnAppendWithNoOffsetsIsWithdrawnAtItsDeadline(t *testing.T) {
 		is(w, err, outcome.Timeout, outcome.MayHaveCommitted)
 		equal(w, []any{slow.Range, slow.Attempt.Range, outcome.Retryable(err)}, []any{stream.Range{}, span(1, 2), false})
 		_, err = s.Append(w.within(time.Millisecond), texts("queued")...)
-		equal(w, errors.Is(refused(w, err, outcome.Timeout), context.DeadlineExceeded), true)
+		equal(w, errors.Is(refused(w, err, outcome.Timeout).Err, context.DeadlineExceeded), true)
 		s.add("b")
 		s.holds("a", "slow", "b")
 	})
@@ -180,18 +180,18 @@ func TestAFullBuffer(t *testing.T) {
 	for _, failFast := range []bool{false, true} {
 		bubble(t, func(w *world) {
 			n := w.open(func(o *headwater.Options) { o.Append.BufferBytes, o.Append.FailFast = 10_000, failFast })
-			hog, second1, third := n.stream("hog", ledgerOnly).writer(0), n.stream("b", ledgerOnly).writer(0), n.stream("c", ledgerOnly)
+			hog, other, third := n.stream("hog", ledgerOnly).writer(0), n.stream("b", ledgerOnly).writer(0), n.stream("c", ledgerOnly)
 			third.add("first")
 			n.always(walWrite, pt.Fault{Delay: time.Minute / 4})
 			full := func(append func(context.Context, ...stream.Entry) (stream.Result, error)) {
 				start := time.Now()
 				err := refused(w, second(append(w.within(time.Second), texts("x")...)), outcome.BufferFull)
-				equal(w, []bool{outcome.Retryable(err), err.RetryAfter > 0, err.Size >= err.Limit, time.Since(start) == 0}, []bool{true, true, true, failFast})
+				equal(w, []bool{retryable(err), err.RetryAfter > 0, err.Size >= err.Limit, time.Since(start) == 0}, []bool{true, true, true, failFast})
 			}
 			// One stream gets half of the buffer, and what is larger than all of it gets in while there is any room.
 			submit(w, hog, stream.Batch{Entries: []stream.Entry{{Value: make([]byte, 6000)}}})
 			full(hog.Append)
-			large := submit(w, second1, stream.Batch{Entries: []stream.Entry{{Value: make([]byte, 1<<20)}}})
+			large := submit(w, other, stream.Batch{Entries: []stream.Entry{{Value: make([]byte, 1<<20)}}})
 			full(third.Append)
 			if failFast {
 				<-large.Done()
@@ -253,7 +253,7 @@ func TestFencing(t *testing.T) {
 		a.add("a")
 		b.add("b")
 		for range 2 { // it does not take the stream back by itself
-			equal(w, outcome.Retryable(refused(w, second(a.Append(w.Context(), texts("stale")...)), outcome.Fenced)), false)
+			equal(w, retryable(refused(w, second(a.Append(w.Context(), texts("stale")...)), outcome.Fenced)), false)
 		}
 		ok(w, a.Reclaim(w.Context()))
 		a.add("a again")
@@ -365,7 +365,7 @@ func TestLagRefusesOnlyTheLaggingStream(t *testing.T) {
 		s, only := n.stream("s", config), n.stream("only", ledgerOnly)
 		s.add("more than ten bytes")
 		err := refused(w, second(s.Append(w.Context(), texts("x")...)), outcome.Lagging)
-		equal(w, []any{outcome.Retryable(err), err.Size, err.Limit}, []any{true, int64(19), int64(10)})
+		equal(w, []any{retryable(err), err.Size, err.Limit}, []any{true, int64(19), int64(10)})
 		n.stream("other", config).add("a")
 		only.add("more than ten bytes")
 		only.add("and more")

@@ -132,10 +132,9 @@ func TestGCAgainstAnUnpublishedOutput(t *testing.T) {
 		time.Sleep(longerThanEveryGrace)
 		collector.collect()
 		equal(w, w.objects(), nil)
-		// Its transaction lands after all, with no deadline to stop it.
 		worker.Inject(nil)
 		resume()
-		<-done
+		equal(w, outcome.ClassOf(<-done), outcome.Timeout)
 		collector.retire()
 		collector.collect()
 		s.holds("a")
@@ -255,12 +254,12 @@ func TestASharedObjectLivesAsLongAsOneOfItsStreams(t *testing.T) {
 	bubble(t, func(w *world) {
 		n, other := w.open(), w.open()
 		a, b, fenced := n.stream("a", objectWAL), n.stream("b", objectWAL), n.stream("fenced", objectWAL)
-		first, second1, third := a.writer(0), b.writer(0), fenced.writer(0)
+		first, next, third := a.writer(0), b.writer(0), fenced.writer(0)
 		n.stream("starts the linger", objectWAL).add("x")
 		other.stream("fenced", objectWAL).writer(0)
 		shared := w.newObjects(func() {
 			submit(w, first, batchOf("a"))
-			submit(w, second1, batchOf("b"))
+			submit(w, next, batchOf("b"))
 			refused(w, second(third.Append(w.Context(), texts("never")...)), outcome.Fenced)
 		})
 		equal(w, len(shared), 1)

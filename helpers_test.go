@@ -47,16 +47,16 @@ func ok(t testing.TB, err error) {
 }
 
 // is checks an error's class and outcome, and returns it.
-func is(t testing.TB, err error, class outcome.Class, o outcome.Outcome) *outcome.Error {
+func is(t testing.TB, err error, class outcome.Class, o outcome.Outcome) outcome.Error {
 	t.Helper()
 	typed, found := errors.AsType[*outcome.Error](err)
 	if !found || typed.Class != class || typed.Outcome != o || !errors.Is(err, class) {
 		t.Fatalf("got error %v (%v), want %v (%v)", err, outcome.Of(err), class, o)
 	}
-	return typed
+	return *typed
 }
 
-func refused(t testing.TB, err error, class outcome.Class) *outcome.Error {
+func refused(t testing.TB, err error, class outcome.Class) outcome.Error {
 	t.Helper()
 	return is(t, err, class, outcome.KnownNotCommitted)
 }
@@ -67,6 +67,8 @@ func equal[T any](t testing.TB, got, want T) {
 		t.Fatalf("got %.300s\nwant %.300s", fmt.Sprintf("%+v", got), fmt.Sprintf("%+v", want))
 	}
 }
+
+func retryable(err outcome.Error) bool { return outcome.Retryable(&err) }
 
 func second[T any](_ T, err error) error { return err }
 

@@ -364,3 +364,29 @@ func TestOnlyCompressibleBlocksAreCompressed(t *testing.T) {
 		}
 	})
 }
+
+// The worst case: single entries that do not compress, on a stream slow enough to be merged.
+func TestAStreamsLifeWritesUnderFourTimesItsPayload(t *testing.T) {
+	eachWAL(t, func(w *world, config stream.Config) {
+		const appends = 4000
+		n := w.open(background)
+		s := n.stream("s", config)
+		for _, entry := range kibibytes(1, appends) {
+			ok(w, second(s.Append(w.Context(), entry)))
+			time.Sleep(100 * time.Millisecond)
+		}
+		time.Sleep(time.Minute)
+		n.retire()
+		equal(w, len(w.records(generationKeys)), 1)
+		ok(w, s.Delete(w.Context()))
+		n.collect()
+		var written int64
+		for _, write := range []pt.Op{pt.LedgerAppend, pt.ObjectPut, pt.MetaCommit} {
+			_, bytes := n.Count(write)
+			written += bytes
+		}
+		if w.Logf("%.2f times", float64(written)/(appends<<10)); written > 4*appends<<10 {
+			w.Fail()
+		}
+	})
+}

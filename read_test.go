@@ -257,7 +257,7 @@ func TestWhatOnlyLooksLikeDamage(t *testing.T) {
 		fresh := w.open()
 		s := fresh.stream("s", objectWAL)
 		fresh.always(op(pt.ObjectRead), pt.Fault{Kind: pt.Vanish}) // the marker is not found either
-		equal(w, outcome.Retryable(refused(w, second(s.Read(w.Context(), stream.ReadRequest{})), outcome.Unavailable)), true)
+		equal(w, retryable(refused(w, second(s.Read(w.Context(), stream.ReadRequest{})), outcome.Unavailable)), true)
 		fresh.once(op(pt.ObjectRead), pt.Fault{Kind: pt.Corrupt}) // a bad transfer
 		s.holds("a")
 		equal(w, fresh.calls(pt.MetaCommit), 0)
@@ -308,7 +308,7 @@ func TestRunningOutOfBudgetIsNeverAbsence(t *testing.T) {
 		n.materialize()
 		frugal.always(op(pt.ObjectRead), pt.Fault{Kind: pt.Fail})
 		err := second(frugal.stream("s", ledgerOnly).Read(w.Context(), stream.ReadRequest{}))
-		equal(w, outcome.Retryable(refused(w, err, outcome.OverBudget)), true)
+		equal(w, retryable(refused(w, err, outcome.OverBudget)), true)
 	})
 }
 

@@ -106,7 +106,7 @@ func TestAnUnknownResultSuspendsOnlyItsLane(t *testing.T) {
 			return pt.Fault{Kind: pt.LoseRequest, Only: func(txn provider.Txn) bool { return puts(txn, head) }}
 		})
 		is(w, second(stuck.Append(w.within(time.Second), texts("b")...)), outcome.Timeout, outcome.MayHaveCommitted)
-		equal(w, outcome.Retryable(refused(w, second(stuck.Append(w.within(time.Second), texts("c")...)), outcome.Suspended)), true)
+		equal(w, retryable(refused(w, second(stuck.Append(w.within(time.Second), texts("c")...)), outcome.Suspended)), true)
 		fine.add("goes on")
 		n.Inject(nil)
 		stuck.add("d")
@@ -140,7 +140,7 @@ func TestSettleFromAnotherProcess(t *testing.T) {
 			n, other := w.open(), w.open()
 			s := n.stream("s", config)
 			attempt := inDoubt(n, s, pt.LandLate, "never")
-			equal(w, outcome.Retryable(refused(w, second(other.Settle(w.Context(), attempt)), outcome.Aborted)), true)
+			equal(w, retryable(refused(w, second(other.Settle(w.Context(), attempt)), outcome.Aborted)), true)
 			equal(w, n.Land(w.Context()), 0)
 			// The writer carries on, and does not offer that append again in its new epoch.
 			n.Inject(nil)
@@ -210,7 +210,7 @@ func TestOffsetsAreTakenBackOnlyWithANewEpoch(t *testing.T) {
 		s.add("a")
 		n.always(walWrite, pt.Fault{Kind: pt.LoseReply})
 		failed, err := s.Append(w.Context(), texts("durable, but not committed")...)
-		equal(w, outcome.Retryable(refused(w, err, outcome.Unavailable)), true)
+		equal(w, retryable(refused(w, err, outcome.Unavailable)), true)
 		n.Inject(nil)
 		next, err := s.Append(w.Context(), texts("b")...)
 		ok(w, err)

@@ -89,13 +89,13 @@ func (s *scanner) fromMemory(ctx context.Context) ([]stream.Entry, error) {
 			return nil, err
 		}
 		if s.known = changes[0]; s.known.Err != nil {
-			return nil, nil // Read says why, if it still fails
+			return nil, nil //nolint:nilerr // Read says why, if it still fails
 		}
 	}
 	r := reading{e: s.e, id: s.id, req: s.req, until: cmp.Or(s.req.Until, math.MaxInt64)}
 	r.result.Next = s.req.From
 	if s.known.Deleted || ctx.Err() != nil || r.check() != nil || r.fromTail() != nil {
-		return nil, nil // Read says why
+		return nil, nil //nolint:nilerr // Read says why
 	}
 	s.advance(r.result.Next)
 	s.e.rec.Add(metrics.ReadBytes, r.bytes, metrics.Labels{View: r.req.View})

@@ -296,7 +296,7 @@ func TestAFullDiskIsAnOrdinaryRefusal(t *testing.T) {
 				for refusals := 0; refusals < 20; {
 					if _, err := s.Append(t.Context(), entry); err == nil && acked < 10 {
 						acked++
-					} else if refusals, last = refusals+1, err; !outcome.Retryable(is(t, err, outcome.NoSpace, outcome.KnownNotCommitted)) {
+					} else if refusals, last = refusals+1, err; !retryable(is(t, err, outcome.NoSpace, outcome.KnownNotCommitted)) {
 						t.Fatal("it is not retryable")
 					}
 				}

@@ -28,14 +28,16 @@ func ok(t testing.TB, err error) {
 	}
 }
 
-func is(t testing.TB, err error, class outcome.Class, o outcome.Outcome) *outcome.Error {
+func is(t testing.TB, err error, class outcome.Class, o outcome.Outcome) outcome.Error {
 	t.Helper()
 	typed, found := errors.AsType[*outcome.Error](err)
 	if !found || typed.Class != class || typed.Outcome != o {
 		t.Fatalf("got error %v (%v), want %v (%v)", err, outcome.Of(err), class, o)
 	}
-	return typed
+	return *typed
 }
+
+func retryable(err outcome.Error) bool { return outcome.Retryable(&err) }
 
 func second[T any](_ T, err error) error { return err }
 

@@ -87,7 +87,7 @@ func (l ledgers) Delete(ctx context.Context, id provider.LedgerID) error {
 	defer l.deleting.RUnlock()
 	file, err := l.logs.find(id)
 	if err != nil {
-		return nil //nolint:nilerr // it is already gone
+		return nil // it is already gone
 	}
 	l.seq.seal(file)
 	// Its records may be the only durable copy of other streams' commits.
