@@ -73,11 +73,12 @@ func BenchmarkCompactionMemory(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 }
 
-// BenchmarkDiskLevel appends 16 MiB a second to 4 streams that retain 256 MiB in all,
+// BenchmarkDiskLevel appends 16 MiB a second to 4 streams that retain 512 MiB in all,
 // with default options. The peaks are of the store's bytes less the ledger pool (free
-// files, the open ledger, its spare), over the retained bytes, in each of two 25 s halves.
+// files, the open ledger, its spare), over the retained bytes, in each of two 20 s halves
+// after a warm-up of 40 s.
 func BenchmarkDiskLevel(b *testing.B) {
-	const retained, streams, openLedgers = 256 * mebibyte, 4, 2 * 64 * mebibyte
+	const retained, streams, openLedgers = 512 * mebibyte, 4, 2 * 64 * mebibyte
 	for _, profile := range []stream.Profile{stream.LedgerOnly, stream.LedgerAsyncObject, stream.ObjectAsync} {
 		b.Run(profile.String(), func(b *testing.B) {
 			dir := b.TempDir()
@@ -92,17 +93,17 @@ func BenchmarkDiskLevel(b *testing.B) {
 				ok(b, err)
 				writers = append(writers, w)
 			}
-			var peaks [3]float64 // the first is the warm-up
+			var peaks [4]float64
 			var pool, writtenBefore float64
-			batch, start := stream.Batch{Entries: kibibytes(1, 16)}, time.Now()
+			entries, start := kibibytes(1, 16*257), time.Now() // none repeats within a compressor's reach
 			const perSecond = 1024
-			for n := range 75 * perSecond {
+			for n := range 80 * perSecond {
 				time.Sleep(time.Until(start.Add(time.Duration(n) * time.Second / perSecond)))
-				ok(b, second(writers[n%streams].Submit(b.Context(), batch)))
-				if n == 25*perSecond {
+				ok(b, second(writers[n%streams].Submit(b.Context(), stream.Batch{Entries: entries[n%257*16:][:16]})))
+				if n == 40*perSecond {
 					writtenBefore = written()
 				}
-				if half := n / (25 * perSecond); n%128 == 0 {
+				if half := n / (20 * perSecond); n%128 == 0 {
 					used, free := diskUse(dir)
 					if profile.UsesLedgers() {
 						free += openLedgers
@@ -110,10 +111,10 @@ func BenchmarkDiskLevel(b *testing.B) {
 					peaks[half], pool = max(peaks[half], (used-free)/retained), max(pool, free/mebibyte)
 				}
 			}
-			b.ReportMetric(peaks[1], "first-peak")
-			b.ReportMetric(peaks[2], "second-peak")
+			b.ReportMetric(peaks[2], "first-peak")
+			b.ReportMetric(peaks[3], "second-peak")
 			b.ReportMetric(pool, "pool-MiB")
-			b.ReportMetric((written()-writtenBefore)/(50*16*mebibyte), "written/payload")
+			b.ReportMetric((written()-writtenBefore)/(40*16*mebibyte), "written/payload")
 			b.ReportMetric(0, "ns/op")
 		})
 	}

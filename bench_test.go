@@ -1,6 +1,7 @@
 package headwater_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -21,6 +22,7 @@ import (
 type workload struct {
 	name                              string
 	writers, streams, records, length int
+	deadline                          bool // the appends' context has one
 }
 
 // BenchmarkAppend runs each workload in turns with a bare write and fdatasync loop,
@@ -28,7 +30,8 @@ type workload struct {
 func BenchmarkAppend(b *testing.B) {
 	const rounds, duration = 3, 5 * time.Second
 	for _, w := range []workload{
-		{"W1", 1, 1, 1, 1024}, {"W2", 64, 64, 1, 1024}, {"W3", 64, 1, 1, 1024}, {"W4", 4, 4, 256, 1024}, {"W5", 64, 64, 100, 100},
+		{"W1", 1, 1, 1, 1024, false}, {"W1-deadline", 1, 1, 1, 1024, true}, {"W2", 64, 64, 1, 1024, false},
+		{"W3", 64, 1, 1, 1024, false}, {"W4", 4, 4, 256, 1024, false}, {"W5", 64, 64, 100, 100, false},
 	} {
 		b.Run(w.name, func(b *testing.B) {
 			var bare, ours, ratios []float64
@@ -82,7 +85,7 @@ func (w workload) headwater(b *testing.B, duration time.Duration) float64 {
 	age(b, store)
 	appends, stop := w.load(b, store, stream.Config{Profile: stream.LedgerOnly, Retention: stream.Retention{Bytes: 64 << 20 / int64(w.streams)}})
 	defer stop()
-	time.Sleep(time.Second)
+	time.Sleep(4 * time.Second) // until GC gives ledgers back as fast as they fill
 	start, before := time.Now(), appends.Load()
 	time.Sleep(duration)
 	return float64((appends.Load()-before)*int64(w.records)) / time.Since(start).Seconds()
@@ -116,7 +119,13 @@ func (w workload) load(b *testing.B, store *headwater.Store, config stream.Confi
 			entries = append(entries, stream.Entry{Value: value})
 		}
 		wg.Go(func() {
-			for ctx := b.Context(); !stopped.Load(); appends.Add(1) {
+			ctx, cancel := context.WithCancel(b.Context())
+			defer cancel()
+			if w.deadline {
+				ctx, cancel = context.WithTimeout(ctx, time.Hour)
+				defer cancel()
+			}
+			for ; !stopped.Load(); appends.Add(1) {
 				if _, err := s.Append(ctx, entries...); err != nil {
 					b.Error(err)
 					return

@@ -36,9 +36,14 @@ func (w *Writer) submit(ctx context.Context, r *request, batch *stream.Batch) er
 	if batch.State != nil {
 		r.state = append([]byte{}, batch.State...)
 	}
+	// A flush cannot be interrupted, so a caller with a deadline never makes one itself.
+	_, hurried := ctx.Deadline()
 	w.e.mu.Lock()
-	defer w.e.unlock()
+	leads := !hurried && !r.pipelined && w.head.Profile.UsesLedgers() && w.e.ledgers.tryLead()
 	w.enqueue(r)
+	if w.e.unlock(); leads {
+		w.e.ledgers.lead()
+	}
 	return nil
 }
 

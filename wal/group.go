@@ -24,6 +24,7 @@ type queue struct {
 	ready   []*Writer
 	waiting int64 // about how many bytes they have
 	appends int   // added since the last group
+	muted   bool  // a caller is doing the writing
 }
 
 func newQueue(e *Engine, limit int64) queue {
@@ -42,6 +43,9 @@ func (q *queue) add(w *Writer, bytes int64) {
 }
 
 func (q *queue) signal() {
+	if q.muted {
+		return
+	}
 	select {
 	case q.wake <- struct{}{}:
 	default:

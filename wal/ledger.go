@@ -3,6 +3,7 @@ package wal
 import (
 	"context"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -40,13 +41,16 @@ type ledgerPipe struct {
 	steps    chan func() // for the committer, in order
 	idle     chan *group
 
-	// Owned by run.
+	turn    sync.Mutex // held by whoever writes a group; guards all below
 	current *ledger
 	spare   chan *ledger // not nil while one is being prepared, or waits
 	size    int64        // of the next ledger
 	expiry  *time.Timer
 	// expect is the number of appends that were last seen under way at once.
-	expect int
+	expect  int
+	ctx     context.Context
+	cancel  context.CancelFunc
+	ctxMade time.Time
 }
 
 func startLedgerPipe(e *Engine) *ledgerPipe {
@@ -74,15 +78,42 @@ func (p *ledgerPipe) run() {
 	for {
 		select {
 		case <-p.wake:
+			p.turn.Lock()
 			p.writeGroup()
 		case <-p.expiry.C:
+			p.turn.Lock()
 			p.size = min(max(p.size/4, firstLedgerBytes), p.e.opts.LedgerBytes)
 			p.retire(nil)
 		case done := <-p.rolls:
+			p.turn.Lock()
 			p.retire(done)
 		case <-p.e.ctx.Done():
+			p.turn.Lock() // for good, so that Close also waits for a caller who has it
 			return
 		}
+		p.turn.Unlock()
+	}
+}
+
+// tryLead lets a lone caller write its own group, which saves two thread wake-ups: a
+// quarter of a fast flush. It holds Engine.mu, and if this succeeds must call lead without it.
+func (p *ledgerPipe) tryLead() bool {
+	if !p.oneFlush || len(p.ready) > 0 || !p.turn.TryLock() {
+		return false
+	}
+	if p.muted = p.current != nil && p.expect <= 1; !p.muted {
+		p.turn.Unlock()
+	}
+	return p.muted
+}
+
+func (p *ledgerPipe) lead() {
+	defer p.turn.Unlock()
+	p.writeGroup()
+	p.e.mu.Lock()
+	defer p.e.unlock()
+	if p.muted = false; len(p.ready) > 0 {
+		p.signal()
 	}
 }
 
@@ -118,15 +149,13 @@ func (p *ledgerPipe) writeGroup() {
 	g.root, g.base = &l.root, l.Next()
 	var results []error
 	var err error
-	ctx, cancel := e.call()
-	start := e.rec.Start()
+	ctx, start := p.call(), e.rec.Start()
 	if p.oneFlush {
 		e.prepare(g)
 		results, err = l.AppendCommit(ctx, g.frame, g.batch.Txns)
 	} else {
 		err = l.Append(ctx, g.frame)
 	}
-	cancel()
 	e.wrote(catalog.Ledger, start, err)
 
 	if p.oneFlush {
@@ -148,6 +177,19 @@ func (p *ledgerPipe) writeGroup() {
 	} else if l.Room() < l.size*3/4 {
 		p.prepareSpare()
 	}
+}
+
+// call is Engine.call for the writes of groups. Those close together share a context,
+// because starting a timer can cost a tenth of a flush.
+func (p *ledgerPipe) call() context.Context {
+	if p.ctx == nil || time.Since(p.ctxMade) > p.e.opts.RequestTimeout/32 {
+		if p.ctx != nil {
+			p.cancel()
+		}
+		p.ctx, p.cancel = p.e.call()
+		p.ctxMade = time.Now()
+	}
+	return p.ctx
 }
 
 // gather reports whether there is anything to write. First it lets the callers that the

@@ -67,6 +67,9 @@ func (e *Engine) isClosed() bool {
 
 // Append commits entries as one batch, and returns once they are durable.
 // The caller may reuse its buffers on return. See [outcome.Of] for errors.
+//
+// In an embedded store, a lone append without a deadline flushes on the caller's own
+// goroutine, and so notices a cancellation only after that flush.
 func (w *Writer) Append(ctx context.Context, entries ...stream.Entry) (stream.Result, error) {
 	return w.AppendBatch(ctx, stream.Batch{Entries: entries})
 }

@@ -16,7 +16,7 @@ import (
 const (
 	// Pebble is given the changes when there are absorbAt bytes of them, and commits
 	// wait for it at stallAt.
-	absorbAt = 2 << 20
+	absorbAt = 512 << 10
 	stallAt  = 32 << 20
 
 	// A checkpoint makes Pebble durable, and so bounds replay. Costs are in bytes of
@@ -213,12 +213,15 @@ func (o *order) sort(changes map[string][]byte) (size int) {
 }
 
 func (o *order) recycle(changes map[string][]byte) {
+	const few, many = 1 << 8, 1 << 15
+	clear(o.list)
+	if o.list, o.ranks = o.list[:0], o.ranks[:0]; len(changes) > many {
+		o.list, o.ranks = nil, nil
+	}
 	// Clearing a map costs as much as it ever held, so a few changes do not get a large one.
-	if n := len(changes); n < 1<<10 || n > 1<<15 {
-		*o = order{emptied: map[string][]byte{}}
-		return
+	if len(changes) < few || len(changes) > many {
+		changes = map[string][]byte{}
 	}
 	clear(changes)
-	clear(o.list)
-	*o = order{o.list[:0], o.ranks[:0], changes}
+	o.emptied = changes
 }

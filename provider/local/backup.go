@@ -93,7 +93,7 @@ func (p *Provider) copyMeta(ctx context.Context, to *directory, from *pebble.Sna
 	w.open = map[uint64]int64{}
 	for more := iter.First(); ; {
 		var changes []provider.KV
-		for size := 0; more && size < 4*absorbAt; more = iter.Next() {
+		for size := 0; more && size < 8<<20; more = iter.Next() {
 			changes = append(changes, provider.KV{Key: string(iter.Key()[1:]), Value: bytes.Clone(iter.Value())})
 			size += len(iter.Key()) + len(iter.Value()) + 64
 		}

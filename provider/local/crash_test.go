@@ -308,3 +308,33 @@ func TestAFullDiskIsAnOrdinaryRefusal(t *testing.T) {
 		})
 	}
 }
+
+// A lone append may flush on its caller's goroutine, but never when that could outlast a deadline.
+func TestADeadlineHoldsWhileAFlushHangs(t *testing.T) {
+	var hanging atomic.Bool
+	hung, release := make(chan struct{}), make(chan struct{})
+	store, shut, err := openOn(t.Context(), errorfs.Wrap(newDisk(t), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpFileSyncData && !strings.HasSuffix(op.Path, "journal") && hanging.Swap(false) {
+			close(hung)
+			<-release
+		}
+		return nil
+	})), manual())
+	ok(t, err)
+	add(t, store, "s", "a", "b")
+	s, err := store.Open(t.Context(), "s")
+	ok(t, err)
+	hanging.Store(true)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+	go func() {
+		<-hung
+		cancel()
+	}()
+	res, err := s.Append(ctx, stream.Entry{Value: []byte("c")})
+	is(t, err, outcome.Canceled, outcome.MayHaveCommitted)
+	close(release)
+	add(t, store, "s", "d")
+	ok(t, second(store.Settle(t.Context(), res.Attempt)))
+	holds(t, store, "s", "a", "b", "c", "d")
+	ok(t, shut())
+}
