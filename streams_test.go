@@ -32,7 +32,7 @@ func TestNamesAreJustText(t *testing.T) {
 			refused(w, second(n.OpenOrCreate(w.Context(), name, stream.Config{})), class)
 		}
 		refused(w, second(n.Create(w.Context(), "a/b", stream.Config{})), outcome.Exists)
-		refused(w, second(n.Store.Open(w.Context(), "a")), outcome.NotFound)
+		refused(w, second(n.Open(w.Context(), "a")), outcome.NotFound)
 		refused(w, second(n.Create(w.Context(), "x", stream.Config{Profile: 9})), outcome.Invalid)
 		refused(w, second(n.Create(w.Context(), "x", stream.Config{Retention: stream.Retention{Age: -1}})), outcome.Invalid)
 		equal(w, w.records(""), before)
