@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -321,13 +322,13 @@ func TestObjectPutsOverlapAndAreBoundedByTheLinger(t *testing.T) {
 		n := w.open(func(o *headwater.Options) { o.Append.Linger, o.Append.HedgeAfter = 20*time.Millisecond, time.Minute })
 		s := n.stream("s", objectWAL)
 		writer, puts, start := s.writer(0), n.calls(pt.ObjectPut), time.Now()
-		var turn int
+		var turn atomic.Int64
 		n.Inject(func(c pt.Call) pt.Fault {
 			if c.Op != pt.ObjectPut {
 				return pt.Fault{}
 			}
-			turn++ // later PUTs often finish first
-			return pt.Fault{Delay: time.Duration(100-turn%3*35) * time.Millisecond}
+			// Later PUTs often finish first.
+			return pt.Fault{Delay: time.Duration(100-turn.Add(1)%3*35) * time.Millisecond}
 		})
 		var want []string
 		for i := range 1000 {

@@ -20,6 +20,7 @@ import (
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider/local"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -337,4 +338,27 @@ func TestADeadlineHoldsWhileAFlushHangs(t *testing.T) {
 	ok(t, second(store.Settle(t.Context(), res.Attempt)))
 	holds(t, store, "s", "a", "b", "c", "d")
 	ok(t, shut())
+}
+
+// Names that were not flushed can survive in any combination. Opening changes the most of them.
+func TestPowerLossWhileOpening(t *testing.T) {
+	t.Parallel()
+	disk, rng := newDisk(t), rand.New(rand.NewPCG(3, 4))
+	var mu sync.Mutex
+	faulty := errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		mu.Lock()
+		defer mu.Unlock()
+		for i := 0; i < 8 && counts(op) && strings.Contains(op.Path, "marker.") && !t.Failed(); i++ {
+			p, err := local.OpenFS(t.Context(), disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50, RNG: rng}), "store", local.Options{})
+			if err != nil || p.Close() != nil {
+				t.Errorf("power lost at %s: %v", op.Path, err)
+			}
+		}
+		return nil
+	}))
+	for range 2 {
+		p, err := local.OpenFS(t.Context(), faulty, "store", local.Options{})
+		ok(t, err)
+		ok(t, p.Close())
+	}
 }

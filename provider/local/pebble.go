@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"strings"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -147,23 +148,38 @@ func (d fatalDir) Sync() error {
 	return nil
 }
 
-func (f fencedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+// before comes before a change to a name. Pebble creates a MANIFEST, creates the marker
+// that names it, and removes the old marker with no flush between, trusting the file
+// system to keep them in order. A flush before each marker change makes sure.
+func (f fencedFS) before(name string) error {
 	if f.db.fatal.err() != nil {
-		return nil, fs.ErrClosed
+		return fs.ErrClosed
+	}
+	if strings.HasPrefix(f.PathBase(name), "marker.") {
+		if err := syncDir(f.FS, f.PathDir(name)); err != nil {
+			f.db.Fatalf("flushing the metadata's directory: %w", err)
+		}
+	}
+	return nil
+}
+
+func (f fencedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if err := f.before(name); err != nil {
+		return nil, err
 	}
 	return f.FS.Create(name, category)
 }
 
 func (f fencedFS) Remove(name string) error {
-	if f.db.fatal.err() != nil {
-		return fs.ErrClosed
+	if err := f.before(name); err != nil {
+		return err
 	}
 	return f.FS.Remove(name)
 }
 
 func (f fencedFS) Rename(from, to string) error {
-	if f.db.fatal.err() != nil {
-		return fs.ErrClosed
+	if err := f.before(to); err != nil {
+		return err
 	}
 	return f.FS.Rename(from, to)
 }
