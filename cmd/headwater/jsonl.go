@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -18,11 +19,27 @@ import (
 type jsonEntry struct {
 	Offset    *stream.Offset  `json:"offset,omitempty"` // ignored on input
 	Span      int64           `json:"span,omitempty"`
-	Time      time.Time       `json:"time,omitzero"`
+	Time      jsonTime        `json:"time,omitzero"`
 	Key       json.RawMessage `json:"key,omitempty"`
 	KeyBase64 []byte          `json:"key_base64,omitempty"`
 	jsonValue
 	Headers jsonHeaders `json:"headers,omitempty"`
+}
+
+// jsonTime is RFC 3339. On input it also takes a space for the T, and an offset without its colon.
+type jsonTime struct{ time.Time }
+
+func (t *jsonTime) UnmarshalJSON(data []byte) (err error) {
+	var text string
+	if err := json.Unmarshal(data, &text); err != nil || string(data) == "null" {
+		return err
+	}
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07"} {
+		if t.Time, err = time.Parse(layout, strings.Replace(text, " ", "T", 1)); err == nil {
+			return nil
+		}
+	}
+	return fmt.Errorf("time %.50q is not like 2026-01-02T03:04:05Z, with its zone", text)
 }
 
 type jsonValue struct {
@@ -71,8 +88,8 @@ func decodeStrictly[T any](data []byte, into *T) error {
 func parseJSON(line []byte) (stream.Entry, error) {
 	entry, err := decodeEntry(line)
 	if err != nil {
-		return entry, outcome.Wrap(outcome.Invalid, err,
-			"expected an object of key, value, headers and time (--format lines stores any line whole)")
+		return entry, outcome.New(outcome.Invalid,
+			"%v (a line is one object of key, value, headers and time; --format lines stores any line whole)", err)
 	}
 	return entry, nil
 }
@@ -87,14 +104,14 @@ func decodeEntry(line []byte) (entry stream.Entry, err error) {
 		return entry, errors.New(`it has half of a surrogate pair in a \u escape`)
 	}
 	switch {
-	case j.Key == nil && j.KeyBase64 == nil && j.Value == nil && j.ValueBase64 == nil:
-		return entry, errors.New("it has neither key nor value")
+	case j.Value == nil && j.ValueBase64 == nil: // an omission must not delete a key
+		return entry, errors.New(`it has no value; a tombstone is "value":null`)
 	case j.Span < 0 || j.Span > stream.MaxSpan || len(j.Headers) > stream.MaxHeaders:
 		return entry, errors.New("its span or number of headers is out of range")
 	case !j.Time.IsZero() && !j.Time.Equal(time.Unix(0, j.Time.UnixNano())):
 		return entry, errors.New("its time is outside the years 1678 to 2261")
 	}
-	entry = stream.Entry{Span: j.Span, Time: j.Time}
+	entry = stream.Entry{Span: j.Span, Time: j.Time.Time}
 	field := func(name string, text json.RawMessage, binary []byte) []byte {
 		value, bad := fromJSON(text, binary)
 		if bad != nil && err == nil {
@@ -160,7 +177,7 @@ func toJSON(data []byte) (text json.RawMessage, binary []byte) {
 }
 
 func encodeEntry(e *stream.Entry) jsonEntry {
-	j := jsonEntry{Offset: &e.Offset, Time: e.Time}
+	j := jsonEntry{Offset: &e.Offset, Time: jsonTime{e.Time}}
 	if e.Span > 1 {
 		j.Span = e.Span
 	}

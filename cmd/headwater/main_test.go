@@ -110,7 +110,7 @@ func TestJSONLRoundTrips(t *testing.T) {
 `
 	s.ok(lines, "append", "s", "--format", "jsonl")
 	s.same(s.ok("", "read", "s", "--format", "jsonl"), lines)
-	s.ok(`{"value":"v","headers":{"b":"1","a":"2"},"time":"2026-01-02T04:04:05+01:00"}`, "append", "s", "--format", "jsonl")
+	s.ok(`{"value":"v","headers":{"b":"1","a":"2"},"time":"2026-01-02 04:04:05+0100"}`, "append", "s", "--format", "jsonl")
 	s.same(s.ok("", "read", "s", "--format", "jsonl", "--from", "5"),
 		`{"offset":5,"time":"2026-01-02T03:04:05Z","value":"v","headers":[{"name":"b","value":"1"},{"name":"a","value":"2"}]}`+"\n")
 }
@@ -118,7 +118,7 @@ func TestJSONLRoundTrips(t *testing.T) {
 func TestABadLineIsReportedWithWhatWasCommitted(t *testing.T) {
 	s := newShell(t)
 	for name, bad := range map[string]string{
-		"not JSON": `value`, "cut": `{"value":`, "two": `{"value":"a"} {"value":"b"}`, "unknown": `{"value":"a","id":1}`, "nothing": `{}`,
+		"not JSON": `value`, "cut": `{"value":`, "two": `{"value":"a"} {"value":"b"}`, "unknown": `{"value":"a","id":1}`, "no value": `{"key":"k"}`,
 		"both": `{"value":"a","value_base64":"YQ=="}`, "base64": `{"value_base64":"!"}`, "binary": "{\"value\":\"\xff\"}",
 		"surrogate": `{"value":"\ud800"}`, "time": `{"value":"a","time":"yesterday"}`, "far": `{"value":"a","time":"9999-01-01T00:00:00Z"}`,
 		"span": `{"value":"a","span":-1}`, "large": `{"value":"` + strings.Repeat("x", 16<<20+1) + `"}`,
