@@ -270,11 +270,11 @@ func TestOldFramesInARecycledFileNeverPass(t *testing.T) {
 }
 
 func TestAFullDiskIsAnOrdinaryRefusal(t *testing.T) {
-	for name, fill := range map[string]func(disk *vfs.MemFS, writesFail *atomic.Bool, full bool){
-		"the file system says so": func(disk *vfs.MemFS, _ *atomic.Bool, full bool) {
+	for name, fill := range map[string]func(disk *memDisk, writesFail *atomic.Bool, full bool){
+		"the file system says so": func(disk *memDisk, _ *atomic.Bool, full bool) {
 			disk.TestingSetDiskUsage(vfs.DiskUsage{TotalBytes: 1 << 40, AvailBytes: map[bool]uint64{true: 10 << 20, false: 1 << 39}[full]})
 		},
-		"a write finds out": func(_ *vfs.MemFS, writesFail *atomic.Bool, full bool) { writesFail.Store(full) },
+		"a write finds out": func(_ *memDisk, writesFail *atomic.Bool, full bool) { writesFail.Store(full) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			disk := newDisk(t)

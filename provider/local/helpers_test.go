@@ -3,10 +3,12 @@ package local_test
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -57,8 +59,33 @@ func openOn(ctx context.Context, fsys vfs.FS, opts headwater.Options) (store *he
 	return store, func() error { return errors.Join(store.Close(ctx), p.Close()) }, nil
 }
 
-func newDisk(t *testing.T) *vfs.MemFS {
-	disk := vfs.NewCrashableMem()
+// memDisk is Pebble's crashable file system, kept from deadlocking: its Link and Lock take
+// a read lock twice, and CrashClone can ask for the write lock between the two.
+type memDisk struct {
+	*vfs.MemFS
+	mu sync.Mutex
+}
+
+func (d *memDisk) Link(from, to string) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.MemFS.Link(from, to)
+}
+
+func (d *memDisk) Lock(name string) (io.Closer, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.MemFS.Lock(name)
+}
+
+func (d *memDisk) CrashClone(cfg vfs.CrashCloneCfg) *vfs.MemFS {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.MemFS.CrashClone(cfg)
+}
+
+func newDisk(t *testing.T) *memDisk {
+	disk := &memDisk{MemFS: vfs.NewCrashableMem()}
 	ok(t, disk.MkdirAll("store", 0o750))
 	root, err := disk.OpenDir("")
 	ok(t, err)
