@@ -435,3 +435,17 @@ func TestADryRunChangesNothingAndListsWhatARealPassDeletes(t *testing.T) {
 		})
 	}
 }
+
+func TestAWriterWhoseLeaseLapsedLeavesNoOrphan(t *testing.T) {
+	bubble(t, func(w *world) {
+		n, collector := w.open(), w.open()
+		s := n.stream("s", objectWAL)
+		s.add("a")
+		n.always(writing(leaseKeys), pt.Fault{Kind: pt.Fail})
+		time.Sleep(time.Hour)
+		equal(w, collector.collect().Forgotten, 11) // those that it had reserved ahead
+		n.Inject(nil)
+		s.add("b")
+		equal(w, collector.collect().Inventory.Orphans, 0)
+	})
+}

@@ -276,7 +276,10 @@ func (e *Engine) finish(g *group, results []error) (lost bool) {
 			})
 		}
 	}
-	return conflicts > 0 && e.isLost(g.root)
+	if conflicts > 0 {
+		lost, _ = e.anyLost(*g.root) // after an error, the next conflict asks again
+	}
+	return lost
 }
 
 func (e *Engine) countCommitted(profile stream.Profile, appends, payload int64) {
@@ -284,12 +287,16 @@ func (e *Engine) countCommitted(profile stream.Profile, appends, payload int64) 
 	e.rec.Add(metrics.AppendBytes, payload, metrics.Labels{Profile: profile})
 }
 
-// isLost reports whether GC has taken a root. If that cannot be read, the next conflict asks again.
-func (e *Engine) isLost(root *catalog.Root) bool {
+// anyLost reports whether GC has taken one of some roots.
+func (e *Engine) anyLost(roots ...catalog.Root) (bool, error) {
 	ctx, cancel := e.call()
 	defer cancel()
-	now, err := e.cat.Roots(ctx, root.ID())
-	return err == nil && !bytes.Equal(now[0].KV.Value, root.KV.Value)
+	ids := make([]catalog.RootID, len(roots))
+	for i := range roots {
+		ids[i] = roots[i].ID()
+	}
+	now, err := e.cat.Roots(ctx, ids...)
+	return err == nil && !slices.EqualFunc(now, roots, func(a, b catalog.Root) bool { return bytes.Equal(a.KV.Value, b.KV.Value) }), err
 }
 
 // persist tries something a few times, while its failure may pass.

@@ -3,11 +3,13 @@ package wal
 import (
 	"bytes"
 	"io"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/lease"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 )
@@ -31,6 +33,7 @@ type objectPipe struct {
 	puts    chan chan *group
 	average atomic.Int64 // recent PUT latency in nanoseconds
 	fullAt  atomic.Int64 // when a PUT last found no space
+	checked time.Time    // when run last knew the reserved roots to be ours
 
 	rootsMu   sync.Mutex
 	roots     []catalog.Root
@@ -181,7 +184,24 @@ func (p *objectPipe) nextRoot() (*catalog.Root, error) {
 		full.RetryAfter = fullFor - since
 		return nil, full
 	}
+	if time.Since(p.checked) > lease.TTL {
+		p.checkRoots()
+	}
 	return p.takeRoot()
+}
+
+// checkRoots drops the reserved roots if GC has taken any, as it may while the lease
+// lapses. An object written under a name that GC has forgotten would be an orphan.
+func (p *objectPipe) checkRoots() {
+	p.checked = time.Now()
+	p.rootsMu.Lock()
+	roots := slices.Clone(p.roots)
+	p.rootsMu.Unlock()
+	if len(roots) > 0 {
+		if lost, err := p.e.anyLost(roots...); lost || err != nil {
+			p.dropRoots()
+		}
+	}
 }
 
 // takeRoot returns a reserved root. Reserving runs ahead, off the path of appends.
