@@ -12,12 +12,13 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 	pt "github.com/headwater-log/headwater/provider/providertest"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
 )
 
-var walWrite = op(pt.LedgerAppend, pt.ObjectPut)
+var walWrite = op(provider.LedgerAppend, provider.ObjectPut)
 
 func submit(w *world, writer *wal.Writer, batch stream.Batch) *wal.Future {
 	w.Helper()
@@ -57,7 +58,7 @@ func TestConcurrentAppendsShareGroups(t *testing.T) {
 				equal[any](w, string(e.Value), want)
 			}
 		}
-		if groups := n.calls(pt.LedgerAppend) + n.calls(pt.ObjectPut); groups > 3*each {
+		if groups := n.calls(provider.LedgerAppend) + n.calls(provider.ObjectPut); groups > 3*each {
 			w.Fatalf("%d appends took %d writes", writers*each, groups)
 		}
 	})
@@ -95,7 +96,7 @@ func TestBadBatchesChangeNothing(t *testing.T) {
 			err := refused(w, second(s.AppendBatch(w.Context(), c.batch)), c.class)
 			equal(w, []any{err.Size, err.Limit, err.Stream, retryable(err)}, []any{c.size, c.limit, "s", false})
 		}
-		equal(w, n.calls(pt.MetaCommit), 0)
+		equal(w, n.calls(provider.MetaCommit), 0)
 		equal(w, second(owner.Append(w.Context(), stream.Entry{Value: big})), nil)
 	})
 }
@@ -228,7 +229,7 @@ func TestCloseThatRunsOutOfTimeGivesTrueOutcomes(t *testing.T) {
 		n.Inject(func(c pt.Call) pt.Fault {
 			if writing(commitKeys)(c) {
 				return pt.Fault{Kind: pt.LandLate, Delay: time.Millisecond}
-			} else if c.Op == pt.MetaGet {
+			} else if c.Op == provider.MetaGet {
 				return pt.Fault{Kind: pt.LoseRequest}
 			}
 			return pt.Fault{}
@@ -281,8 +282,8 @@ func TestATakeoverBeatsAWriterThatAlwaysHasACommitInFlight(t *testing.T) {
 		busy, rival := w.open(), w.open()
 		s, target := busy.stream("s", ledgerOnly), rival.stream("s", ledgerOnly)
 		s.add("first")
-		busy.always(op(pt.MetaCommit), pt.Fault{Delay: time.Millisecond})
-		rival.always(op(pt.MetaCommit), pt.Fault{Delay: 10 * time.Millisecond})
+		busy.always(op(provider.MetaCommit), pt.Fault{Delay: time.Millisecond})
+		rival.always(op(provider.MetaCommit), pt.Fault{Delay: 10 * time.Millisecond})
 		acked := make(chan stream.Offset)
 		go func() {
 			for end := stream.Offset(1); ; end++ {
@@ -321,10 +322,10 @@ func TestObjectPutsOverlapAndAreBoundedByTheLinger(t *testing.T) {
 	bubble(t, func(w *world) {
 		n := w.open(func(o *headwater.Options) { o.Append.Linger, o.Append.HedgeAfter = 20*time.Millisecond, time.Minute })
 		s := n.stream("s", objectWAL)
-		writer, puts, start := s.writer(0), n.calls(pt.ObjectPut), time.Now()
+		writer, puts, start := s.writer(0), n.calls(provider.ObjectPut), time.Now()
 		var turn atomic.Int64
 		n.Inject(func(c pt.Call) pt.Fault {
-			if c.Op != pt.ObjectPut {
+			if c.Op != provider.ObjectPut {
 				return pt.Fault{}
 			}
 			// Later PUTs often finish first.
@@ -337,7 +338,7 @@ func TestObjectPutsOverlapAndAreBoundedByTheLinger(t *testing.T) {
 			time.Sleep(time.Millisecond)
 		}
 		ok(w, writer.Close(w.Context()))
-		if puts, took := n.calls(pt.ObjectPut)-puts, time.Since(start); puts < 45 || puts > 52 || took > 1150*time.Millisecond {
+		if puts, took := n.calls(provider.ObjectPut)-puts, time.Since(start); puts < 45 || puts > 52 || took > 1150*time.Millisecond {
 			w.Fatalf("%d PUTs in %v", puts, took)
 		}
 		s.holds(want...)
@@ -348,10 +349,10 @@ func TestASlowPutIsHedged(t *testing.T) {
 	bubble(t, func(w *world) {
 		n := w.open()
 		s, start := n.stream("s", objectWAL), time.Now()
-		n.once(op(pt.ObjectPut), pt.Fault{Delay: 20 * time.Second})
+		n.once(op(provider.ObjectPut), pt.Fault{Delay: 20 * time.Second})
 		s.add("a")
 		equal(w, time.Since(start), 200*time.Millisecond)
-		n.once(op(pt.ObjectPut), pt.Fault{Kind: pt.LandLate})
+		n.once(op(provider.ObjectPut), pt.Fault{Kind: pt.LandLate})
 		s.add("b")
 		equal(w, n.Land(w.Context()), 1)
 		n.collect()
@@ -394,7 +395,7 @@ func TestFullMetadataRefusesEveryAppendAtOnce(t *testing.T) {
 		n := w.open()
 		s := n.stream("s", config)
 		s.add("a")
-		n.always(op(pt.MetaCommit), pt.Fault{Kind: pt.Fail, Class: outcome.NoSpace})
+		n.always(op(provider.MetaCommit), pt.Fault{Kind: pt.Fail, Class: outcome.NoSpace})
 		for range 3 {
 			refused(w, second(s.Append(w.within(time.Second), texts("x")...)), outcome.NoSpace)
 		}
@@ -411,10 +412,10 @@ func TestAnOldFailureToPrepareALedgerRefusesNothing(t *testing.T) {
 		s := n.stream("s", ledgerOnly)
 		s.add("a")
 		time.Sleep(time.Minute)
-		n.once(op(pt.LedgerCreate), pt.Fault{Kind: pt.Fail, Class: outcome.NoSpace})
+		n.once(op(provider.LedgerCreate), pt.Fault{Kind: pt.Fail, Class: outcome.NoSpace})
 		s.add(string(noise(1, 600<<10)))
 		time.Sleep(time.Hour)
 		s.add("b")
-		equal(w, n.calls(pt.LedgerCreate), 3)
+		equal(w, n.calls(provider.LedgerCreate), 3)
 	})
 }

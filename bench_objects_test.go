@@ -22,9 +22,9 @@ const objectLatency, commitLatency = 50 * time.Millisecond, 2 * time.Millisecond
 // remote makes each object request take objectLatency, and each metadata commit commitLatency.
 func remote(c pt.Call) pt.Fault {
 	switch c.Op {
-	case pt.ObjectPut, pt.ObjectRead, pt.ObjectStat, pt.ObjectDelete, pt.ObjectList:
+	case provider.ObjectPut, provider.ObjectRead, provider.ObjectStat, provider.ObjectDelete, provider.ObjectList:
 		return pt.Fault{Delay: objectLatency}
-	case pt.MetaCommit:
+	case provider.MetaCommit:
 		return pt.Fault{Delay: commitLatency}
 	}
 	return pt.Fault{}
@@ -43,7 +43,7 @@ func counted(b *testing.B, set provider.Set, opts headwater.Options) (*headwater
 }
 
 // during returns how many calls of a kind do makes.
-func during(faulty *pt.Faulty, op pt.Op, do func()) float64 {
+func during(faulty *pt.Faulty, op provider.Op, do func()) float64 {
 	before, _ := faulty.Count(op)
 	do()
 	after, _ := faulty.Count(op)
@@ -66,7 +66,7 @@ func BenchmarkObjectWAL(b *testing.B) {
 		}
 		faulty.Inject(remote)
 		latencies, batch := make([]time.Duration, rate*seconds), stream.Batch{Entries: []stream.Entry{{Value: noise(1, 1024)}}}
-		puts[i] = during(faulty, pt.ObjectPut, func() {
+		puts[i] = during(faulty, provider.ObjectPut, func() {
 			var wg sync.WaitGroup
 			for n, start := 0, time.Now(); n < len(latencies); n++ {
 				due := start.Add(time.Duration(n) * time.Second / rate)
@@ -85,8 +85,8 @@ func BenchmarkObjectWAL(b *testing.B) {
 		b.ReportMetric(puts[i], fmt.Sprint("PUT/s@", streams))
 		b.ReportMetric(float64(median(latencies))/float64(linger+objectLatency+commitLatency), fmt.Sprint("p50/floor@", streams))
 		if streams == 10_000 {
-			b.ReportMetric(during(faulty, pt.ObjectRead, func() {
-				b.ReportMetric(during(faulty, pt.ObjectPut, func() { ok(b, second(store.Materialize(b.Context(), materialize.PassOptions{}))) }), "pass-PUTs")
+			b.ReportMetric(during(faulty, provider.ObjectRead, func() {
+				b.ReportMetric(during(faulty, provider.ObjectPut, func() { ok(b, second(store.Materialize(b.Context(), materialize.PassOptions{}))) }), "pass-PUTs")
 			}), "pass-GETs")
 		}
 	}
@@ -122,7 +122,7 @@ func BenchmarkCatchUp(b *testing.B) {
 		ok(b, err)
 		faulty.Inject(latency)
 		start, bytes := time.Now(), 0
-		b.ReportMetric(during(faulty, pt.ObjectRead, func() {
+		b.ReportMetric(during(faulty, provider.ObjectRead, func() {
 			for entry, err := range s.Entries(b.Context(), 0) {
 				ok(b, err)
 				bytes += len(entry.Value)

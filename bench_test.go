@@ -49,6 +49,49 @@ func BenchmarkAppend(b *testing.B) {
 	}
 }
 
+// BenchmarkMetered runs workloads with and without the OpenTelemetry SDK, collected once a
+// second, and reports the median ratio of their rates. Two stores take short turns, because
+// the disk's speed drifts by more than the difference. Run it with -benchtime 1x.
+func BenchmarkMetered(b *testing.B) {
+	const turns, duration = 60, 400 * time.Millisecond
+	for _, w := range []workload{{"W2", 64, 64, 1, 1024, false}, {"W3", 64, 1, 1, 1024, false}} {
+		b.Run(w.name, func(b *testing.B) {
+			m := newMeters()
+			var stores [2]*headwater.Store
+			for i, opts := range []headwater.Options{{}, {MeterProvider: m.provider}} {
+				store, err := headwater.Open(b.Context(), b.TempDir(), opts)
+				ok(b, err)
+				defer func() { ok(b, store.Close(b.Context())) }()
+				age(b, store)
+				stores[i] = store
+			}
+			var ratios []float64
+			for turn := range turns * b.N {
+				var rates [2]float64
+				for _, i := range []int{turn % 2, 1 - turn%2} {
+					appends, stop := w.load(b, stores[i], w.config())
+					start := time.Now()
+					if time.Sleep(duration); i == 1 && turn%5 < 2 {
+						m.points(b)
+					}
+					stop()
+					rates[i] = float64(appends.Load()) / time.Since(start).Seconds()
+				}
+				ratios = append(ratios, rates[1]/rates[0])
+			}
+			slices.Sort(ratios)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(median(ratios), "ratio")
+			b.ReportMetric(ratios[len(ratios)/4], "q1-ratio")
+			b.ReportMetric(ratios[len(ratios)*3/4], "q3-ratio")
+		})
+	}
+}
+
+func (w workload) config() stream.Config {
+	return stream.Config{Profile: stream.LedgerOnly, Retention: stream.Retention{Bytes: 64 << 20 / int64(w.streams)}}
+}
+
 func median[T float64 | time.Duration](values []T) T {
 	return slices.Sorted(slices.Values(values))[len(values)/2]
 }
@@ -83,7 +126,7 @@ func (w workload) headwater(b *testing.B, duration time.Duration) float64 {
 	ok(b, err)
 	defer func() { ok(b, store.Close(b.Context())); ok(b, os.RemoveAll(dir)) }()
 	age(b, store)
-	appends, stop := w.load(b, store, stream.Config{Profile: stream.LedgerOnly, Retention: stream.Retention{Bytes: 64 << 20 / int64(w.streams)}})
+	appends, stop := w.load(b, store, w.config())
 	defer stop()
 	time.Sleep(4 * time.Second) // until GC gives ledgers back as fast as they fill
 	start, before := time.Now(), appends.Load()

@@ -11,7 +11,7 @@ import (
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
-	pt "github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -160,7 +160,7 @@ func TestTheCeiling(t *testing.T) {
 		refused(w, s.SetCeiling(w.Context(), 6), outcome.OutOfRange)
 
 		ok(w, s.SetCeiling(w.Context(), 5))
-		n.before(op(pt.ObjectPut), func() { ok(w, s.SetCeiling(w.Context(), 2)) })
+		n.before(op(provider.ObjectPut), func() { ok(w, s.SetCeiling(w.Context(), 2)) })
 		n.retire()
 		s.shows("1:a=2", "2:a=3")
 	})
@@ -220,8 +220,8 @@ func TestMoreKeysThanFitInMemory(t *testing.T) {
 		ok(w, second(s.Append(w.Context(), all...)))
 		n.retire()
 		sameEntries(w, s.entries(stream.Compacted), compacted(placed(all, 0), 0))
-		if spilled := meters.read(w, "headwater.materialize.spill"); spilled < 2<<20 {
-			w.Fatalf("only %d bytes were spilled", spilled)
+		if spilled := meters.read(w, "materialize.staging.spill"); spilled < 2<<20 {
+			w.Fatalf("only %v bytes were spilled", spilled)
 		}
 		time.Sleep(time.Hour)
 		n.retire()
@@ -247,7 +247,7 @@ func TestACompactionIsNotPublishedUnderOtherRules(t *testing.T) {
 		n := w.open()
 		s := n.stream("s", stream.Config{Profile: stream.LedgerOnly, Compaction: compacting.Compaction})
 		s.set("a=1", "a=2")
-		n.before(op(pt.ObjectPut), func() {
+		n.before(op(provider.ObjectPut), func() {
 			ok(w, s.Reconfigure(w.Context(), stream.Config{Compaction: stream.Compaction{Enabled: true, Codec: "list"}}))
 		})
 		equal(w, blockers(n.retire()), []outcome.Blocker{outcome.BlockedByCodec})

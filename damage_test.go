@@ -50,7 +50,7 @@ func TestAFollowerLearnsThatItsProviderHasStopped(t *testing.T) {
 		n := w.open()
 		values := follow(w.Context(), n.stream("s", ledgerOnly))
 		synctest.Wait()
-		n.always(op(pt.MetaGet), pt.Fault{Kind: pt.Fail, Class: outcome.Stopped})
+		n.always(op(provider.MetaGet), pt.Fault{Kind: pt.Fail, Class: outcome.Stopped})
 		equal(w, <-values, "stopped")
 	})
 }
@@ -80,7 +80,9 @@ func TestAScanThatComesBackEmptyIsNoProof(t *testing.T) {
 		s.add("a", "b")
 		ok(w, s.Hold(w.Context(), "h", 1))
 		time.Sleep(time.Second)
-		n.always(func(c pt.Call) bool { return c.Op == pt.MetaScan && strings.ContainsAny(c.Key[:1], refKeys+holdKeys) }, pt.Fault{Kind: pt.Vanish})
+		n.always(func(c pt.Call) bool {
+			return c.Op == provider.MetaScan && strings.ContainsAny(c.Key[:1], refKeys+holdKeys)
+		}, pt.Fault{Kind: pt.Vanish})
 		equal(w, outcome.Retryable(second(s.Trim(w.Context(), 2))), true)
 		equal(w, n.collect().Kept[outcome.VetoDoubt], 1)
 		n.Inject(nil)
@@ -123,7 +125,7 @@ func TestRebuildingACompactedViewGetsTimeForItsSize(t *testing.T) {
 		}
 		w.flip(w.newObjects(func() { n.retire() })[0], 3)
 		refused(w, second(s.Read(w.Context(), stream.ReadRequest{View: stream.Compacted})), outcome.Damaged)
-		n.always(op(pt.LedgerRead), pt.Fault{Delay: 3500 * time.Millisecond})
+		n.always(op(provider.LedgerRead), pt.Fault{Delay: 3500 * time.Millisecond})
 		start := time.Now()
 		n.retire()
 		equal(w, []any{len(s.entries(stream.Compacted)), time.Since(start) > 2*time.Minute}, []any{1, true})
@@ -131,7 +133,7 @@ func TestRebuildingACompactedViewGetsTimeForItsSize(t *testing.T) {
 }
 
 func TestVerifyWhileAStreamChanges(t *testing.T) {
-	scanOfGenerations := func(c pt.Call) bool { return c.Op == pt.MetaScan && strings.HasPrefix(c.Key, generationKeys) }
+	scanOfGenerations := func(c pt.Call) bool { return c.Op == provider.MetaScan && strings.HasPrefix(c.Key, generationKeys) }
 	bubble(t, func(w *world) {
 		n, other := w.open(), w.open()
 		s := other.stream("s", stream.Config{})

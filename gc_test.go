@@ -302,10 +302,10 @@ func TestAStreamDeletedInMidMaterializationLeaksNothing(t *testing.T) {
 func TestAProviderThatFindsNothing(t *testing.T) {
 	for name, lies := range map[string]func(pt.Call) bool{
 		"objects and ledgers": func(c pt.Call) bool { return !strings.HasPrefix(string(c.Op), "meta.") },
-		"listings":            op(pt.ObjectList, pt.LedgerList),
-		"deletes":             op(pt.ObjectDelete, pt.LedgerDelete),
-		"metadata gets":       op(pt.MetaGet),
-		"metadata scans":      op(pt.MetaScan),
+		"listings":            op(provider.ObjectList, provider.LedgerList),
+		"deletes":             op(provider.ObjectDelete, provider.LedgerDelete),
+		"metadata gets":       op(provider.MetaGet),
+		"metadata scans":      op(provider.MetaScan),
 		"everything":          func(pt.Call) bool { return true },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -329,7 +329,7 @@ func TestAProviderThatFindsNothing(t *testing.T) {
 func TestALateWriteUnderADeletedName(t *testing.T) {
 	bubble(t, func(w *world) {
 		n := w.open()
-		n.once(op(pt.ObjectPut), pt.Fault{Kind: pt.LandLate})
+		n.once(op(provider.ObjectPut), pt.Fault{Kind: pt.LandLate})
 		n.stream("s", objectWAL).add("a")
 		ok(w, n.Close(w.Context()))
 		collector := w.open()
@@ -352,7 +352,7 @@ func TestALateWriteUnderADeletedName(t *testing.T) {
 func TestALedgerThatMayYetBeCreatedIsWatchedForDays(t *testing.T) {
 	bubble(t, func(w *world) {
 		n := w.open(background)
-		n.once(op(pt.LedgerCreate), pt.Fault{Kind: pt.LandLate})
+		n.once(op(provider.LedgerCreate), pt.Fault{Kind: pt.LandLate})
 		n.stream("s", stream.Config{}).add("a")
 		time.Sleep(48 * time.Hour)
 		var hazards int
@@ -397,7 +397,7 @@ func TestOrphans(t *testing.T) {
 		found, err := pass()
 		equal(w, []any{found.OrphansDeleted, err}, []any{int64(0), nil})
 		time.Sleep(24 * time.Hour)
-		deleting.always(nth(3, op(pt.ObjectList)), pt.Fault{Kind: pt.Fail})
+		deleting.always(nth(3, op(provider.ObjectList)), pt.Fault{Kind: pt.Fail})
 		found, err = pass()
 		equal(w, []any{found.Complete, found.Pages, found.OrphansDeleted, outcome.ClassOf(err)}, []any{false, int64(2), int64(0), outcome.Unavailable})
 		found, err = pass()

@@ -181,7 +181,7 @@ func (n *node) verify() {
 	ok(n.w, second(n.Verify(n.w.Context(), read.VerifyOptions{OnDamage: func(err *outcome.Error) { n.w.Error(err) }})))
 }
 
-func (n *node) calls(op pt.Op) int64 {
+func (n *node) calls(op provider.Op) int64 {
 	calls, _ := n.Count(op)
 	return calls
 }
@@ -238,7 +238,7 @@ func (n *node) pauseAt(matches func(pt.Call) bool) (paused <-chan struct{}, resu
 	return stopped, resume
 }
 
-func op(ops ...pt.Op) func(pt.Call) bool {
+func op(ops ...provider.Op) func(pt.Call) bool {
 	return func(c pt.Call) bool { return slices.Contains(ops, c.Op) }
 }
 

@@ -43,8 +43,10 @@ func (s *Store) Verify(ctx context.Context, opts read.VerifyOptions) (read.Verif
 // which then opens as a store. Appends and reads go on meanwhile. It is class
 // Unsupported unless everything is in the store's own directory.
 func (s *Store) Backup(ctx context.Context, dir string) error {
-	if !s.selfContained {
-		return outcome.New(outcome.Unsupported, "only a store that is wholly in one directory can be backed up")
-	}
-	return s.dir.Backup(ctx, dir)
+	return s.operate(ctx, "backup", "", func(ctx context.Context) error {
+		if !s.selfContained {
+			return outcome.New(outcome.Unsupported, "only a store that is wholly in one directory can be backed up")
+		}
+		return s.dir.Backup(ctx, dir)
+	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 	pt "github.com/headwater-log/headwater/provider/providertest"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
@@ -50,7 +51,7 @@ func TestOneWorkloadReadsTheSameUnderEveryProfile(t *testing.T) {
 					check()
 					// Before each write of the pass: every state that a reader can meet.
 					n.Inject(func(c pt.Call) pt.Fault {
-						if writing(layoutKeys)(c) || c.Op == pt.MetaSweep {
+						if writing(layoutKeys)(c) || c.Op == provider.MetaSweep {
 							check()
 						}
 						return pt.Fault{}
@@ -133,7 +134,7 @@ func TestAVerifiedOutputIsPublishedByWhoeverTakesOver(t *testing.T) {
 		equal(w, blockers(heir.materialize()), []outcome.Blocker{outcome.BlockedByTask})
 		time.Sleep(time.Minute)
 		equal(w, heir.materialize().Generations, 1)
-		equal(w, heir.calls(pt.ObjectPut), 0)
+		equal(w, heir.calls(provider.ObjectPut), 0)
 		resume()
 		time.Sleep(time.Minute)
 		equal(w, []int{len(w.records(generationKeys)), len(w.records(taskKeys))}, []int{1, 0})
@@ -141,7 +142,7 @@ func TestAVerifiedOutputIsPublishedByWhoeverTakesOver(t *testing.T) {
 }
 
 func TestTwoWorkersRacingPublishOnce(t *testing.T) {
-	for name, at := range map[string]func(pt.Call) bool{"plan": writing(taskKeys), "put": op(pt.ObjectPut), "publish": writing(generationKeys)} {
+	for name, at := range map[string]func(pt.Call) bool{"plan": writing(taskKeys), "put": op(provider.ObjectPut), "publish": writing(generationKeys)} {
 		for work, prepare := range map[string]func(n *node, s *handle){
 			"build": func(_ *node, s *handle) { s.add("a", "b") },
 			"compact": func(n *node, s *handle) {
@@ -179,7 +180,7 @@ func TestAnOutputThatReadsBackWrongIsNeverPublished(t *testing.T) {
 		n := w.open()
 		s := n.stream("s", stream.Config{})
 		s.add("a")
-		n.always(op(pt.ObjectPut), pt.Fault{Kind: pt.Corrupt})
+		n.always(op(provider.ObjectPut), pt.Fault{Kind: pt.Corrupt})
 		refused(w, second(n.Materialize(w.Context(), materialize.PassOptions{NoGrace: true})), outcome.Unavailable)
 		equal(w, []any{len(w.records(generationKeys)), s.status().Checkpoint}, []any{0, stream.Offset(0)})
 		n.Inject(nil)
@@ -210,7 +211,7 @@ func TestADamagedGenerationIsQuarantinedServedFromItsFallbackAndRebuilt(t *testi
 
 					reader := w.open()
 					reader.stream("s", stream.Config{}).holds("a", "b")
-					equal(w, reader.calls(pt.MetaCommit), 1)
+					equal(w, reader.calls(provider.MetaCommit), 1)
 					reader.always(func(c pt.Call) bool { return c.Key == object }, pt.Fault{Delay: time.Hour}) // it is now tried last
 					start := time.Now()
 					reader.stream("s", stream.Config{}).holds("a", "b")
@@ -218,7 +219,7 @@ func TestADamagedGenerationIsQuarantinedServedFromItsFallbackAndRebuilt(t *testi
 
 					// While it cannot be rebuilt, its sources stay, however long that is.
 					time.Sleep(time.Hour)
-					n.always(op(pt.ObjectPut), pt.Fault{Kind: pt.Fail})
+					n.always(op(provider.ObjectPut), pt.Fault{Kind: pt.Fail})
 					report, err := n.Materialize(w.Context(), materialize.PassOptions{NoGrace: true})
 					equal(w, []any{outcome.ClassOf(err), blockers(report)}, []any{outcome.Unavailable, []outcome.Blocker{outcome.BlockedByQuarantine}})
 					n.Inject(nil)
@@ -293,9 +294,9 @@ func TestSlowStreamsShareReadsAndOutputs(t *testing.T) {
 			ok(w, <-done)
 		}
 		sources, worker := int64(len(w.objects())), w.open()
-		reads := worker.calls(pt.ObjectRead)
+		reads := worker.calls(provider.ObjectRead)
 		equal(w, worker.retire().Generations, streams)
-		equal(w, []int64{worker.calls(pt.ObjectPut), worker.calls(pt.ObjectRead) - reads}, []int64{2, sources + 2})
+		equal(w, []int64{worker.calls(provider.ObjectPut), worker.calls(provider.ObjectRead) - reads}, []int64{2, sources + 2})
 		worker.stream("77", objectWAL).holds("a", "b")
 	})
 }
@@ -337,8 +338,8 @@ func TestStagingSpillsAndCleansUp(t *testing.T) {
 		s.holds(want...)
 		left, err := os.ReadDir(dir)
 		ok(w, err)
-		if spilled := meters.read(w, "headwater.materialize.spill"); spilled < 8<<20 || len(left) > 0 {
-			w.Fatalf("%d bytes were spilled, and %d files are left", spilled, len(left))
+		if spilled := meters.read(w, "materialize.staging.spill"); spilled < 8<<20 || len(left) > 0 {
+			w.Fatalf("%v bytes were spilled, and %d files are left", spilled, len(left))
 		}
 	})
 }
@@ -381,7 +382,7 @@ func TestAStreamsLifeWritesUnderFourTimesItsPayload(t *testing.T) {
 		ok(w, s.Delete(w.Context()))
 		n.collect()
 		var written int64
-		for _, write := range []pt.Op{pt.LedgerAppend, pt.ObjectPut, pt.MetaCommit} {
+		for _, write := range []provider.Op{provider.LedgerAppend, provider.ObjectPut, provider.MetaCommit} {
 			_, bytes := n.Count(write)
 			written += bytes
 		}

@@ -142,13 +142,13 @@ func TestFollowersAreServedFromMemory(t *testing.T) {
 			followers = append(followers, follow(w.Context(), s))
 		}
 		synctest.Wait()
-		reads, start := n.calls(pt.MetaGet)+n.calls(pt.MetaScan)+n.calls(pt.LedgerRead), time.Now()
+		reads, start := n.calls(provider.MetaGet)+n.calls(provider.MetaScan)+n.calls(provider.LedgerRead), time.Now()
 		s.add("a", "b")
 		s.add("c")
 		for _, values := range followers {
 			equal(w, []string{<-values, <-values, <-values, <-values}, []string{"old", "a", "b", "c"})
 		}
-		equal(w, n.calls(pt.MetaGet)+n.calls(pt.MetaScan)+n.calls(pt.LedgerRead), reads)
+		equal(w, n.calls(provider.MetaGet)+n.calls(provider.MetaScan)+n.calls(provider.LedgerRead), reads)
 		ok(w, s.Seal(w.Context()))
 		for _, values := range followers {
 			_, more := <-values
@@ -200,9 +200,9 @@ func TestOneWatchCoversManyStreams(t *testing.T) {
 			got, err := watch.Next(w.within(time.Second))
 			equal(w, []any{got, outcome.ClassOf(err) == outcome.Timeout}, []any{want, want == nil})
 		}
-		polls := n.calls(pt.MetaGet)
+		polls := n.calls(provider.MetaGet)
 		next()
-		if polls = n.calls(pt.MetaGet) - polls; polls > 4 {
+		if polls = n.calls(provider.MetaGet) - polls; polls > 4 {
 			w.Fatalf("a second of watching took %d requests", polls)
 		}
 		streams[7].add("a")
@@ -256,11 +256,11 @@ func TestWhatOnlyLooksLikeDamage(t *testing.T) {
 		n.retire()
 		fresh := w.open()
 		s := fresh.stream("s", objectWAL)
-		fresh.always(op(pt.ObjectRead), pt.Fault{Kind: pt.Vanish}) // the marker is not found either
+		fresh.always(op(provider.ObjectRead), pt.Fault{Kind: pt.Vanish}) // the marker is not found either
 		equal(w, retryable(refused(w, second(s.Read(w.Context(), stream.ReadRequest{})), outcome.Unavailable)), true)
-		fresh.once(op(pt.ObjectRead), pt.Fault{Kind: pt.Corrupt}) // a bad transfer
+		fresh.once(op(provider.ObjectRead), pt.Fault{Kind: pt.Corrupt}) // a bad transfer
 		s.holds("a")
-		equal(w, fresh.calls(pt.MetaCommit), 0)
+		equal(w, fresh.calls(provider.MetaCommit), 0)
 	})
 }
 
@@ -278,7 +278,7 @@ func TestIndexPagesAreDerived(t *testing.T) {
 		reader := w.open()
 		reader.stream("s", objectWAL).holds(want...)
 		synctest.Wait()
-		equal(w, reader.calls(pt.MetaCommit), 0)
+		equal(w, reader.calls(provider.MetaCommit), 0)
 
 		for _, spoil := range []func(){func() { w.wipe(pageKeys) }, func() { w.put(provider.KV{Key: pages[1].Key, Value: []byte("junk")}) }} {
 			spoil()
@@ -306,7 +306,7 @@ func TestRunningOutOfBudgetIsNeverAbsence(t *testing.T) {
 
 		ok(w, s.Reconfigure(w.Context(), stream.Config{Profile: stream.LedgerAsyncObject}))
 		n.materialize()
-		frugal.always(op(pt.ObjectRead), pt.Fault{Kind: pt.Fail})
+		frugal.always(op(provider.ObjectRead), pt.Fault{Kind: pt.Fail})
 		err := second(frugal.stream("s", ledgerOnly).Read(w.Context(), stream.ReadRequest{}))
 		equal(w, retryable(refused(w, err, outcome.OverBudget)), true)
 	})
@@ -316,8 +316,8 @@ func TestConcurrentFetchesBecomeOne(t *testing.T) {
 	bubble(t, func(w *world) {
 		w.open().stream("s", objectWAL).add("a")
 		n := w.open()
-		s, reads := n.stream("s", objectWAL), n.calls(pt.ObjectRead)
-		n.always(op(pt.ObjectRead), pt.Fault{Delay: time.Second})
+		s, reads := n.stream("s", objectWAL), n.calls(provider.ObjectRead)
+		n.always(op(provider.ObjectRead), pt.Fault{Delay: time.Second})
 		// The first gives up, which must not fail the others.
 		go func() { _, _ = s.Read(w.within(time.Millisecond), stream.ReadRequest{}) }()
 		synctest.Wait()
@@ -327,7 +327,7 @@ func TestConcurrentFetchesBecomeOne(t *testing.T) {
 		}
 		wg.Wait()
 		s.holds("a")
-		equal(w, n.calls(pt.ObjectRead)-reads, 2)
+		equal(w, n.calls(provider.ObjectRead)-reads, 2)
 	})
 }
 
@@ -347,11 +347,11 @@ func TestCatchingUpTakesFewRequestsAndABoundedCache(t *testing.T) {
 
 		reader := w.open(func(o *headwater.Options) { o.Read.CacheBytes = 80 << 20 })
 		s = reader.stream("s", stream.Config{})
-		reader.always(op(pt.ObjectRead), pt.Fault{Delay: 50 * time.Millisecond})
+		reader.always(op(provider.ObjectRead), pt.Fault{Delay: 50 * time.Millisecond})
 		for range 2 { // the second time, the start has left the cache
-			calls, bytes := reader.Count(pt.ObjectRead)
+			calls, bytes := reader.Count(provider.ObjectRead)
 			equal(w, len(s.entries(stream.Committed)), mebibytes*len(batch))
-			after, bytesAfter := reader.Count(pt.ObjectRead)
+			after, bytesAfter := reader.Count(provider.ObjectRead)
 			if calls, bytes = after-calls, bytesAfter-bytes; calls > 32 || bytes > (mebibytes+1)<<20 || bytes < 16<<20 {
 				w.Fatalf("%d requests for %d bytes", calls, bytes)
 			}

@@ -3,6 +3,7 @@ package headwater
 import (
 	"context"
 
+	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -20,31 +21,32 @@ func (s *Stream) TrimCommitted(ctx context.Context, before stream.Offset) (strea
 	return s.trim(ctx, before, true)
 }
 
-func (s *Stream) trim(ctx context.Context, before stream.Offset, keepCompacted bool) (stream.Offset, error) {
-	if err := s.store.open(); err != nil {
-		return 0, err
+func (s *Stream) trim(ctx context.Context, before stream.Offset, keepCompacted bool) (start stream.Offset, err error) {
+	var hold string
+	err = s.operate(ctx, "trim", func(ctx context.Context) error {
+		start, hold, err = s.store.cat.Trim(ctx, s.id, before, keepCompacted)
+		s.store.resolver.Refresh(ctx, s.id)
+		s.store.collector.Wake()
+		return err
+	})
+	if hold != "" {
+		s.store.rec.Note(diagnosis.Finding{Bottleneck: diagnosis.TrimHeld, Stream: s.name, Hold: hold}, err)
+	} else if err == nil {
+		s.store.rec.Resolved(s.name, diagnosis.TrimHeld)
 	}
-	start, err := s.store.cat.Trim(ctx, s.id, before, keepCompacted)
-	s.store.resolver.Refresh(ctx, s.id)
-	s.store.collector.Wake()
-	return start, s.about(err)
+	return start, err
 }
 
 // Hold creates or moves a named hold, which keeps the stream from being trimmed past
 // an offset, by Trim or by retention. An offset that is already trimmed is class Trimmed.
 func (s *Stream) Hold(ctx context.Context, name string, offset stream.Offset) error {
-	if err := s.store.open(); err != nil {
-		return err
-	}
-	return s.about(s.store.cat.SetHold(ctx, s.id, name, offset))
+	return s.operate(ctx, "hold", func(ctx context.Context) error { return s.store.cat.SetHold(ctx, s.id, name, offset) })
 }
 
 // ReleaseHold removes a hold. It may be repeated.
 func (s *Stream) ReleaseHold(ctx context.Context, name string) error {
-	if err := s.store.open(); err != nil {
-		return err
-	}
-	return s.about(s.store.cat.ReleaseHold(ctx, s.id, name))
+	defer s.store.rec.Resolved(s.name, diagnosis.TrimHeld)
+	return s.operate(ctx, "release_hold", func(ctx context.Context) error { return s.store.cat.ReleaseHold(ctx, s.id, name) })
 }
 
 // Holds returns the offset of each hold, by name.
@@ -64,20 +66,16 @@ func (s *Stream) Holds(ctx context.Context) (map[string]stream.Offset, error) {
 
 // SetCeiling lets compaction go up to an offset, on a stream configured with UseCeiling.
 func (s *Stream) SetCeiling(ctx context.Context, ceiling stream.Offset) error {
-	if err := s.store.open(); err != nil {
-		return err
-	}
-	return s.about(s.store.cat.SetCeiling(ctx, s.id, ceiling))
+	return s.operate(ctx, "set_ceiling", func(ctx context.Context) error { return s.store.cat.SetCeiling(ctx, s.id, ceiling) })
 }
 
 // Delete ends the stream, holds or not, and frees its name at once. GC gives the
 // space back later. It may be repeated.
 func (s *Stream) Delete(ctx context.Context) error {
-	err := s.change(ctx, func() error { return s.store.cat.Delete(ctx, s.id) })
+	err := s.change(ctx, "delete", func(ctx context.Context) error { return s.store.cat.Delete(ctx, s.id) })
 	if err == nil {
-		s.store.mu.Lock()
-		delete(s.store.shared, s.id)
-		s.store.mu.Unlock()
+		s.store.forget(s.id)
+		s.store.rec.Resolved(s.name)
 		s.store.collector.Wake()
 	}
 	return err

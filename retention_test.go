@@ -7,6 +7,7 @@ import (
 
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 	pt "github.com/headwater-log/headwater/provider/providertest"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -198,7 +199,7 @@ func TestACallThatChangesNothingStillShutsOutAnEarlierOne(t *testing.T) {
 			s := n.stream("s", config)
 			s.add("a", "b")
 			ok(w, hold("h", 1)(s))
-			n.always(op(pt.MetaCommit), pt.Fault{Kind: pt.LandLate})
+			n.always(op(provider.MetaCommit), pt.Fault{Kind: pt.LandLate})
 			equal(w, outcome.Of(calls[0](s)), outcome.MayHaveCommitted)
 			n.Inject(nil)
 			ok(w, calls[1](s))

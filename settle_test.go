@@ -98,9 +98,9 @@ func TestAnUnknownResultSuspendsOnlyItsLane(t *testing.T) {
 		stuck.add("a")
 		head := string(binary.BigEndian.AppendUint64([]byte(headKeys), uint64(stuck.ID())))
 		n.Inject(func(c pt.Call) pt.Fault {
-			if c.Op == pt.MetaGet && c.Key == head {
+			if c.Op == provider.MetaGet && c.Key == head {
 				return pt.Fault{Kind: pt.LoseRequest}
-			} else if c.Op != pt.MetaCommit {
+			} else if c.Op != provider.MetaCommit {
 				return pt.Fault{}
 			}
 			return pt.Fault{Kind: pt.LoseRequest, Only: func(txn provider.Txn) bool { return puts(txn, head) }}
@@ -165,10 +165,10 @@ func TestSettleNeverGuesses(t *testing.T) {
 		attempt := inDoubt(n, n.stream("s", ledgerOnly), pt.LandLate, "a")
 		n.crash()
 		for _, kind := range []pt.Kind{pt.Fail, pt.Vanish, pt.Corrupt} {
-			other.always(op(pt.MetaGet), pt.Fault{Kind: kind})
+			other.always(op(provider.MetaGet), pt.Fault{Kind: kind})
 			equal(w, outcome.Of(second(other.Settle(w.Context(), attempt))), outcome.MayHaveCommitted)
 		}
-		other.always(op(pt.MetaCommit), pt.Fault{Kind: pt.Fail})
+		other.always(op(provider.MetaCommit), pt.Fault{Kind: pt.Fail})
 		is(w, second(other.Settle(w.Context(), attempt)), outcome.Unavailable, outcome.MayHaveCommitted)
 		other.Inject(nil)
 		is(w, second(other.Settle(w.Context(), stream.Attempt{})), outcome.Invalid, outcome.MayHaveCommitted)
@@ -274,9 +274,9 @@ func TestASyncStepThatTimesOutIsFinishedBySettle(t *testing.T) {
 				equal(w, other.stream("s", stream.Config{}).status().Materialized, 2)
 			} else {
 				w.wipe(commitKeys) // so only the page can serve the read
-				equal(w, other.calls(pt.ObjectPut), 0)
+				equal(w, other.calls(provider.ObjectPut), 0)
 			}
-			equal(w, other.calls(pt.LedgerAppend), 0)
+			equal(w, other.calls(provider.LedgerAppend), 0)
 			other.stream("s", stream.Config{}).holds("a", "b")
 		})
 	}
@@ -285,7 +285,7 @@ func TestASyncStepThatTimesOutIsFinishedBySettle(t *testing.T) {
 func TestSyncAppendsShareAnObject(t *testing.T) {
 	bubble(t, func(w *world) {
 		n := w.open(func(o *headwater.Options) { o.Append.Linger = time.Millisecond })
-		n.always(op(pt.ObjectPut), pt.Fault{Delay: 50 * time.Millisecond})
+		n.always(op(provider.ObjectPut), pt.Fault{Delay: 50 * time.Millisecond})
 		done := make(chan error)
 		for _, name := range strings.Split("abcdefghijklmnopqrst", "") {
 			s := n.stream(name, stream.Config{Profile: stream.LedgerSyncObject})

@@ -11,11 +11,14 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/internal/idmap"
 	"github.com/headwater-log/headwater/materialize"
+	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/local"
@@ -28,8 +31,12 @@ import (
 type Options struct {
 	// MeterProvider receives the instruments of package metrics. The default records nothing.
 	MeterProvider metric.MeterProvider
-	// Logger receives background failures. The default discards them.
+	// TracerProvider receives spans. The default records none.
+	TracerProvider trace.TracerProvider
+	// Logger receives background failures, with credentials redacted. The default discards them.
 	Logger *slog.Logger
+	// Metrics names the store in all three, and tunes the gauges and [Store.Diagnose].
+	Metrics metrics.Options
 
 	// MustExist makes [Open] refuse a directory that holds no store yet.
 	MustExist bool
@@ -37,8 +44,8 @@ type Options struct {
 	// directory. A store needs the same one at every Open.
 	Objects provider.Objects
 
-	// The engines' own options. The store sets their meter provider, their logger,
-	// and the functions that join them to each other.
+	// The engines' own options. The store sets their recorder, and the functions
+	// that join them to each other.
 	Append      wal.Options
 	Read        read.Options
 	Materialize materialize.Options
@@ -48,6 +55,7 @@ type Options struct {
 // Store is a set of streams. It is safe for concurrent use.
 type Store struct {
 	cat          *catalog.Catalog
+	rec          *metrics.Recorder
 	appender     *wal.Engine
 	resolver     *read.Engine
 	materializer *materialize.Engine
@@ -57,7 +65,7 @@ type Store struct {
 	selfContained bool
 
 	mu     sync.Mutex
-	shared map[stream.ID]*sharedWriter
+	shared idmap.Map[*sharedWriter]
 
 	closed    atomic.Bool
 	closeOnce sync.Once
@@ -67,9 +75,9 @@ type Store struct {
 // Open opens the store in a directory, creating both if need be. One process at a
 // time can have it open. ctx covers only the opening.
 func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
-	p, err := local.Open(ctx, dir, local.Options{MustExist: opts.MustExist, Logger: opts.Logger})
+	p, err := local.Open(ctx, dir, local.Options{MustExist: opts.MustExist, Logger: metrics.Redacting(opts.Logger)})
 	if err != nil {
-		return nil, locate(err)
+		return nil, opts.failedOpen(locate(err))
 	}
 	set := p.Set()
 	if opts.Objects != nil {
@@ -115,12 +123,23 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Store, error) {
 }
 
 func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provider) (_ *Store, err error) {
-	s := &Store{shared: map[stream.ID]*sharedWriter{}}
+	s := &Store{}
 	defer func() {
 		if err != nil {
 			_ = s.Close(ctx) // the first error is the one to report
+			err = opts.failedOpen(err)
 		}
 	}()
+	if opts.Metrics.Name == "" { // the ID takes a few calls to find, which go unmetered
+		if s.cat, err = catalog.Open(ctx, set); err != nil {
+			return nil, err
+		}
+		opts.Metrics.Name = fmt.Sprintf("%016x", s.cat.Store)
+	}
+	if s.rec, err = opts.recorder(); err != nil {
+		return nil, err
+	}
+	set = s.rec.Wrap(set)
 	if s.cat, err = catalog.Open(ctx, set); err != nil {
 		return nil, err
 	}
@@ -128,25 +147,24 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 		// The directory's lock proves that their holders are gone. Left alone, they would only run out later.
 		_ = s.cat.DropLeases(ctx)
 	}
-	opts.Read.MeterProvider, opts.Read.Logger = opts.MeterProvider, opts.Logger
+	opts.Read.Recorder = s.rec
 	if s.resolver, err = read.New(ctx, set, opts.Read); err != nil {
 		return nil, err
 	}
-	opts.Materialize.MeterProvider, opts.Materialize.Logger, opts.Materialize.Source = opts.MeterProvider, opts.Logger, s.resolver
+	opts.Materialize.Recorder, opts.Materialize.Source = s.rec, s.resolver
 	if s.materializer, err = materialize.New(ctx, set, opts.Materialize); err != nil {
 		return nil, err
 	}
-	opts.GC.MeterProvider, opts.GC.Logger = opts.MeterProvider, opts.Logger
-	opts.GC.Pinned, opts.GC.OnTrim = s.resolver.Pinned, s.resolver.Refresh
+	opts.GC.Recorder, opts.GC.Pinned, opts.GC.OnTrim = s.rec, s.resolver.Pinned, s.resolver.Refresh
 	if s.collector, err = gc.New(ctx, set, opts.GC); err != nil {
 		return nil, err
 	}
-	opts.Append.MeterProvider, opts.Append.Logger = opts.MeterProvider, opts.Logger
-	opts.Append.OnCommit, opts.Append.Complete = s.committed, s.complete
+	opts.Append.Recorder, opts.Append.OnCommit, opts.Append.OnDelete, opts.Append.Complete = s.rec, s.committed, s.forget, s.complete
 	if s.appender, err = wal.New(ctx, set, opts.Append); err != nil {
 		return nil, err
 	}
 	s.dir, s.selfContained = dir, dir != nil && opts.Objects == nil
+	s.rec.Add(metrics.Operations, 1, metrics.Labels{Kind: metrics.Word("open")})
 	return s, nil
 }
 
@@ -154,6 +172,15 @@ func (s *Store) committed(c stream.Commit) {
 	s.resolver.Committed(c)
 	s.materializer.Committed(c)
 	s.collector.Committed(c)
+}
+
+// forget drops all that the store remembers of a deleted stream.
+func (s *Store) forget(id stream.ID) {
+	s.mu.Lock()
+	s.shared.Delete(id)
+	s.mu.Unlock()
+	s.resolver.Forget(id)
+	s.materializer.Forget(id)
 }
 
 func (s *Store) complete(ctx context.Context, id stream.ID, profile stream.Profile, r stream.Range) error {
@@ -182,7 +209,7 @@ func (s *Store) Close(ctx context.Context) error {
 		if s.resolver != nil {
 			note(s.resolver.Close(ctx))
 		}
-		if s.dir != nil {
+		if note(s.rec.Close()); s.dir != nil {
 			note(s.dir.Close())
 		}
 	})

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
@@ -49,7 +50,9 @@ func (s *Stream) AppendBatch(ctx context.Context, batch stream.Batch) (stream.Re
 			w, err = shared.acquire(ctx, s, nil)
 		}
 		if err != nil {
-			return stream.Result{}, s.about(outcome.Restate(err, outcome.KnownNotCommitted))
+			err = s.about(outcome.Restate(err, outcome.KnownNotCommitted))
+			s.store.appender.Refused(s.name, err)
+			return stream.Result{}, err
 		}
 	}
 	return w.AppendBatch(ctx, batch)
@@ -73,9 +76,12 @@ func (s *Stream) Reclaim(ctx context.Context) error {
 
 // NewWriter takes the stream over for an explicit writer, which can carry a term and
 // pipeline its appends. It fences the writer before it, the shared one included.
-func (s *Stream) NewWriter(ctx context.Context, opts wal.WriterOptions) (*wal.Writer, error) {
-	w, err := s.store.appender.NewWriter(ctx, s.id, opts)
-	return w, s.about(err)
+func (s *Stream) NewWriter(ctx context.Context, opts wal.WriterOptions) (w *wal.Writer, err error) {
+	err = s.operate(ctx, "take_over", func(ctx context.Context) error {
+		w, err = s.store.appender.NewWriter(ctx, s.id, opts)
+		return err
+	})
+	return w, err
 }
 
 // Read returns a bounded run of entries at once. See [read.Engine.Read].
@@ -120,25 +126,26 @@ func (s *Stream) Status(ctx context.Context) (stream.Status, error) {
 
 // Reconfigure replaces the stream's settings. A zero profile keeps the present one.
 func (s *Stream) Reconfigure(ctx context.Context, config stream.Config) error {
-	return s.change(ctx, func() error { return s.store.cat.Reconfigure(ctx, s.id, config) })
+	return s.change(ctx, "reconfigure", func(ctx context.Context) error { return s.store.cat.Reconfigure(ctx, s.id, config) })
 }
 
 // Seal ends the stream's appends for good. Followers finish at its end. It may be repeated.
 func (s *Stream) Seal(ctx context.Context) error {
-	return s.change(ctx, func() error { return s.store.cat.Seal(ctx, s.id) })
+	return s.change(ctx, "seal", func(ctx context.Context) error { return s.store.cat.Seal(ctx, s.id) })
 }
 
 // change makes a change to the stream's head, and lets this store's engines see it at once.
-func (s *Stream) change(ctx context.Context, do func() error) error {
-	if err := s.store.open(); err != nil {
-		return err
-	}
-	err := do()
+func (s *Stream) change(ctx context.Context, name metrics.Word, do func(context.Context) error) error {
+	err := s.operate(ctx, name, do)
 	if outcome.Of(err) != outcome.KnownNotCommitted {
 		s.store.appender.Refresh(s.id)
 		s.store.resolver.Refresh(ctx, s.id)
 	}
-	return s.about(err)
+	return err
+}
+
+func (s *Stream) operate(ctx context.Context, name metrics.Word, do func(context.Context) error) error {
+	return s.about(s.store.operate(ctx, name, s.name, do))
 }
 
 func (s *Stream) about(err error) error { return outcome.About(err, s.name) }
@@ -155,10 +162,10 @@ func (s *Stream) sharedWriter() *sharedWriter {
 	}
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
-	shared := s.store.shared[s.id]
+	shared := s.store.shared.Get(s.id)
 	if shared == nil {
 		shared = &sharedWriter{acquiring: make(chan struct{}, 1)}
-		s.store.shared[s.id] = shared
+		s.store.shared.Set(s.id, shared)
 	}
 	s.shared.Store(shared)
 	return shared
@@ -175,9 +182,11 @@ func (sw *sharedWriter) acquire(ctx context.Context, s *Stream, old *wal.Writer)
 	if w := sw.writer.Load(); w != old {
 		return w, nil
 	}
-	w, err := s.store.appender.NewWriter(ctx, s.id, wal.WriterOptions{})
+	w, err := s.NewWriter(ctx, wal.WriterOptions{})
 	if err == nil {
 		sw.writer.Store(w)
+	} else if outcome.ClassOf(err) == outcome.NotFound {
+		s.store.forget(s.id)
 	}
 	return w, err
 }

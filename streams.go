@@ -11,10 +11,11 @@ import (
 
 // Create makes a stream. A name that is taken is class Exists.
 func (s *Store) Create(ctx context.Context, name string, config stream.Config) (*Stream, error) {
-	if err := s.open(); err != nil {
-		return nil, err
-	}
-	id, err := s.cat.Create(ctx, name, config)
+	var id stream.ID
+	err := s.operate(ctx, "create", name, func(ctx context.Context) (err error) {
+		id, err = s.cat.Create(ctx, name, config)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}

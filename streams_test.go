@@ -171,7 +171,7 @@ func TestBadSetUpsAreRefusedBeforeAnyWrite(t *testing.T) {
 			w.Log(name)
 			faulty := pt.Wrap(c.set)
 			refused(w, second(headwater.New(w.Context(), faulty.Set, headwater.Options{})), c.class)
-			for _, write := range []pt.Op{pt.MetaCommit, pt.MetaSweep, pt.ObjectPut, pt.ObjectDelete, pt.LedgerSetMarker, pt.LedgerDelete} {
+			for _, write := range []provider.Op{provider.MetaCommit, provider.MetaSweep, provider.ObjectPut, provider.ObjectDelete, provider.LedgerSetMarker, provider.LedgerDelete} {
 				if calls, _ := faulty.Count(write); calls > 0 {
 					w.Fatalf("%s was called", write)
 				}

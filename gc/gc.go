@@ -17,12 +17,9 @@ package gc
 import (
 	"cmp"
 	"context"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"go.opentelemetry.io/otel/metric"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/metrics"
@@ -68,8 +65,8 @@ type Options struct {
 	// OnTrim is told of each stream that retention has trimmed.
 	OnTrim func(context.Context, stream.ID)
 
-	MeterProvider metric.MeterProvider
-	Logger        *slog.Logger
+	// Recorder measures, traces and logs. It may be nil.
+	Recorder *metrics.Recorder
 }
 
 func (o *Options) fill() error {
@@ -84,7 +81,6 @@ func (o *Options) fill() error {
 	o.InventoryInterval = cmp.Or(o.InventoryInterval, time.Hour)
 	o.InventoryRate = cmp.Or(o.InventoryRate, 20)
 	o.OrphanGrace = cmp.Or(o.OrphanGrace, day)
-	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	return nil
 }
 
@@ -95,9 +91,11 @@ type Engine struct {
 	cat  *catalog.Catalog
 	rec  *metrics.Recorder
 
-	passing  chan struct{} // a lock that a context can give up on
-	wake     chan struct{}
-	appended atomic.Int64
+	passing   chan struct{} // a lock that a context can give up on
+	wake      chan struct{}
+	appended  atomic.Int64
+	last      last
+	unobserve func()
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -116,11 +114,9 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{opts: opts, cat: cat, passing: make(chan struct{}, 1), wake: make(chan struct{}, 1)}
-	if e.rec, err = metrics.New(opts.MeterProvider, cat.Store); err != nil {
-		return nil, err
-	}
+	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder, passing: make(chan struct{}, 1), wake: make(chan struct{}, 1)}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
+	e.unobserve = e.rec.Observe(e.observe)
 	if !opts.Manual {
 		e.wg.Go(e.run)
 	}
@@ -133,6 +129,7 @@ func (e *Engine) Close(context.Context) error {
 		e.cancel()
 		e.wg.Wait()
 		e.passing <- struct{}{}
+		e.unobserve()
 	})
 	return nil
 }
@@ -170,13 +167,13 @@ func (e *Engine) run() {
 		thorough := !start.Before(inventoryAt)
 		report, err := e.collect(e.ctx, PassOptions{}, thorough)
 		if err != nil && e.ctx.Err() == nil {
-			e.opts.Logger.Warn("a GC pass failed, and will be tried again", "error", err)
+			e.rec.Log().Warn("a GC pass failed, and will be tried again", "error", err)
 		}
 		// A large store's passes are long, and must leave time for everything else.
 		if least = max(e.opts.Interval, min(2*time.Since(start), time.Minute)); thorough {
 			least, inventoryAt = e.opts.Interval, time.Now().Add(e.opts.InventoryInterval)
 			if orphans := report.Inventory.Orphans - report.Inventory.OrphansDeleted; orphans > 0 {
-				e.opts.Logger.Warn("storage holds orphans", "count", orphans)
+				e.rec.Log().Warn("storage holds orphans", "count", orphans)
 			}
 		}
 		if most = min(2*most, 60*e.opts.Interval); report.Trimmed+report.Purged+report.Deleted > 0 {
@@ -259,11 +256,16 @@ func (e *Engine) collect(ctx context.Context, opts PassOptions, thorough bool) (
 	}
 	p := e.newPass(opts)
 	p.thorough = thorough
-	p.note(p.streams(ctx))
-	p.note(p.roots(ctx))
-	if thorough {
+	ctx, span := e.rec.Span(ctx, "headwater.gc.pass", "")
+	err := p.streams(ctx)
+	p.note(err)
+	err = cmp.Or(p.roots(ctx), err)
+	if p.note(err); thorough {
 		p.note(p.deadRecords(ctx))
 		p.note(p.inventory(ctx))
+	}
+	if span.End(p.err); ctx.Err() == nil {
+		e.last.keep(p, err == nil)
 	}
 	if p.err != nil {
 		return p.report, outcome.Restate(p.err, outcome.Of(p.err))
@@ -290,10 +292,14 @@ type pass struct {
 	err    error
 	// foreseen holds, in a dry run, the layouts that a real pass would have changed.
 	foreseen map[stream.ID]catalog.Layout
+	census   census
+	// fresh counts the orphans that are left and still within OrphanGrace.
+	fresh int64
 }
 
 func (e *Engine) newPass(opts PassOptions) *pass {
 	p := &pass{PassOptions: opts, e: e, report: Report{Kept: map[outcome.Veto]int64{}}, foreseen: map[stream.ID]catalog.Layout{}}
+	p.census.held = map[stream.ID]heldTrim{}
 	if !opts.NoGrace {
 		p.waits = waits{int64(e.opts.Grace), int64(e.opts.HazardGrace), int64(e.opts.OrphanGrace)}
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 )
@@ -27,6 +28,11 @@ type listed struct {
 // missing, and it deletes only after every page was listed and checked.
 func (p *pass) inventory(ctx context.Context) error {
 	cat, inv := p.e.cat, &p.report.Inventory
+	defer func() {
+		if !inv.Complete && p.e.ctx.Err() == nil {
+			p.e.rec.Add(metrics.GCEvents, 1, metrics.Labels{Kind: outcome.GCInventoryIncomplete})
+		}
+	}()
 	var doomed []listed
 	var token string
 	var after provider.LedgerID
@@ -48,12 +54,14 @@ func (p *pass) inventory(ctx context.Context) error {
 		}
 		if err == nil && !more { // an empty listing from storage that is not there covers nothing
 			err = cat.Reachable(step, kind)
-			kind++
 		}
 		if cancel(); err != nil {
 			return err
 		}
-		inv.Pages++
+		p.e.rec.Add(metrics.InventoryPages, 1, metrics.Labels{Kind: kind})
+		if inv.Pages++; !more {
+			kind++
+		}
 	}
 	inv.Complete = true
 	for _, orphan := range doomed {
@@ -114,6 +122,9 @@ func (p *pass) findOrphans(ctx context.Context, page, doomed []listed) ([]listed
 		if p.e.opts.DeleteOrphans && over(p.waits.orphan, found.modified.UnixNano(), catalog.Now()) && len(doomed) < maxOrphans {
 			doomed = append(doomed, found)
 		} else {
+			if !over(int64(p.e.opts.OrphanGrace), found.modified.UnixNano(), catalog.Now()) {
+				p.fresh++
+			}
 			p.tell(Item{Root: found.root.String(), Size: found.size, Orphan: true})
 		}
 	}
@@ -132,9 +143,10 @@ func (p *pass) deleteOrphan(ctx context.Context, orphan listed) error {
 		return nil
 	}
 	if !p.DryRun {
-		if err := p.e.deleteBytes(ctx, orphan.root); err != nil {
+		if err := p.deleteBytes(ctx, orphan.root); err != nil {
 			return err
 		}
+		p.e.countDelete(orphan.root, orphan.size)
 	}
 	p.report.Inventory.OrphansDeleted++
 	p.tell(Item{Root: orphan.root.String(), Size: orphan.size, Orphan: true, Deleted: true})

@@ -76,13 +76,13 @@ func (p *pass) root(ctx context.Context, root catalog.Root, held leased) {
 			err = p.take(ctx, &root, s)
 		}
 		if err != nil {
-			if veto = outcome.VetoDoubt; outcome.ClassOf(err) != outcome.Conflict { // that is only another collector
+			if veto = outcome.VetoDoubt; outcome.ClassOf(err) == outcome.Conflict { // that is only another collector
+				p.met(outcome.GCRootDrift)
+			} else {
 				p.note(err)
+				p.record(func(*Report) { p.census.doubted = root.ID() })
 			}
 		}
-	}
-	if veto != 0 && !p.DryRun {
-		p.e.rec.Add(metrics.Vetoes, 1, metrics.Labels{Kind: veto.String()})
 	}
 	p.record(func(r *Report) {
 		if r.Roots++; !root.Exists() {
@@ -90,13 +90,14 @@ func (p *pass) root(ctx context.Context, root catalog.Root, held leased) {
 		} else if veto != 0 && !deleted {
 			r.Kept[veto]++
 		}
+		p.census.count(&root)
 	})
 }
 
 func (p *pass) deleted(root catalog.RootID, size int64) {
 	p.record(func(r *Report) { r.Deleted, r.DeletedBytes = r.Deleted+1, r.DeletedBytes+size })
 	if p.tell(Item{Root: root.String(), Size: size, Deleted: true}); !p.DryRun {
-		p.e.rec.Add(metrics.DeletedBytes, size, metrics.Labels{Kind: root.Kind().String()})
+		p.e.countDelete(root, size)
 	}
 }
 
@@ -114,7 +115,10 @@ func (p *pass) take(ctx context.Context, root *catalog.Root, s step) error {
 			return err
 		}
 		if !s.forget && s.next.State != root.State {
-			p.e.rec.Add(metrics.RootTransitions, 1, metrics.Labels{Kind: s.next.State.String()})
+			p.e.rec.Add(metrics.RootTransitions, 1, metrics.Labels{Kind: s.next.State})
+		}
+		if s.next.State == outcome.RootActive {
+			p.met(outcome.GCReferenceVeto)
 		}
 	}
 	*root = s.next
@@ -130,6 +134,9 @@ func (p *pass) examine(ctx context.Context, root *catalog.Root, held leased) (f 
 		for reason, err := range p.reasons(ctx, root.ID(), root.State == outcome.RootMarked && !p.DryRun, held) {
 			if err != nil {
 				return facts{veto: outcome.VetoDoubt}, freed, err
+			}
+			if n := reason.need; n != nil && n.End <= p.census.held[n.Stream()].End { // retention would have freed it
+				return facts{veto: outcome.VetoHold}, freed, nil
 			}
 			return facts{veto: reason.Veto}, freed, nil
 		}
@@ -166,7 +173,7 @@ func (p *pass) delete(ctx context.Context, root *catalog.Root) (f facts, freed i
 			}
 		}
 		// Whatever the reply, or if there is none, it is the second look that counts.
-		deleteErr := e.deleteBytes(ctx, id)
+		deleteErr := p.deleteBytes(ctx, id)
 		if f, _, err = e.presence(ctx, id); f.present {
 			err = outcome.Wrap(outcome.Unavailable, deleteErr, "%s is still there after its deletion", id)
 		}
@@ -190,11 +197,16 @@ func (e *Engine) presence(ctx context.Context, root catalog.RootID) (f facts, si
 	return facts{present: err == nil}, size, err
 }
 
-func (e *Engine) deleteBytes(ctx context.Context, root catalog.RootID) error {
-	if root.Kind() == catalog.Ledger {
-		return e.cat.Ledgers.Delete(ctx, provider.LedgerID(root))
+func (p *pass) deleteBytes(ctx context.Context, root catalog.RootID) (err error) {
+	if cat := p.e.cat; root.Kind() == catalog.Ledger {
+		err = cat.Ledgers.Delete(ctx, provider.LedgerID(root))
+	} else {
+		err = cat.Objects.Delete(ctx, cat.ObjectKey(root))
 	}
-	return e.cat.Objects.Delete(ctx, e.cat.ObjectKey(root))
+	if outcome.Of(err) == outcome.MayHaveCommitted && p.e.ctx.Err() == nil {
+		p.met(outcome.GCReplyLost)
+	}
+	return err
 }
 
 // reason is a Reason with the ref behind it, if it has one.

@@ -78,7 +78,12 @@ func (p *pass) trim(ctx context.Context, s *catalog.Snapshot) error {
 		if s.Layout.Retention != keep { // reconfigured meanwhile
 			before = 0
 		}
-		_, changed, err := cat.ApplyTrim(ctx, s, before, false)
+		hold, changed, err := cat.ApplyTrim(ctx, s, before, false)
+		if hold.Exists() {
+			p.record(func(*Report) {
+				p.census.held[s.ID] = heldTrim{s.Layout.Name, stream.Range{Start: s.Layout.Trim, End: before}}
+			})
+		}
 		if trimmed = trimmed || changed; err != nil || !s.Layout.TrimPending {
 			return err
 		}

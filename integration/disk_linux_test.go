@@ -62,8 +62,8 @@ func traced(dir string) {
 	var data metricdata.ResourceMetrics
 	must(meters.Collect(ctx, &data))
 	for _, m := range data.ScopeMetrics[0].Metrics {
-		if m.Name == "headwater.append.groups" {
-			fmt.Print(m.Data.(metricdata.Sum[int64]).DataPoints[0].Value)
+		if m.Name == "headwater.append.wal.duration" {
+			fmt.Print(m.Data.(metricdata.Histogram[float64]).DataPoints[0].Count)
 		}
 	}
 }

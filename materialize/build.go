@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"io"
 
 	"github.com/cespare/xxhash/v2"
@@ -17,6 +18,8 @@ import (
 
 // readBackBytes is how much of an output is read back at a time.
 const readBackBytes = 8 << 20
+
+var errMismatch = errors.New("it did not read back as it was written")
 
 // build writes the task's object, stores it and verifies it. A job that fails keeps
 // its own error and is left out. The root, if there is one, is held by the lease.
@@ -52,8 +55,12 @@ func (t *task) build(ctx context.Context, staged *spool) (root *catalog.Root, se
 		return nil, nil, err
 	}
 	root = &roots[0]
-	if err = e.cat.Objects.Put(ctx, e.cat.ObjectKey(root.ID()), io.NewSectionReader(out, 0, out.size)); err == nil {
+	start := e.rec.Start()
+	err = e.cat.Objects.Put(ctx, e.cat.ObjectKey(root.ID()), io.NewSectionReader(out, 0, out.size))
+	if e.rec.Since(metrics.PutDuration, start, metrics.Labels{Class: outcome.ClassOf(err)}); err == nil {
+		start = e.rec.Start()
 		err = e.verify(ctx, root.ID(), out, sections, digests)
+		e.rec.Since(metrics.VerifyDuration, start, metrics.Labels{Class: outcome.ClassOf(err)})
 	}
 	return root, sections, err
 }
@@ -89,8 +96,8 @@ func (p *pass) each(ctx context.Context, j *job, in *input, from stream.Offset, 
 	})
 	if visitErr == nil && in.gen != nil && outcome.ClassOf(err) == outcome.Damaged {
 		if set, _ := cat.SetQuarantine(ctx, j.Stream, in.gen, true); set { // if not, the next try meets it again
-			p.e.rec.Add(metrics.Quarantines, 1, metrics.Labels{View: view, Kind: "set"})
-			p.e.opts.Logger.Error("a generation is quarantined", "stream", j.Stream.String(), "error", err)
+			p.e.rec.Add(metrics.Quarantines, 1, metrics.Labels{View: view, Kind: metrics.Word("set")})
+			p.e.rec.Log().Error("a generation is quarantined", "stream", j.snap.Layout.Name, "error", err)
 		}
 	}
 	return err
@@ -100,7 +107,10 @@ func (p *pass) each(ctx context.Context, j *job, in *input, from stream.Offset, 
 // built, and those decode, as a read would decode them, to the entries that went in.
 func (e *Engine) verify(ctx context.Context, root catalog.RootID, out *spool, sections []format.Section, digests []uint64) error {
 	mismatch := func(cause error) error {
-		return outcome.Wrap(outcome.Unavailable, cause, "%s did not read back as it was written", root)
+		if cause != nil {
+			return outcome.Wrap(outcome.Unavailable, errMismatch, "%s (%v)", root, cause)
+		}
+		return outcome.Wrap(outcome.Unavailable, errMismatch, "%s", root)
 	}
 	stored, built := make([]byte, min(out.size, readBackBytes)), make([]byte, min(out.size, chunkBytes))
 	for pos := int64(0); pos < out.size; {

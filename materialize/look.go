@@ -84,24 +84,26 @@ func (p *pass) look(ctx context.Context, s *catalog.Snapshot) (*job, error) {
 	return p.planCompaction(ctx, s, compacted.damaged)
 }
 
+// judgeStream reads the generations that are not final, and gives the verdict on each view.
+func (e *Engine) judgeStream(ctx context.Context, s *catalog.Snapshot, pol policy) (committed, compacted verdict, err error) {
+	l := &s.Layout
+	gens, err := catalog.Collect(e.cat.AllGenerations(ctx, s.ID, stream.Committed, max(l.Tidy, l.Trim)))
+	if committed = judgeCommitted(pol, gens, l); err == nil && l.Coverage > l.CompactedTrim {
+		gens, err = catalog.Collect(e.cat.AllGenerations(ctx, s.ID, stream.Compacted, l.CompactedTrim))
+		compacted, _ = judge(pol, gens, l.CompactedTrim)
+	}
+	return committed, compacted, err
+}
+
 // retire applies the verdicts on both views in one transaction. It is conditional on
 // the layout, which every quarantine changes, and so on the replacements being healthy.
 func (p *pass) retire(ctx context.Context, s *catalog.Snapshot) (committed, compacted verdict, err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	cat, l, pol := p.e.cat, &s.Layout, p.policy()
-	gens, err := catalog.Collect(cat.AllGenerations(ctx, s.ID, stream.Committed, max(l.Tidy, l.Trim)))
-	if err != nil {
+	if committed, compacted, err = p.e.judgeStream(ctx, s, pol); err != nil {
 		return committed, compacted, err
 	}
-	committed = judgeCommitted(pol, gens, l)
-	if l.Coverage > l.CompactedTrim {
-		if gens, err = catalog.Collect(cat.AllGenerations(ctx, s.ID, stream.Compacted, l.CompactedTrim)); err != nil {
-			return committed, compacted, err
-		}
-		compacted, _ = judge(pol, gens, l.CompactedTrim)
-	}
-
 	was := *l
 	l.Checkpoint, l.Tidy, l.Due = committed.checkpoint, committed.tidy, 0
 	var txn provider.Txn
@@ -132,6 +134,8 @@ func (p *pass) retire(ctx context.Context, s *catalog.Snapshot) (committed, comp
 		if err := cat.Apply(ctx, txn); err != nil {
 			return committed, compacted, err
 		}
+		p.e.rec.Add(metrics.CheckpointAdvance, int64(l.Checkpoint-was.Checkpoint), metrics.Labels{})
+		p.e.track(ctx, s)
 	}
 	if retired > 0 {
 		p.count(0, 0, int64(retired))
@@ -213,7 +217,7 @@ func (p *pass) recheck(ctx context.Context, s *catalog.Snapshot, g *catalog.Gene
 	}
 	lifted, err := cat.SetQuarantine(ctx, s.ID, g, false)
 	if lifted {
-		p.e.rec.Add(metrics.Quarantines, 1, metrics.Labels{View: g.View, Kind: "lifted"})
+		p.e.rec.Add(metrics.Quarantines, 1, metrics.Labels{View: g.View, Kind: metrics.Word("lifted")})
 	}
 	p.move(s.ID)
 	return true, err

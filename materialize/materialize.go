@@ -13,11 +13,8 @@ package materialize
 import (
 	"cmp"
 	"context"
-	"log/slog"
 	"sync"
 	"time"
-
-	"go.opentelemetry.io/otel/metric"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/lease"
@@ -39,7 +36,8 @@ type Source interface {
 
 // Options configures the engine. Zero takes each default.
 type Options struct {
-	// Manual turns background work off, except for what sync appends wait for.
+	// Manual turns background work off, except for what sync appends wait for, and for
+	// reading the streams' lag if there is a meter provider.
 	Manual bool
 	// Interval is the longest that a commit waits to be rewritten. A stream with half
 	// a generation's worth does not wait. The default is 30 s.
@@ -67,8 +65,8 @@ type Options struct {
 	// Source is required.
 	Source Source
 
-	MeterProvider metric.MeterProvider
-	Logger        *slog.Logger
+	// Recorder measures, traces and logs. It may be nil.
+	Recorder *metrics.Recorder
 }
 
 func (o *Options) fill() error {
@@ -85,7 +83,6 @@ func (o *Options) fill() error {
 	o.FallbackWindow = cmp.Or(o.FallbackWindow, 10*time.Second)
 	o.StagingBytes = max(cmp.Or(o.StagingBytes, 128<<20), 1<<20)
 	o.Workers = cmp.Or(o.Workers, 2)
-	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	return nil
 }
 
@@ -98,6 +95,9 @@ type Engine struct {
 	rec   *metrics.Recorder
 	stage *stage
 	schedule
+	progress  progress
+	started   time.Time
+	unobserve func()
 
 	// Locks that a context can give up on. Compaction has its own, because one can take long.
 	rewriting, compacting chan struct{}
@@ -121,13 +121,11 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{opts: opts, cat: cat, rewriting: make(chan struct{}, 1), compacting: make(chan struct{}, 1)}
-	if e.rec, err = metrics.New(opts.MeterProvider, cat.Store); err != nil {
-		return nil, err
-	}
+	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder, rewriting: make(chan struct{}, 1), compacting: make(chan struct{}, 1)}
 	e.stage = &stage{free: opts.StagingBytes, dir: opts.SpillDir, rec: e.rec}
-	e.lease = lease.New(cat)
+	e.lease = lease.New(cat, nil)
 	e.ctx, e.cancel = context.WithCancel(context.Background())
+	e.started, e.unobserve = time.Now(), e.rec.Observe(e.observe)
 	e.startLoops()
 	return e, nil
 }
@@ -140,6 +138,7 @@ func (e *Engine) Close(ctx context.Context) error {
 		e.life.Lock()
 		defer e.life.Unlock()
 		e.lease.Close(ctx)
+		e.unobserve()
 	})
 	return nil
 }

@@ -85,6 +85,7 @@ func (p *pass) locked(ctx context.Context, work func() error) error {
 
 func (p *pass) survey(ctx context.Context) error {
 	var ids []stream.ID
+	began := p.e.progress.beginSurvey()
 	for after := stream.ID(0); ; {
 		step, cancel := context.WithTimeout(ctx, stepTimeout)
 		page, err := p.e.cat.StreamIDs(step, after, catalog.StreamPage)
@@ -94,8 +95,11 @@ func (p *pass) survey(ctx context.Context) error {
 		}
 		last := len(page) < catalog.StreamPage
 		if ids = append(ids, page...); last || len(ids) >= surveyStreams {
-			if err := p.run(ctx, ids); err != nil || last {
+			if err := p.run(ctx, ids); err != nil {
 				return err
+			} else if last {
+				p.e.progress.endSurvey(began)
+				return nil
 			}
 			ids = nil
 		}
@@ -140,7 +144,9 @@ func (p *pass) lookAt(ctx context.Context, ids []stream.ID) (jobs []*job, err er
 		var snapshots []*catalog.Snapshot
 		step, cancel := context.WithTimeout(ctx, stepTimeout)
 		err := p.e.cat.Visit(step, page, func(s *catalog.Snapshot) {
-			if !s.Layout.Deleted {
+			if s.Layout.Deleted {
+				p.e.Forget(s.ID)
+			} else {
 				snapshots = append(snapshots, s)
 				if _, seen := p.targets[s.ID]; !seen {
 					p.targets[s.ID] = s.Head.End
@@ -153,6 +159,7 @@ func (p *pass) lookAt(ctx context.Context, ids []stream.ID) (jobs []*job, err er
 			return nil, err
 		}
 		parallel.Each(sideBySide, snapshots, func(s *catalog.Snapshot) {
+			p.e.track(ctx, s)
 			j, err := p.look(ctx, s)
 			if class := outcome.ClassOf(err); class == outcome.Conflict {
 				p.move(s.ID)
@@ -197,7 +204,7 @@ func (p *pass) block(s *catalog.Snapshot, blocker outcome.Blocker, until int64) 
 		b.Until = time.Unix(0, until).UTC()
 		p.e.remind(s.ID, until)
 	}
-	p.e.rec.Add(metrics.Blockers, 1, metrics.Labels{Kind: blocker.String()})
+	p.e.rec.Add(metrics.Blockers, 1, metrics.Labels{Kind: blocker})
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !slices.ContainsFunc(p.blocked[s.ID], func(old Blocked) bool { return old.Blocker == blocker }) {

@@ -34,7 +34,7 @@ func (p *pass) publish(ctx context.Context, part *catalog.Part, root catalog.Roo
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	e := p.e
-	var sent, published bool
+	var sent, published, found bool
 	s, err := e.cat.Update(ctx, part.Stream, func(s *catalog.Snapshot, txn *provider.Txn) (err error) {
 		var gens []catalog.Generation
 		if sent || part.Work != catalog.Build {
@@ -43,7 +43,8 @@ func (p *pass) publish(ctx context.Context, part *catalog.Part, root catalog.Roo
 			}
 		}
 		for i := range gens {
-			if published = gens[i].Root == root.ID(); published { // a reply was lost, ours or an earlier worker's
+			if found = gens[i].Root == root.ID(); found { // a reply was lost, ours or an earlier worker's
+				published = true
 				return nil
 			}
 		}
@@ -67,11 +68,22 @@ func (p *pass) publish(ctx context.Context, part *catalog.Part, root catalog.Roo
 		sent = true
 		return nil
 	})
-	if err == nil && published {
-		p.count(1, section.Payload, 0)
-		e.rec.Add(metrics.MaterializedBytes, section.Payload, metrics.Labels{View: section.View, Profile: s.Head.Profile})
+	if err != nil {
+		return err
+	} else if !published {
+		e.met(outcome.MaterializeConflict)
+		return nil
+	} else if found {
+		e.met(outcome.MaterializeReplyLost)
 	}
-	return err
+	labels := metrics.Labels{View: section.View, Profile: s.Head.Profile, Level: metrics.Built}
+	if part.Work == catalog.Rewrite {
+		labels.Level = metrics.Merged
+	}
+	e.rec.Add(metrics.MaterializedPayload, section.Payload, labels)
+	e.track(ctx, s)
+	p.count(1, section.Payload, 0)
+	return nil
 }
 
 // admit reports whether a stream still needs a section, and if so adjusts its layout

@@ -9,6 +9,7 @@ import (
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/lease"
 	"github.com/headwater-log/headwater/internal/parallel"
+	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 )
 
@@ -59,6 +60,11 @@ func (p *pass) runRound(ctx context.Context, jobs []*job) (rest []*job) {
 	parallel.Each(sideBySide, tasks, func(t *task) {
 		e.running.Store(t.KV.Key, nil)
 		t.err = t.move(ctx, outcome.TaskPlanned)
+		var sources int
+		for _, j := range t.jobs {
+			sources += len(j.inputs)
+		}
+		e.rec.Record(metrics.TaskSources, float64(sources), metrics.Labels{})
 	})
 	staged := e.stage.spool()
 	defer staged.close()

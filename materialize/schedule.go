@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/idmap"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -16,7 +17,7 @@ import (
 // a survey finds everything.
 type schedule struct {
 	mu      sync.Mutex
-	agenda  map[stream.ID]agendum
+	agenda  idmap.Map[agendum]
 	pending int64 // the bytes of all agenda
 	// alarm is when the agenda is next read, or 0 for never. wake says that it has changed.
 	alarm int64
@@ -52,12 +53,14 @@ func signal(wake chan struct{}) {
 }
 
 func (e *Engine) startLoops() {
-	e.agenda, e.wake = map[stream.ID]agendum{}, make(chan struct{}, 1)
+	e.wake = make(chan struct{}, 1)
 	e.toCompact.wake, e.toHurry.wake = make(chan struct{}, 1), make(chan struct{}, 1)
 	e.wg.Go(func() { e.serve(&e.toHurry, hurry) })
 	if !e.opts.Manual {
 		e.wg.Go(func() { e.serve(&e.toCompact, compaction) })
 		e.wg.Go(e.runAgenda)
+	} else if e.rec.Metering() {
+		e.wg.Go(e.followProgress)
 	}
 }
 
@@ -98,27 +101,39 @@ func (e *Engine) serve(box *inbox, s scope) {
 
 func (e *Engine) logFailure(err error) {
 	if err != nil && e.ctx.Err() == nil {
-		e.opts.Logger.Warn("materialization failed, and will be tried again", "error", err)
+		e.rec.Log().Warn("materialization failed, and will be tried again", "error", err)
 	}
 }
 
 // Committed is the hint from an append engine in the same process. It never blocks on I/O.
 func (e *Engine) Committed(c stream.Commit) {
+	if e.rec.Metering() && c.Profile != stream.LedgerOnly {
+		e.progress.committed(&c)
+	}
 	if e.opts.Manual || c.Profile == stream.LedgerOnly { // a survey finds those that are compacted
 		return
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	a := e.agenda[c.Stream]
+	a := e.agenda.Get(c.Stream)
 	if a.buildAt == 0 {
 		a.buildAt = catalog.Now() + int64(e.opts.Interval)
 		e.setAlarm(a.buildAt)
 	}
 	a.bytes += c.Bytes
 	e.pending += c.Bytes
-	if e.agenda[c.Stream] = a; e.large(a) {
+	if e.agenda.Set(c.Stream, a); e.large(a) {
 		e.setAlarm(1)
 	}
+}
+
+// Forget drops what the engine remembers of a stream that has been deleted.
+func (e *Engine) Forget(id stream.ID) {
+	e.progress.forget(id)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.pending -= e.agenda.Get(id).bytes
+	e.agenda.Delete(id)
 }
 
 // large reports whether a stream is to be built without waiting. Many streams, none
@@ -143,9 +158,9 @@ func (e *Engine) remind(id stream.ID, at int64) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.setAlarm(at)
-	if a := e.agenda[id]; a.lookAt == 0 || at < a.lookAt {
+	if a := e.agenda.Get(id); a.lookAt == 0 || at < a.lookAt {
 		a.lookAt = at
-		e.agenda[id] = a
+		e.agenda.Set(id, a)
 	}
 }
 
@@ -156,7 +171,7 @@ func (e *Engine) takeDue() (due map[stream.ID]bool) {
 	// Once one stream's time has come, those nearly due go with it, to share its reads and its output.
 	now := catalog.Now()
 	horizon := now
-	for _, a := range e.agenda {
+	for _, a := range e.agenda.All() {
 		if a.buildAt != 0 && a.buildAt <= now {
 			horizon = now + int64(e.opts.Interval)/2
 			break
@@ -164,14 +179,14 @@ func (e *Engine) takeDue() (due map[stream.ID]bool) {
 	}
 	due, e.alarm = map[stream.ID]bool{}, 0
 	var taken int64
-	for id, a := range e.agenda {
+	for id, a := range e.agenda.All() {
 		if a.buildAt != 0 && (a.buildAt <= horizon || e.large(a)) {
 			due[id], taken, a = true, taken+a.bytes, agendum{}
 		} else if a.lookAt != 0 && a.lookAt <= now {
 			due[id], a.lookAt = false, 0
 		}
-		if e.agenda[id] = a; a == (agendum{}) {
-			delete(e.agenda, id)
+		if e.agenda.Set(id, a); a == (agendum{}) {
+			e.agenda.Delete(id)
 		}
 		e.setAlarm(a.buildAt)
 		e.setAlarm(a.lookAt)
@@ -184,7 +199,7 @@ func (e *Engine) takeDue() (due map[stream.ID]bool) {
 func (e *Engine) expected(id stream.ID) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.agenda[id].buildAt != 0
+	return e.agenda.Get(id).buildAt != 0
 }
 
 func (e *Engine) runAgenda() {
@@ -256,8 +271,8 @@ func (e *Engine) remindToBuild(id stream.ID, at int64) {
 	e.remind(id, at)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if a, listed := e.agenda[id]; listed && (a.buildAt == 0 || at < a.buildAt) {
+	if a := e.agenda.Get(id); a != (agendum{}) && (a.buildAt == 0 || at < a.buildAt) {
 		a.buildAt = at
-		e.agenda[id] = a
+		e.agenda.Set(id, a)
 	}
 }

@@ -98,7 +98,7 @@ func (sp *spool) append(p []byte) (at int64, err error) {
 		return at, spillError(err)
 	}
 	sp.size += int64(len(p))
-	sp.stage.rec.Add(metrics.SpilledBytes, int64(len(p)), metrics.Labels{})
+	sp.stage.rec.Add(metrics.Spill, int64(len(p)), metrics.Labels{})
 	return at, nil
 }
 

@@ -3,6 +3,7 @@ package materialize
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -30,7 +31,8 @@ func (t *task) move(ctx context.Context, state outcome.TaskState) error {
 	defer cancel()
 	err := t.p.e.cat.MoveTask(ctx, &t.Task, state)
 	if err == nil {
-		t.p.e.rec.Add(metrics.Tasks, 1, metrics.Labels{Kind: state.String()})
+		t.p.e.rec.Add(metrics.TaskTransitions, 1, metrics.Labels{Kind: state})
+		t.p.e.trackTask(&t.Task)
 	}
 	return err
 }
@@ -38,6 +40,10 @@ func (t *task) move(ctx context.Context, state outcome.TaskState) error {
 // run takes a planned task to its end. If its record cannot be moved the work stops
 // there, and whoever finds the record next takes it over.
 func (t *task) run(ctx context.Context, staged *spool) {
+	ctx, span := t.p.e.rec.Span(ctx, "headwater.materialize.task", "")
+	if len(t.jobs) == 1 {
+		span.About(t.jobs[0].snap.Layout.Name)
+	}
 	if t.err == nil {
 		t.err = t.move(ctx, outcome.TaskClaimed)
 	}
@@ -57,7 +63,7 @@ func (t *task) run(ctx context.Context, staged *spool) {
 			}
 		}
 	}
-	t.finish(ctx)
+	span.End(t.finish(ctx))
 }
 
 func (t *task) parts() (parts []catalog.Part) {
@@ -68,15 +74,17 @@ func (t *task) parts() (parts []catalog.Part) {
 }
 
 // finish removes the task, or keeps it with the parts that failed until it is time to try again.
-func (t *task) finish(ctx context.Context) {
+// It returns the failure of one of those.
+func (t *task) finish(ctx context.Context) (cause error) {
 	p := t.p
 	last := outcome.TaskCancelled
 	if t.State == outcome.TaskPublishing {
 		last = outcome.TaskPublished
 	}
-	var cause error
 	t.jobs = slices.DeleteFunc(t.jobs, func(j *job) bool {
-		if j.err = cmp.Or(j.err, t.err); j.err == nil || p.overtaken(ctx, j) {
+		j.err = cmp.Or(j.err, t.err)
+		overtaken := j.err != nil && p.overtaken(ctx, j)
+		if p.e.met(eventOf(j.err, overtaken)); j.err == nil || overtaken {
 			p.move(j.Stream)
 			return true
 		}
@@ -101,6 +109,24 @@ func (t *task) finish(ctx context.Context) {
 			p.note(err)
 		}
 	}
+	return cause
+}
+
+// eventOf says why a job did not go straight through, or returns 0.
+func eventOf(err error, overtaken bool) outcome.MaterializeEvent {
+	switch class := outcome.ClassOf(err); {
+	case class == outcome.Conflict:
+		return outcome.MaterializeConflict
+	case overtaken:
+		return outcome.MaterializeSourceRetired
+	case errors.Is(err, errMismatch):
+		return outcome.MaterializeMismatch
+	case class == outcome.Damaged:
+		return outcome.MaterializeSourceDamaged
+	case class.Transient() && class != outcome.Canceled, class == outcome.Stopped:
+		return outcome.MaterializeProviderFailure
+	}
+	return 0
 }
 
 // overtaken reports whether a job failed only because its stream has moved on, so that
@@ -119,6 +145,20 @@ func (p *pass) overtaken(ctx context.Context, j *job) bool {
 	}
 }
 
+// tasks reads every task.
+func (e *Engine) tasks(ctx context.Context) (records []catalog.Task, err error) {
+	for t, err := range e.cat.Tasks(ctx) {
+		if outcome.ClassOf(t.Err) == outcome.Damaged { // it holds nothing that planning cannot find again
+			t = catalog.Task{Stored: t.Stored}
+		} else if err != nil {
+			return nil, err
+		}
+		records = append(records, t)
+	}
+	e.trackTasks(records)
+	return records, nil
+}
+
 // takeOver notes which streams have tasks, and ends those that nobody is working on.
 // One with a verified output is published. Any other is cancelled, to be planned
 // afresh from what its streams hold now.
@@ -126,17 +166,11 @@ func (p *pass) takeOver(ctx context.Context) error {
 	e := p.e
 	step, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	var records []catalog.Task
-	for t, err := range e.cat.Tasks(step) {
-		if outcome.ClassOf(t.Err) == outcome.Damaged { // it holds nothing that planning cannot find again
-			t = catalog.Task{Stored: t.Stored}
-		} else if err != nil {
-			return err
-		}
-		if len(t.Parts) == 0 || p.does(t.Parts[0].Work == catalog.Compact) {
-			records = append(records, t)
-		}
+	records, err := e.tasks(step)
+	if err != nil {
+		return err
 	}
+	records = slices.DeleteFunc(records, func(t catalog.Task) bool { return len(t.Parts) > 0 && !p.does(t.Parts[0].Work == catalog.Compact) })
 	if len(records) == 0 {
 		return nil
 	}

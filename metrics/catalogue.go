@@ -1,8 +1,17 @@
-// Package metrics is the catalogue of Headwater's OpenTelemetry instruments, and the
-// recorder that engines use. Hosts only supply a MeterProvider.
+// Package metrics is how a store tells its host what it is doing: the catalogue of
+// OpenTelemetry instruments, and the [Recorder] through which engines measure, trace and log.
 //
-// Every label takes its values from an enum. None ever holds a key, a payload or an error's text.
+// A label is an enum's value, or the name of a store, stream or provider. None ever
+// holds a key, a payload, a URL or an error's text.
 package metrics
+
+//go:generate go run ./internal/generate ../docs
+
+import (
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/stream"
+)
 
 // Instrument identifies an entry of the catalogue.
 type Instrument uint8
@@ -10,91 +19,216 @@ type Instrument uint8
 // The instruments. [Catalogue] describes them.
 const (
 	Appends Instrument = iota
-	AppendBytes
-	Groups
+	AppendPayload
+	AppendDuration
+	Refusals
+	AdmissionDuration
+	AdmissionWaiting
+	BufferUsage
+	BufferLimit
+	InflightUsage
+	InflightLimit
 	WALDuration
+	Hedges
 	CommitDuration
-	CompletionDuration
 	CommitConflicts
+	CompletionDuration
 	Suspensions
 	SuspendedLanes
-	FencedWriters
-	BufferedBytes
-	BufferLimit
-	Hedges
+	RetainedAttempts
 	Settlements
+	FencedWriters
 
 	Reads
+	ReadPayload
 	ReadDuration
-	ReadBytes
-	CacheLookups
+	ResolveDuration
+	Candidates
+	Revalidations
 	Fallbacks
-	Quarantines
+	ReadEvents
+	Fetched
+	CacheLookups
+	CacheUsage
+	CacheLimit
 	IndexPages
+	PinFailures
+	Quarantines
 
-	Tasks
-	MaterializedBytes
-	SpilledBytes
+	LagRecords
+	LagSize
+	LagAge
+	CheckpointLag
+	CheckpointAdvance
 	Blockers
+	Tasks
+	TaskTransitions
+	TaskSources
+	StagingUsage
+	StagingLimit
+	Spill
+	PutDuration
+	VerifyDuration
+	MaterializedPayload
+	MaterializeEvents
 
+	Roots
 	RootTransitions
-	Vetoes
-	DeletedBytes
+	KeptRoots
+	TrimHeld
+	Hazards
+	DryRunCandidates
+	Deletes
+	Freed
+	InventoryPages
+	InventoryCoverage
+	InventoryAge
+	Orphans
+	GCEvents
+
+	ProviderRequests
+	ProviderIO
+	ProviderDuration
+	ProviderStall
+
+	Operations
 
 	instruments
 )
 
-// Kind is the type of an instrument.
-type Kind uint8
+// Type is the type of an instrument.
+type Type string
 
-// The kinds.
+// The types. A gauge is observed at each collection, from memory.
 const (
-	Counter Kind = iota + 1
-	Histogram
-	Gauge
+	Counter   Type = "counter"
+	Histogram Type = "histogram"
+	Gauge     Type = "gauge"
 )
 
 // Definition describes an instrument.
 type Definition struct {
 	Name string
-	Kind Kind
+	Type Type
 	Unit string
-	Help string
+	// Dimensions are its labels beside the store's. If it takes a [Labels.Kind], that is the first.
+	Dimensions []Dimension
+	Help       string
+}
+
+// Buckets returns the upper bounds of a histogram's buckets.
+func (d Definition) Buckets() []float64 {
+	if d.Unit == "s" { // from a read in memory, through a fast flush, to a request that times out
+		return []float64{25e-6, 100e-6, 250e-6, 500e-6, 1e-3, 2.5e-3, 5e-3, 10e-3, 25e-3, 50e-3, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120}
+	}
+	return []float64{0, 1, 2, 4, 8, 16, 64, 256, 1024, 8192, 65536}
 }
 
 // Catalogue returns the definition of every instrument, indexed by [Instrument].
 func Catalogue() []Definition {
+	by := func(dimensions ...Dimension) []Dimension { return dimensions }
+	words := func(key string, values ...string) Dimension { return Dimension{"headwater." + key, values} }
+	var (
+		perStream, perProvider = Dimension{Key: streamKey}, Dimension{Key: providerKey}
+
+		profile = Dimension{profileKey, names(stream.LedgerAsyncObject, stream.LedgerSyncObject, stream.LedgerOnly, stream.ObjectAsync, stream.ObjectSync)}
+		view    = Dimension{viewKey, names(stream.Committed, stream.Compacted)}
+		result  = enum[outcome.Outcome](outcomeKey)
+		class   = enum[outcome.Class](classKey)
+		level   = enum[Level](levelKey)
+		op      = enum[provider.Op]("headwater.provider_operation")
+		task    = enum[outcome.TaskState]("headwater.task_state")
+		root    = enum[outcome.RootState]("headwater.root_state")
+		storage = words("storage", "ledger", "object")
+	)
 	return []Definition{
-		Appends:            {"headwater.append.requests", Counter, "{append}", "Appends, by the outcome and class that their caller was first told."},
-		AppendBytes:        {"headwater.append.bytes", Counter, "By", "Payload committed."},
-		Groups:             {"headwater.append.groups", Counter, "{group}", "Writes to the primary WAL."},
-		WALDuration:        {"headwater.append.wal.duration", Histogram, "s", "Time to make a group durable. On the one-flush path this includes its commit."},
-		CommitDuration:     {"headwater.append.commit.duration", Histogram, "s", "Time to commit a group's heads, where that is a step of its own."},
-		CompletionDuration: {"headwater.append.completion.duration", Histogram, "s", "Time that a sync profile waits after the commit."},
-		CommitConflicts:    {"headwater.append.commit.conflicts", Counter, "{transaction}", "Head transactions whose condition failed."},
-		Suspensions:        {"headwater.append.suspensions", Counter, "{suspension}", "Times that a lane stopped to find out where it stands."},
-		SuspendedLanes:     {"headwater.append.suspended", Gauge, "{lane}", "Lanes that are suspended now."},
-		FencedWriters:      {"headwater.append.fenced", Counter, "{writer}", "Writers that lost their stream to another."},
-		BufferedBytes:      {"headwater.append.buffer.usage", Gauge, "By", "Bytes admitted and not yet decided."},
-		BufferLimit:        {"headwater.append.buffer.limit", Gauge, "By", "The budget for those bytes."},
-		Hedges:             {"headwater.append.hedges", Counter, "{request}", "Second PUTs begun for a slow or failed WAL object."},
-		Settlements:        {"headwater.append.settlements", Counter, "{attempt}", "Calls of Settle, by their answer."},
+		Appends: {"headwater.append.requests", Counter, "{append}", by(profile, result, class),
+			"Appends, each counted once, when it is decided or its caller stops waiting. Offset conflicts are class offset_conflict."},
+		AppendPayload:  {"headwater.append.payload", Counter, "By", by(profile), "Payload committed."},
+		AppendDuration: {"headwater.append.duration", Histogram, "s", by(storage), "Time from admission to commit, of the oldest append in each group."},
+		Refusals:       {"headwater.append.refusals", Counter, "{append}", by(class), "Appends turned away before they were admitted."},
+		AdmissionDuration: {"headwater.append.admission.duration", Histogram, "s", by(class),
+			"Time that an append waited to be admitted, if it had to, by what it waited for."},
+		AdmissionWaiting: {"headwater.append.admission.waiting", Gauge, "{append}", nil, "Appends that wait to be admitted."},
+		BufferUsage:      {"headwater.append.buffer.usage", Gauge, "By", by(perStream), "Bytes admitted and not yet decided."},
+		BufferLimit:      {"headwater.append.buffer.limit", Gauge, "By", nil, "The budget for those bytes. One stream may take half."},
+		InflightUsage:    {"headwater.append.inflight.usage", Gauge, "{group}", by(storage), "Groups that are being written or committed."},
+		InflightLimit:    {"headwater.append.inflight.limit", Gauge, "{group}", by(storage), "The most that can be."},
+		WALDuration: {"headwater.append.wal.duration", Histogram, "s", by(storage, class),
+			"Time to make a group durable in the primary WAL. In an embedded store one flush does that and commits it."},
+		Hedges:          {"headwater.append.hedges", Counter, "{request}", nil, "Second PUTs begun for a slow or failed WAL object."},
+		CommitDuration:  {"headwater.append.commit.duration", Histogram, "s", nil, "Time for a group's head CAS, where that is a step of its own."},
+		CommitConflicts: {"headwater.append.commit.conflicts", Counter, "{transaction}", nil, "Head transactions whose condition failed."},
+		CompletionDuration: {"headwater.append.completion.duration", Histogram, "s", by(profile, level, class),
+			"Time that a sync profile waits after its commit, for the generation-0 index or for a built generation."},
+		Suspensions: {"headwater.append.suspensions", Counter, "{suspension}", by(profile, class),
+			"Times that a lane stopped to read its head, by the failure that caused it, if one did."},
+		SuspendedLanes: {"headwater.append.suspended", Gauge, "{lane}", by(perStream), "Lanes that have had a failure, and are still finding out where they stand."},
+		RetainedAttempts: {"headwater.append.retained", Gauge, "{attempt}", by(perStream),
+			"Undecided appends that a transaction of unknown result could commit, or whose caller was told may_have_committed."},
+		Settlements:   {"headwater.append.settlements", Counter, "{attempt}", by(result, class), "Calls of Settle, by their answer."},
+		FencedWriters: {"headwater.append.fenced", Counter, "{writer}", nil, "Writers that lost their stream to another."},
 
-		Reads:        {"headwater.read.requests", Counter, "{read}", "Reads, by view and class."},
-		ReadDuration: {"headwater.read.duration", Histogram, "s", "Time to resolve, fetch and verify a read."},
-		ReadBytes:    {"headwater.read.bytes", Counter, "By", "Payload returned."},
-		CacheLookups: {"headwater.read.cache.lookups", Counter, "{lookup}", "Blocks found in the cache (hit) or not (miss), and reads served from the tail in memory (tail)."},
-		Fallbacks:    {"headwater.read.fallbacks", Counter, "{fallback}", "Times that a read gave up on one source and looked for another."},
-		Quarantines:  {"headwater.read.quarantines", Counter, "{generation}", "Generations quarantined (set) or found sound again (lifted)."},
-		IndexPages:   {"headwater.read.index.pages", Counter, "{page}", "Index pages written."},
+		Reads:           {"headwater.read.requests", Counter, "{read}", by(view, class), "Reads. A follower that keeps up makes none."},
+		ReadPayload:     {"headwater.read.payload", Counter, "By", by(view), "Payload returned."},
+		ReadDuration:    {"headwater.read.duration", Histogram, "s", by(view), "Time to resolve, fetch and verify a read."},
+		ResolveDuration: {"headwater.read.resolve.duration", Histogram, "s", by(view), "The part of that time spent on finding where the entries are."},
+		Candidates:      {"headwater.read.resolve.candidates", Histogram, "{source}", by(view), "Commits and generations that one resolve considered."},
+		Revalidations: {"headwater.read.revalidations", Counter, "{snapshot}", by(words("revalidation", "unchanged", "changed", "failed")),
+			"Fresh snapshots taken after a failure or a gap, by what had become of the layout."},
+		Fallbacks:  {"headwater.read.fallbacks", Counter, "{fallback}", by(view, level, class), "Times that a read gave up on a source, and looked for another in the same view."},
+		ReadEvents: {"headwater.read.events", Counter, "{event}", by(enum[outcome.ReadEvent]("headwater.read_event")), "What reads met, other than a plain success."},
+		Fetched:    {"headwater.read.fetched", Counter, "By", by(words("content", "payload", "index"), level), "Stored bytes fetched for reads: entries, or block tables."},
+		CacheLookups: {"headwater.read.cache.lookups", Counter, "{lookup}", by(words("lookup", "hit", "miss", "tail")),
+			"Blocks found in the cache or not, and reads served from the tail in memory."},
+		CacheUsage: {"headwater.read.cache.usage", Gauge, "By", nil, "Memory that the block cache holds."},
+		CacheLimit: {"headwater.read.cache.limit", Gauge, "By", nil, "Its budget."},
+		IndexPages: {"headwater.read.index.pages", Counter, "{page}", by(words("cause", "commit", "repair")),
+			"Index pages written, for new commits or because a read missed them."},
+		PinFailures: {"headwater.read.pin.failures", Counter, "{failure}", by(class), "Failed writes of the lease that tells other processes of long reads."},
+		Quarantines: {"headwater.read.quarantines", Counter, "{generation}", by(words("quarantine", "set", "lifted"), view),
+			"Generations quarantined, or found sound again, by a read, a verification or the materializer."},
 
-		Tasks:             {"headwater.materialize.tasks", Counter, "{task}", "Tasks that entered each state."},
-		MaterializedBytes: {"headwater.materialize.bytes", Counter, "By", "Payload published in generations."},
-		SpilledBytes:      {"headwater.materialize.spill", Counter, "By", "Staged bytes that went to disk."},
-		Blockers:          {"headwater.materialize.blockers", Counter, "{blocker}", "Times that each blocker was met."},
+		LagRecords:          {"headwater.materialize.lag.records", Gauge, "{offset}", by(perStream), "Offsets committed and not yet in a generation."},
+		LagSize:             {"headwater.materialize.lag.size", Gauge, "By", by(perStream), "Their payload, which Append.MaxLagBytes bounds."},
+		LagAge:              {"headwater.materialize.lag.age", Gauge, "s", by(perStream), "The age of the oldest of them."},
+		CheckpointLag:       {"headwater.materialize.checkpoint.lag", Gauge, "{offset}", by(perStream), "Offsets that are in a generation, and still keep their primary WAL."},
+		CheckpointAdvance:   {"headwater.materialize.checkpoint.advance", Counter, "{offset}", nil, "Offsets whose commits were retired for a generation."},
+		Blockers:            {"headwater.materialize.blockers", Counter, "{blocker}", by(enum[outcome.Blocker]("headwater.blocker")), "Times that a stream could not retire a source or move on."},
+		Tasks:               {"headwater.materialize.task.count", Gauge, "{task}", by(task), "Tasks in the catalog."},
+		TaskTransitions:     {"headwater.materialize.task.transitions", Counter, "{task}", by(task), "Tasks that this process moved into each state."},
+		TaskSources:         {"headwater.materialize.task.sources", Histogram, "{source}", nil, "Commits and generations that a task was planned from."},
+		StagingUsage:        {"headwater.materialize.staging.usage", Gauge, "By", nil, "Memory that sources, outputs and compaction's keys hold."},
+		StagingLimit:        {"headwater.materialize.staging.limit", Gauge, "By", nil, "Its budget."},
+		Spill:               {"headwater.materialize.staging.spill", Counter, "By", nil, "Staged bytes that went to disk."},
+		PutDuration:         {"headwater.materialize.put.duration", Histogram, "s", by(class), "Time to store an output."},
+		VerifyDuration:      {"headwater.materialize.verify.duration", Histogram, "s", by(class), "Time to read it back and compare it with its sources."},
+		MaterializedPayload: {"headwater.materialize.payload", Counter, "By", by(profile, view, level), "Payload published in generations."},
+		MaterializeEvents: {"headwater.materialize.events", Counter, "{event}", by(enum[outcome.MaterializeEvent]("headwater.materialize_event")),
+			"Times that a stream's part of a task did not go straight through."},
 
-		RootTransitions: {"headwater.gc.transitions", Counter, "{root}", "Roots that entered each state."},
-		Vetoes:          {"headwater.gc.vetoes", Counter, "{root}", "Times that a root was kept, by the first reason found."},
-		DeletedBytes:    {"headwater.gc.deleted", Counter, "By", "Space given back."},
+		Roots:             {"headwater.gc.root.count", Gauge, "{root}", by(root), "Objects and ledgers in the catalog, as the last pass left them."},
+		RootTransitions:   {"headwater.gc.root.transitions", Counter, "{root}", by(root), "Roots that this process moved into each state."},
+		KeptRoots:         {"headwater.gc.root.kept", Gauge, "{root}", by(enum[outcome.Veto]("headwater.veto")), "Roots that the last pass kept, by the first veto found."},
+		TrimHeld:          {"headwater.gc.trim.held", Gauge, "{offset}", by(perStream), "Offsets that retention would trim but for a hold."},
+		Hazards:           {"headwater.gc.hazards", Gauge, "{ledger}", nil, "Ledgers whose creation had an unknown result, and may yet land."},
+		DryRunCandidates:  {"headwater.gc.dry_run.candidates", Gauge, "{root}", nil, "Roots and orphans that the last dry run would have deleted."},
+		Deletes:           {"headwater.gc.deletes", Counter, "{root}", by(storage), "Objects and ledgers deleted, orphans included."},
+		Freed:             {"headwater.gc.freed", Counter, "By", by(storage), "Their size."},
+		InventoryPages:    {"headwater.gc.inventory.pages", Counter, "{page}", by(storage), "Pages of storage listed and checked against the catalog."},
+		InventoryCoverage: {"headwater.gc.inventory.coverage", Gauge, "{root}", by(storage), "Objects and ledgers that the last complete inventory saw."},
+		InventoryAge:      {"headwater.gc.inventory.age", Gauge, "s", nil, "Time since it ended."},
+		Orphans: {"headwater.gc.orphans", Gauge, "{root}", by(words("orphan", "in_grace", "past_grace")),
+			"Objects and ledgers with no record that it left, by their age against GC.OrphanGrace."},
+		GCEvents: {"headwater.gc.events", Counter, "{event}", by(enum[outcome.GCEvent]("headwater.gc_event")), "Times that a deletion or a listing did not go straight through."},
+
+		ProviderRequests: {"headwater.provider.requests", Counter, "{request}", by(op, perProvider, class), "Calls of a provider. A batch of transactions is one, with the class of its gravest result."},
+		ProviderIO:       {"headwater.provider.io", Counter, "By", by(op, perProvider), "Bytes sent in writes, or received from reads."},
+		ProviderDuration: {"headwater.provider.duration", Histogram, "s", by(op, perProvider), "Time that a call took."},
+		ProviderStall:    {"headwater.provider.stall", Gauge, "s", by(op, perProvider), "Time for which calls have been under way with none returning."},
+
+		Operations: {"headwater.store.operations", Counter, "{operation}",
+			by(words("operation", "open", "create", "take_over", "reconfigure", "seal", "trim", "hold", "release_hold", "set_ceiling", "delete", "backup"), class),
+			"Calls that open the store, or change a stream other than by appending."},
 	}
 }

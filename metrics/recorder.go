@@ -1,39 +1,72 @@
 package metrics
 
 import (
+	"cmp"
 	"context"
-	"errors"
-	"fmt"
+	"log/slog"
+	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
 
+	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/outcome"
-	"github.com/headwater-log/headwater/stream"
 )
 
-// Labels are the dimensions of a measurement. Zero fields are left out.
-type Labels struct {
-	Profile stream.Profile
-	View    stream.View
-	Outcome outcome.Outcome
-	Class   outcome.Class
-	// Kind is one of a fixed set of words, which depends on the instrument.
-	Kind string
+const scope = "github.com/headwater-log/headwater"
+
+// Sinks are where a recorder sends what it is told. Each may be nil.
+type Sinks struct {
+	MeterProvider  metric.MeterProvider
+	TracerProvider trace.TracerProvider
+	Logger         *slog.Logger
 }
 
-// Recorder records for one store. A nil Recorder records nothing. It is safe for concurrent use.
-type Recorder struct {
-	meter      metric.Meter
-	store      attribute.KeyValue
-	counters   [instruments]metric.Int64Counter
-	histograms [instruments]metric.Float64Histogram
+// Options configures a recorder. Zero takes each default.
+type Options struct {
+	// Name is the value of the headwater.store label. A store's default is its ID, so
+	// a process that opens one store twice names each.
+	Name string
+	// MaxStreams is how many streams get a series of their own in each gauge: those with
+	// the highest values. The rest are summed in a series with no stream label. The default is 100.
+	MaxStreams int
+	// Window is how long a diagnosis remembers a failure or a slow call. The default is 1 minute.
+	Window time.Duration
+	// SlowLedger, SlowMetadata and SlowObjects are the median latencies at which a diagnosis
+	// calls a provider slow, after allowing for 10 MB/s. The defaults are 100 ms, 100 ms and 1 s.
+	SlowLedger, SlowMetadata, SlowObjects time.Duration
+}
 
-	mu        sync.RWMutex
-	options   map[Labels]*options
-	callbacks []metric.Registration
+// Recorder measures, traces and logs for one store, whose engines share it. It also
+// remembers recent trouble, with or without sinks. A nil Recorder does nothing. It is
+// safe for concurrent use.
+type Recorder struct {
+	opts      Options
+	store     attribute.KeyValue
+	catalogue []Definition
+	metering  bool
+	tracer    trace.Tracer
+	log       *slog.Logger
+	series    [instruments]series
+	recent    recent
+
+	mu        sync.Mutex
+	observers map[*func(*Gauges)]struct{}
+	callback  metric.Registration
+}
+
+// series is one instrument. Its type says which field is set.
+type series struct {
+	counter   metric.Int64Counter
+	histogram metric.Float64Histogram
+	gauge     metric.Int64ObservableGauge
+	age       metric.Float64ObservableGauge
+	// options is copied on write, which the bounded label sets soon stop.
+	options atomic.Pointer[map[Labels]*options]
 }
 
 // options are kept as slices, because passing one of those allocates nothing.
@@ -42,116 +75,135 @@ type options struct {
 	record []metric.RecordOption
 }
 
-// New returns a recorder, which is nil if mp is.
-func New(mp metric.MeterProvider, store uint64) (*Recorder, error) {
-	if mp == nil {
-		return nil, nil
+// New returns a recorder. Close it after the engines that use it.
+func New(sinks Sinks, opts Options) (*Recorder, error) {
+	if opts.MaxStreams < 0 || min(opts.Window, opts.SlowLedger, opts.SlowMetadata, opts.SlowObjects) < 0 {
+		return nil, outcome.New(outcome.Invalid, "a metrics option is negative")
 	}
+	opts.MaxStreams = cmp.Or(opts.MaxStreams, 100)
+	opts.Window = cmp.Or(opts.Window, time.Minute)
+	opts.SlowLedger = cmp.Or(opts.SlowLedger, 100*time.Millisecond)
+	opts.SlowMetadata = cmp.Or(opts.SlowMetadata, 100*time.Millisecond)
+	opts.SlowObjects = cmp.Or(opts.SlowObjects, time.Second)
 	r := &Recorder{
-		meter:   mp.Meter("github.com/headwater-log/headwater"),
-		store:   attribute.String("headwater.store", fmt.Sprintf("%016x", store)),
-		options: map[Labels]*options{},
+		opts: opts, store: attribute.String(storeKey, opts.Name), metering: sinks.MeterProvider != nil,
+		log: Redacting(sinks.Logger).With("store", opts.Name), observers: map[*func(*Gauges)]struct{}{},
 	}
-	seconds := metric.WithExplicitBucketBoundaries(
-		50e-6, 100e-6, 250e-6, 500e-6, 1e-3, 2.5e-3, 5e-3, 10e-3, 25e-3, 50e-3, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
-	for i, d := range Catalogue() {
-		var err error
-		switch unit, help := metric.WithUnit(d.Unit), metric.WithDescription(d.Help); d.Kind {
-		case Counter:
-			r.counters[i], err = r.meter.Int64Counter(d.Name, unit, help)
-		case Histogram:
-			r.histograms[i], err = r.meter.Float64Histogram(d.Name, unit, help, seconds)
-		case Gauge:
+	if sinks.TracerProvider != nil {
+		r.tracer = sinks.TracerProvider.Tracer(scope)
+	}
+	if r.metering {
+		if err := r.register(sinks.MeterProvider.Meter(scope)); err != nil {
+			return nil, outcome.Wrap(outcome.Invalid, err, "the meter provider refused an instrument")
 		}
-		if err != nil {
-			return nil, outcome.Wrap(outcome.Invalid, err, "creating instrument %s", d.Name)
-		}
+		r.Observe(r.observeStalls)
 	}
 	return r, nil
 }
 
-// Add raises a counter.
-func (r *Recorder) Add(i Instrument, n int64, labels Labels) {
-	if r != nil && n != 0 {
-		r.counters[i].Add(context.Background(), n, r.optionsFor(labels).add...)
+func (r *Recorder) register(meter metric.Meter) (err error) {
+	r.catalogue = Catalogue()
+	var observed []metric.Observable
+	for i, d := range r.catalogue {
+		s := &r.series[i]
+		s.options.Store(&map[Labels]*options{})
+		switch unit, help := metric.WithUnit(d.Unit), metric.WithDescription(d.Help); {
+		case d.Type == Counter:
+			s.counter, err = meter.Int64Counter(d.Name, unit, help)
+		case d.Type == Histogram:
+			s.histogram, err = meter.Float64Histogram(d.Name, unit, help, metric.WithExplicitBucketBoundaries(d.Buckets()...))
+		case d.Unit == "s":
+			s.age, err = meter.Float64ObservableGauge(d.Name, unit, help)
+			observed = append(observed, s.age)
+		default:
+			s.gauge, err = meter.Int64ObservableGauge(d.Name, unit, help)
+			observed = append(observed, s.gauge)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	r.callback, err = meter.RegisterCallback(r.collect, observed...)
+	return err
+}
+
+// Close ends the gauges. It may be repeated.
+func (r *Recorder) Close() error {
+	if r == nil {
+		return nil
+	}
+	r.mu.Lock()
+	callback := r.callback
+	r.callback = nil
+	r.mu.Unlock()
+	if callback != nil {
+		if err := callback.Unregister(); err != nil {
+			return outcome.Wrap(outcome.Unavailable, err, "ending the gauges")
+		}
+	}
+	return nil
+}
+
+// Name returns the value of the headwater.store label.
+func (r *Recorder) Name() string { return r.store.Value.AsString() }
+
+// Limits returns the options in force.
+func (r *Recorder) Limits() []diagnosis.Limit {
+	o := &r.opts
+	return []diagnosis.Limit{
+		diagnosis.Count("Metrics.MaxStreams", o.MaxStreams), diagnosis.Duration("Metrics.Window", o.Window),
+		diagnosis.Duration("Metrics.SlowLedger", o.SlowLedger), diagnosis.Duration("Metrics.SlowMetadata", o.SlowMetadata),
+		diagnosis.Duration("Metrics.SlowObjects", o.SlowObjects),
 	}
 }
 
-// Start returns the time to pass to Since. It spares a nil Recorder the clock.
+// Metering reports whether measurements go anywhere, for a caller to whom they cost something.
+func (r *Recorder) Metering() bool { return r != nil && r.metering }
+
+// Add raises a counter.
+func (r *Recorder) Add(i Instrument, n int64, labels Labels) {
+	if n != 0 && r.Metering() {
+		r.series[i].counter.Add(context.Background(), n, r.optionsFor(i, labels).add...)
+	}
+}
+
+// Record adds a value to a histogram.
+func (r *Recorder) Record(i Instrument, value float64, labels Labels) {
+	if r.Metering() {
+		r.series[i].histogram.Record(context.Background(), value, r.optionsFor(i, labels).record...)
+	}
+}
+
+// Start returns the time to pass to Since or Elapsed. It spares the clock unless metering.
 func (r *Recorder) Start() time.Time {
-	if r == nil {
+	if !r.Metering() {
 		return time.Time{}
 	}
 	return time.Now()
 }
 
-// Since records in a histogram the time since start.
+// Elapsed returns the time since Start, or zero unless metering.
+func (r *Recorder) Elapsed(start time.Time) time.Duration {
+	if !r.Metering() {
+		return 0
+	}
+	return time.Since(start)
+}
+
+// Since adds to a histogram the time since Start.
 func (r *Recorder) Since(i Instrument, start time.Time, labels Labels) {
-	if r != nil {
-		r.histograms[i].Record(context.Background(), time.Since(start).Seconds(), r.optionsFor(labels).record...)
-	}
+	r.Record(i, r.Elapsed(start).Seconds(), labels)
 }
 
-// Observe has a gauge call value at each collection, until Close. value does no I/O.
-func (r *Recorder) Observe(i Instrument, value func() int64) error {
-	if r == nil {
-		return nil
-	}
-	d := Catalogue()[i]
-	gauge, err := r.meter.Int64ObservableGauge(d.Name, metric.WithUnit(d.Unit), metric.WithDescription(d.Help))
-	var callback metric.Registration
-	if err == nil {
-		callback, err = r.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-			o.ObserveInt64(gauge, value(), metric.WithAttributes(r.store))
-			return nil
-		}, gauge)
-	}
-	if err != nil {
-		return outcome.Wrap(outcome.Invalid, err, "creating instrument %s", d.Name)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.callbacks = append(r.callbacks, callback)
-	return nil
-}
-
-// Close ends the gauges.
-func (r *Recorder) Close() (err error) {
-	if r == nil {
-		return nil
-	}
-	r.mu.Lock()
-	callbacks := r.callbacks
-	r.callbacks = nil
-	r.mu.Unlock()
-	for _, callback := range callbacks {
-		err = errors.Join(err, callback.Unregister())
-	}
-	return err
-}
-
-func (r *Recorder) optionsFor(labels Labels) *options {
-	r.mu.RLock()
-	found := r.options[labels]
-	r.mu.RUnlock()
-	if found != nil {
-		return found
-	}
-	attributes := []attribute.KeyValue{r.store}
-	add := func(set bool, key, value string) {
-		if set {
-			attributes = append(attributes, attribute.String(key, value))
+func (r *Recorder) optionsFor(i Instrument, labels Labels) *options {
+	for cache := &r.series[i].options; ; {
+		old := cache.Load()
+		if found := (*old)[labels]; found != nil {
+			return found
 		}
+		option := metric.WithAttributeSet(attribute.NewSet(labels.attributes(r.store, &r.catalogue[i])...))
+		grown := maps.Clone(*old)
+		grown[labels] = &options{[]metric.AddOption{option}, []metric.RecordOption{option}}
+		cache.CompareAndSwap(old, &grown)
 	}
-	add(labels.Profile != 0, "headwater.profile", labels.Profile.String())
-	add(labels.View != 0, "headwater.view", labels.View.String())
-	add(labels.Outcome != 0, "headwater.outcome", labels.Outcome.String())
-	add(labels.Class != 0, "error.type", labels.Class.String())
-	add(labels.Kind != "", "headwater.kind", labels.Kind)
-	option := metric.WithAttributeSet(attribute.NewSet(attributes...))
-	found = &options{[]metric.AddOption{option}, []metric.RecordOption{option}}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.options[labels] = found
-	return found
 }

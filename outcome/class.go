@@ -51,3 +51,9 @@ func (c Class) Error() string { return c.String() }
 
 // Transient reports whether a cause of this class may pass with time.
 func (c Class) Transient() bool { return c >= BufferFull && c <= Unavailable }
+
+// MarshalText returns the class's name.
+func (c Class) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
+
+// UnmarshalText parses a class's name.
+func (c *Class) UnmarshalText(text []byte) error { return Parse(text, c) }

@@ -40,3 +40,28 @@ func name[T ~uint8](v T, names ...string) string {
 	}
 	return names[v-1]
 }
+
+// Enum is an enum that counts from 1, and calls every other value "unset".
+type Enum interface {
+	~uint8
+	String() string
+}
+
+// All returns every value of an enum.
+func All[T Enum]() (values []T) {
+	for v := T(1); v.String() != "unset"; v++ {
+		values = append(values, v)
+	}
+	return values
+}
+
+// Parse sets v to the value of an enum that has a name. An unknown name is class [Invalid].
+func Parse[T Enum](name []byte, v *T) error {
+	for _, value := range All[T]() {
+		if value.String() == string(name) {
+			*v = value
+			return nil
+		}
+	}
+	return New(Invalid, "%.60q is not a known %T", name, *v)
+}

@@ -98,7 +98,7 @@ func (e *Engine) prefetch(state *run, snap *catalog.Snapshot, view stream.View, 
 		for i := range w.gens[:min(len(w.gens), 3)] {
 			g := &w.gens[i]
 			if b, apart := g.TableBlock(); apart && g.Start >= state.until && !e.cache.has(blockKey{g.Root, b.Pos, b.Size}) {
-				e.loadAhead([]piece{{Block: b, src: &source{&g.Source, g}}})
+				e.loadAhead([]piece{{Block: b, src: &source{&g.Source, g}, table: true}})
 			}
 		}
 		more = ok && e.wantsMore(state, until)

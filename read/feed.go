@@ -3,13 +3,12 @@ package read
 import (
 	"bytes"
 	"context"
-	"maps"
-	"slices"
 	"sort"
 	"sync"
 	"sync/atomic"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/idmap"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -19,7 +18,7 @@ type feeds struct {
 	count atomic.Int64 // of byStream, so that an unwatched store's commits take no lock
 
 	mu       sync.RWMutex // guards the watches too
-	byStream map[stream.ID]*feed
+	byStream idmap.Map[*feed]
 	bytes    int64
 	polling  bool
 }
@@ -48,11 +47,11 @@ func (e *Engine) feed(c *stream.Commit) {
 	}
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	f := fs.byStream[c.Stream]
+	f := fs.byStream.Get(c.Stream)
 	if f == nil {
 		return
 	}
-	share := min(e.opts.TailBytes/int64(len(fs.byStream)), 4<<20)
+	share := min(e.opts.TailBytes/int64(fs.byStream.Len()), 4<<20)
 	size := int64(len(c.Data)) + recentOverhead
 	if n := len(f.tail); c.Data == nil || (n > 0 && f.tail[n-1].End != c.Range.Start) {
 		fs.shrink(f, 0)
@@ -100,7 +99,7 @@ func (e *Engine) tail(id stream.ID, at stream.Offset) []recent {
 	}
 	fs.mu.RLock()
 	defer fs.mu.RUnlock()
-	f := fs.byStream[id]
+	f := fs.byStream.Get(id)
 	if f == nil || len(f.tail) == 0 || at < f.tail[0].Start {
 		return nil
 	}
@@ -112,7 +111,7 @@ func (e *Engine) tail(id stream.ID, at stream.Offset) []recent {
 func (e *Engine) Refresh(ctx context.Context, id stream.ID) {
 	fs := &e.feeds
 	fs.mu.Lock()
-	f := fs.byStream[id]
+	f := fs.byStream.Get(id)
 	if f != nil {
 		fs.shrink(f, 0)
 	}
@@ -129,7 +128,7 @@ func (e *Engine) look(ctx context.Context, ids []stream.ID) error {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	for i, id := range ids {
-		switch f := fs.byStream[id]; {
+		switch f := fs.byStream.Get(id); {
 		case f == nil, outcome.ClassOf(err).Transient():
 		case err != nil:
 			f.update(stream.Change{Err: err})
@@ -147,7 +146,7 @@ func (e *Engine) poll() {
 	fs := &e.feeds
 	for catalog.Sleep(e.ctx, e.opts.PollInterval) {
 		fs.mu.Lock()
-		ids := slices.Collect(maps.Keys(fs.byStream))
+		ids := fs.byStream.IDs()
 		fs.polling = len(ids) > 0
 		fs.mu.Unlock()
 		if len(ids) == 0 {
@@ -155,7 +154,7 @@ func (e *Engine) poll() {
 		}
 		ctx, cancel := context.WithTimeout(e.ctx, backgroundTimeout)
 		if err := e.look(ctx, ids); err != nil && e.ctx.Err() == nil {
-			e.opts.Logger.Warn("watched streams could not be read", "error", err)
+			e.rec.Log().Warn("watched streams could not be read", "error", err)
 		}
 		cancel()
 	}

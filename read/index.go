@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/idmap"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -24,9 +25,15 @@ const (
 // repairs is the indexing that is to be done off the path of reads and appends.
 type repairs struct {
 	mu      sync.Mutex
-	counts  map[stream.ID]unindexed
-	queue   map[stream.ID]stream.Range
+	counts  idmap.Map[unindexed]
+	queue   map[stream.ID]indexing
 	running bool
+}
+
+// indexing is a range to be indexed. missed says that a read found it without pages.
+type indexing struct {
+	stream.Range
+	missed bool
 }
 
 type unindexed struct {
@@ -38,32 +45,39 @@ type unindexed struct {
 func (e *Engine) countCommit(c *stream.Commit) {
 	r := &e.repairs
 	r.mu.Lock()
-	if r.counts == nil || len(r.counts) >= maxRepairs {
-		r.counts = map[stream.ID]unindexed{}
+	if r.counts.Len() >= maxRepairs {
+		r.counts = idmap.Map[unindexed]{}
 	}
-	u := r.counts[c.Stream]
+	u := r.counts.Get(c.Stream)
 	if u.commits++; u.commits == 1 {
 		u.start = c.Range.Start
 	}
-	if r.counts[c.Stream] = u; u.commits == pageCommits {
-		delete(r.counts, c.Stream)
+	if r.counts.Set(c.Stream, u); u.commits == pageCommits {
+		r.counts.Delete(c.Stream)
 	}
 	r.mu.Unlock()
 	if u.commits == pageCommits {
-		e.repair(c.Stream, stream.Range{Start: u.start, End: c.Range.End})
+		e.enqueue(c.Stream, indexing{Range: stream.Range{Start: u.start, End: c.Range.End}})
 	}
 }
 
-// repair has a range indexed in the background.
-func (e *Engine) repair(id stream.ID, want stream.Range) {
+// Forget drops what the engine remembers of a stream that has been deleted.
+func (e *Engine) Forget(id stream.ID) {
+	e.repairs.mu.Lock()
+	defer e.repairs.mu.Unlock()
+	e.repairs.counts.Delete(id)
+}
+
+// enqueue has a range indexed in the background.
+func (e *Engine) enqueue(id stream.ID, want indexing) {
 	r := &e.repairs
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.queue == nil {
-		r.queue = map[stream.ID]stream.Range{}
+		r.queue = map[stream.ID]indexing{}
 	}
 	if old, ok := r.queue[id]; ok {
-		want = stream.Range{Start: min(old.Start, want.Start), End: max(old.End, want.End)}
+		want = indexing{stream.Range{Start: min(old.Start, want.Start), End: max(old.End, want.End)}, old.missed || want.missed}
 	} else if len(r.queue) >= maxRepairs {
 		return
 	}
@@ -85,7 +99,7 @@ func (e *Engine) runRepairs() {
 		}
 		for id, want := range queue {
 			ctx, cancel := context.WithTimeout(e.ctx, backgroundTimeout)
-			_ = e.Index(ctx, id, want) // a read that misses the pages asks again
+			_ = e.index(ctx, id, want) // a read that misses the pages asks again
 			cancel()
 		}
 	}
@@ -94,6 +108,14 @@ func (e *Engine) runRepairs() {
 // Index returns once a committed range is in index pages, or needs none any more.
 // It is the last step of the ObjectSync profile.
 func (e *Engine) Index(ctx context.Context, id stream.ID, want stream.Range) error {
+	return e.index(ctx, id, indexing{Range: want})
+}
+
+func (e *Engine) index(ctx context.Context, id stream.ID, want indexing) error {
+	labels := metrics.Labels{Kind: metrics.Word("commit")}
+	if want.missed {
+		labels.Kind = metrics.Word("repair")
+	}
 	for at := want.Start; at < want.End; {
 		if err := e.open(); err != nil {
 			return err
@@ -108,7 +130,7 @@ func (e *Engine) Index(ctx context.Context, id stream.ID, want stream.Range) err
 			return err
 		}
 		if at = next; wrote {
-			e.rec.Add(metrics.IndexPages, 1, metrics.Labels{})
+			e.rec.Add(metrics.IndexPages, 1, labels)
 		}
 	}
 	return nil

@@ -21,10 +21,11 @@ const (
 // piece is a block that is wanted, and then its plain bytes or its error.
 type piece struct {
 	format.Block
-	src  *source
-	data []byte
-	err  error
-	slot *slot // its place in the cache, if it goes there
+	src   *source
+	table bool // it is the source's block table
+	data  []byte
+	err   error
+	slot  *slot // its place in the cache, if it goes there
 }
 
 // table returns a source's block table.
@@ -33,7 +34,7 @@ func (e *Engine) table(ctx context.Context, src *source) ([]byte, error) {
 	if !apart {
 		return src.Table, nil
 	}
-	pieces := []piece{{Block: b, src: src}}
+	pieces := []piece{{Block: b, src: src, table: true}}
 	e.load(ctx, pieces)
 	return pieces[0].data, pieces[0].err
 }
@@ -62,8 +63,8 @@ func (e *Engine) load(ctx context.Context, pieces []piece) {
 				others = append(others, p)
 			}
 		}
-		e.rec.Add(metrics.CacheLookups, int64(len(shared)-len(others)), metrics.Labels{Kind: "miss"})
-		e.rec.Add(metrics.CacheLookups, int64(len(others)), metrics.Labels{Kind: "hit"})
+		e.rec.Add(metrics.CacheLookups, int64(len(shared)-len(others)), metrics.Labels{Kind: metrics.Word("miss")})
+		e.rec.Add(metrics.CacheLookups, int64(len(others)), metrics.Labels{Kind: metrics.Word("hit")})
 		e.fetchAll(ctx, mine)
 		mine, shared = nil, nil
 		for _, p := range others {
@@ -119,6 +120,12 @@ func (e *Engine) fetchRun(ctx context.Context, run []*piece) {
 	defer e.unpin(root)
 	stored := make([]byte, last.Pos+last.Size-start)
 	err := e.cat.Fetch(ctx, root, start, stored)
+	if labels := (metrics.Labels{Kind: metrics.Word("payload"), Level: last.src.level()}); err == nil {
+		if last.table { // a table is always fetched alone
+			labels.Kind = metrics.Word("index")
+		}
+		e.rec.Add(metrics.Fetched, int64(len(stored)), labels)
+	}
 	var damage error
 	for _, p := range run {
 		if p.err = err; err == nil {

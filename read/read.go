@@ -11,11 +11,8 @@ package read
 import (
 	"cmp"
 	"context"
-	"log/slog"
 	"sync"
 	"time"
-
-	"go.opentelemetry.io/otel/metric"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/lease"
@@ -43,8 +40,8 @@ type Options struct {
 	// MaxScans bounds the metadata scans of one read. The default is 64.
 	MaxScans int
 
-	MeterProvider metric.MeterProvider
-	Logger        *slog.Logger
+	// Recorder measures, traces and logs. It may be nil.
+	Recorder *metrics.Recorder
 }
 
 // backgroundTimeout bounds each piece of work that no caller waits for.
@@ -52,14 +49,15 @@ const backgroundTimeout = 30 * time.Second
 
 // Engine reads the streams of one store. It is safe for concurrent use.
 type Engine struct {
-	opts    Options
-	cat     *catalog.Catalog
-	rec     *metrics.Recorder
-	cache   cache
-	pins    pins
-	ahead   readAhead
-	feeds   feeds
-	repairs repairs
+	opts      Options
+	cat       *catalog.Catalog
+	rec       *metrics.Recorder
+	cache     cache
+	pins      pins
+	ahead     readAhead
+	feeds     feeds
+	repairs   repairs
+	unobserve func()
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -79,19 +77,15 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	opts.TailBytes = cmp.Or(opts.TailBytes, 32<<20)
 	opts.PollInterval = cmp.Or(opts.PollInterval, 250*time.Millisecond)
 	opts.MaxScans = cmp.Or(opts.MaxScans, 64)
-	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	cat, err := catalog.Open(ctx, set)
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{opts: opts, cat: cat}
-	if e.rec, err = metrics.New(opts.MeterProvider, cat.Store); err != nil {
-		return nil, err
-	}
+	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.cache.init(opts.CacheBytes)
-	e.pins = pins{lease: lease.New(cat), held: map[catalog.RootID]*pin{}}
-	e.feeds.byStream = map[stream.ID]*feed{}
+	e.pins = pins{lease: lease.New(cat, e.pinFailed), held: map[catalog.RootID]*pin{}}
+	e.unobserve = e.rec.Observe(e.observe)
 	return e, nil
 }
 
@@ -103,6 +97,7 @@ func (e *Engine) Close(ctx context.Context) error {
 		e.life.Unlock()
 		e.wg.Wait()
 		e.pins.lease.Close(ctx)
+		e.unobserve()
 	})
 	return nil
 }
@@ -136,19 +131,16 @@ func (e *Engine) Committed(c stream.Commit) {
 // damage lies ahead, the entries before it are returned, and the next read reports it.
 func (e *Engine) Read(ctx context.Context, id stream.ID, req stream.ReadRequest) (stream.ReadResult, error) {
 	start := e.rec.Start()
+	ctx, span := e.rec.Span(ctx, "headwater.read", "")
 	r := reading{e: e, id: id, req: req}
 	err := r.do(ctx)
-	labels := metrics.Labels{View: r.req.View, Class: outcome.ClassOf(err)}
-	e.rec.Add(metrics.Reads, 1, labels)
-	e.rec.Since(metrics.ReadDuration, start, labels)
 	if err != nil {
 		failure := outcome.Restate(err, outcome.KnownNotCommitted)
-		if r.snap != nil {
-			failure.Stream = r.snap.Layout.Name
-		}
-		r.result.Entries = nil
-		return r.result, failure
+		failure.Stream = cmp.Or(r.name(), failure.Stream)
+		r.result.Entries, r.bytes, err = nil, 0, failure
 	}
-	e.rec.Add(metrics.ReadBytes, r.bytes, labels)
-	return r.result, nil
+	r.report(start, err)
+	span.About(r.name())
+	span.End(err)
+	return r.result, err
 }

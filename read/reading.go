@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"time"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/format"
@@ -34,6 +36,15 @@ type reading struct {
 	full   bool
 	// remote says that it came from a provider that is worth reading ahead of.
 	remote bool
+	// resolving is the time spent on snapshots and plans.
+	resolving time.Duration
+}
+
+func (r *reading) name() string {
+	if r.snap == nil {
+		return ""
+	}
+	return r.snap.Layout.Name
 }
 
 func (r *reading) check() error {
@@ -63,7 +74,7 @@ func (r *reading) do(ctx context.Context) error {
 	var gapSeenAt uint64 // the layout's counter, which starts at 1
 	scans := r.e.opts.MaxScans
 	for range maxResolves {
-		snap, err := r.e.cat.Snapshot(ctx, r.id)
+		snap, err := r.snapshot(ctx)
 		if err != nil {
 			return err
 		}
@@ -72,6 +83,9 @@ func (r *reading) do(ctx context.Context) error {
 		}
 		w := walker{e: r.e, snap: snap, view: r.req.View, failed: failed, scans: &scans, page: r.req.MaxEntries}
 		culprit, err := r.gather(ctx, &w)
+		if w.candidates > 0 {
+			r.e.rec.Record(metrics.Candidates, float64(w.candidates), metrics.Labels{View: r.req.View})
+		}
 		switch {
 		case err == nil, len(r.result.Entries) > 0:
 			if r.remote {
@@ -79,9 +93,13 @@ func (r *reading) do(ctx context.Context) error {
 			}
 			return nil
 		case culprit != nil && ctx.Err() == nil:
-			failed = append(failed, failure{culprit.key(), err})
-			r.e.rec.Add(metrics.Fallbacks, 1, metrics.Labels{View: r.req.View, Class: outcome.ClassOf(err)})
+			failed = append(failed, &failure{source: culprit.key(), err: err})
+			r.e.rec.Add(metrics.Fallbacks, 1, metrics.Labels{View: r.req.View, Level: culprit.level(), Class: outcome.ClassOf(err)})
+			r.e.providerFailed(ctx, err)
 		case !errors.Is(err, errGap):
+			if !slices.ContainsFunc(failed, func(f *failure) bool { return errors.Is(err, f.err) }) {
+				r.e.providerFailed(ctx, err)
+			}
 			return err
 		case gapSeenAt == snap.Layout.Counter:
 			gap := outcome.New(outcome.Damaged, "the catalog lists nothing that holds offset %d", r.result.Next)
@@ -92,6 +110,25 @@ func (r *reading) do(ctx context.Context) error {
 		}
 	}
 	return outcome.New(outcome.OverBudget, "the stream's layout kept changing")
+}
+
+// snapshot reads the stream, and counts what became of the snapshot before, if there was one.
+func (r *reading) snapshot(ctx context.Context) (*catalog.Snapshot, error) {
+	e, start := r.e, r.e.rec.Start()
+	snap, err := e.cat.Snapshot(ctx, r.id)
+	r.resolving += e.rec.Elapsed(start)
+	e.providerFailed(ctx, err)
+	switch {
+	case r.snap == nil:
+	case err != nil:
+		e.rec.Add(metrics.Revalidations, 1, metrics.Labels{Kind: metrics.Word("failed")})
+	case snap.Layout.Counter == r.snap.Layout.Counter:
+		e.rec.Add(metrics.Revalidations, 1, metrics.Labels{Kind: metrics.Word("unchanged")})
+	default:
+		e.rec.Add(metrics.Revalidations, 1, metrics.Labels{Kind: metrics.Word("changed")})
+		e.met(outcome.ReadStaleCache)
+	}
+	return snap, err
 }
 
 // bound sets the read's range from a snapshot.
@@ -128,7 +165,9 @@ func (r *reading) gather(ctx context.Context, w *walker) (culprit *source, err e
 			from: r.result.Next, until: r.until, bytes: min(r.req.MaxBytes-r.bytes, roundBytes),
 			entries: r.req.MaxEntries - len(r.result.Entries),
 		}
+		start := r.e.rec.Start()
 		pieces, planCulprit, planErr := w.plan(ctx, want)
+		r.resolving += r.e.rec.Elapsed(start)
 		r.e.load(ctx, pieces)
 		r.reserve(pieces)
 		for i := range pieces {
@@ -207,7 +246,7 @@ func (r *reading) fromTail() error {
 		}
 	}
 	if len(r.result.Entries) > 0 {
-		r.e.rec.Add(metrics.CacheLookups, 1, metrics.Labels{Kind: "tail"})
+		r.e.rec.Add(metrics.CacheLookups, 1, metrics.Labels{Kind: metrics.Word("tail")})
 	}
 	return nil
 }

@@ -98,7 +98,7 @@ func (s *scanner) fromMemory(ctx context.Context) ([]stream.Entry, error) {
 		return nil, nil //nolint:nilerr // Read says why
 	}
 	s.advance(r.result.Next)
-	s.e.rec.Add(metrics.ReadBytes, r.bytes, metrics.Labels{View: r.req.View})
+	s.e.rec.Add(metrics.ReadPayload, r.bytes, metrics.Labels{View: r.req.View})
 	return r.result.Entries, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/outcome"
@@ -63,6 +64,7 @@ type verifier struct {
 func (v *verifier) note(name string, err error) bool {
 	if outcome.ClassOf(err) == outcome.Damaged {
 		v.report.Damaged++
+		v.e.rec.Note(diagnosis.Finding{Bottleneck: diagnosis.Damage, Stream: name}, err)
 		if damage, ok := errors.AsType[*outcome.Error](outcome.About(err, name)); ok && v.opts.OnDamage != nil {
 			v.opts.OnDamage(damage)
 		}
@@ -165,7 +167,7 @@ func (v *verifier) generations(ctx context.Context, s *catalog.Snapshot, view st
 			v.note(s.Layout.Name, err)
 		}
 		if v.err == nil && g.Quarantined != (len(bad) > 0) {
-			v.e.setQuarantine(ctx, s.ID, &g, errors.Join(bad...))
+			v.e.setQuarantine(ctx, s, &g, errors.Join(bad...))
 		}
 	}
 	for _, gap := range append(gaps, stream.Range{Start: covered, End: need.End}) {

@@ -38,17 +38,29 @@ func (s *source) view() stream.View {
 	return s.gen.View
 }
 
+func (s *source) level() metrics.Level {
+	switch {
+	case s.gen == nil:
+		return metrics.Commit
+	case s.gen.Merged:
+		return metrics.Merged
+	}
+	return metrics.Built
+}
+
 // failures are the sources that have failed one read.
-type failures []failure
+type failures []*failure
 
 type failure struct {
 	source sourceKey
 	err    error
+	// rejected says that the source was damaged, and has been seen listed since.
+	rejected bool
 }
 
-func (f failures) of(s *source) error {
-	if i := slices.IndexFunc(f, func(f failure) bool { return f.source == s.key() }); i >= 0 {
-		return f[i].err
+func (f failures) of(s *source) *failure {
+	if i := slices.IndexFunc(f, func(f *failure) bool { return f.source == s.key() }); i >= 0 {
+		return f[i]
 	}
 	return nil
 }
@@ -67,6 +79,8 @@ type walker struct {
 	gensDone bool // no more follow
 	commits  []catalog.Source
 	limit    int // of the last scan for commits
+	// candidates counts the sources that it had to choose from.
+	candidates int
 }
 
 // next returns the best source that holds an offset: the highest healthy generation,
@@ -88,15 +102,23 @@ func (w *walker) next(ctx context.Context, at stream.Offset) (*source, error) {
 	// Each error here is from before the snapshot, which still lists its source: GC was not the cause.
 	var cause error
 	usable := func(s *source) bool {
-		err := w.failed.of(s)
-		if outcome.ClassOf(err) == outcome.Damaged && s.gen != nil && !s.gen.Quarantined {
-			w.e.setQuarantine(ctx, w.snap.ID, s.gen, err)
+		f := w.failed.of(s)
+		if f == nil {
+			return true
 		}
-		if cause == nil || outcome.ClassOf(err).Transient() { // worth a retry if any one may recover
-			cause = err
+		if outcome.ClassOf(f.err) == outcome.Damaged && !f.rejected {
+			f.rejected = true
+			w.e.met(outcome.ReadRejected)
+			if s.gen != nil && !s.gen.Quarantined && w.e.setQuarantine(ctx, w.snap, s.gen, f.err) {
+				w.e.met(outcome.ReadQuarantine)
+			}
 		}
-		return err == nil
+		if cause == nil || outcome.ClassOf(f.err).Transient() { // worth a retry if any one may recover
+			cause = f.err
+		}
+		return false
 	}
+	w.candidates += len(gens)
 	for _, s := range gens {
 		if !s.gen.Quarantined && usable(s) {
 			return s, nil
@@ -168,6 +190,7 @@ func (w *walker) commit(ctx context.Context, at stream.Offset) (*source, error) 
 	if len(w.commits) == 0 || !w.commits[0].Contains(at) {
 		return nil, nil
 	}
+	w.candidates++
 	return &source{Source: &w.commits[0]}, nil
 }
 
@@ -196,7 +219,8 @@ func (w *walker) loadCommits(ctx context.Context, at stream.Offset) error {
 		w.commits[i] = commits[i].Source
 	}
 	if indexed && len(commits) >= pageCommits {
-		w.e.repair(w.snap.ID, stream.Range{Start: at, End: commits[len(commits)-1].End})
+		w.e.met(outcome.ReadRepair)
+		w.e.enqueue(w.snap.ID, indexing{stream.Range{Start: at, End: commits[len(commits)-1].End}, true})
 	}
 	return nil
 }
@@ -254,13 +278,15 @@ func (w *walker) plan(ctx context.Context, want quota) (pieces []piece, culprit 
 	}
 }
 
-// setQuarantine marks a generation as bad, or with a nil cause as sound. If that
-// fails, whoever meets the generation next tries again.
-func (e *Engine) setQuarantine(ctx context.Context, id stream.ID, g *catalog.Generation, cause error) {
-	if changed, _ := e.cat.SetQuarantine(ctx, id, g, cause != nil); changed && cause != nil {
-		e.rec.Add(metrics.Quarantines, 1, metrics.Labels{View: g.View, Kind: "set"})
-		e.opts.Logger.Error("a generation is quarantined", "stream", id.String(), "error", cause)
+// setQuarantine marks a generation as bad, or with a nil cause as sound, and reports
+// whether that changed it. If it fails, whoever meets the generation next tries again.
+func (e *Engine) setQuarantine(ctx context.Context, s *catalog.Snapshot, g *catalog.Generation, cause error) bool {
+	changed, _ := e.cat.SetQuarantine(ctx, s.ID, g, cause != nil)
+	if changed && cause != nil {
+		e.rec.Add(metrics.Quarantines, 1, metrics.Labels{View: g.View, Kind: metrics.Word("set")})
+		e.rec.Log().Error("a generation is quarantined", "stream", s.Layout.Name, "error", cause)
 	} else if changed {
-		e.rec.Add(metrics.Quarantines, 1, metrics.Labels{View: g.View, Kind: "lifted"})
+		e.rec.Add(metrics.Quarantines, 1, metrics.Labels{View: g.View, Kind: metrics.Word("lifted")})
 	}
+	return changed
 }

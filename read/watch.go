@@ -38,10 +38,10 @@ func (w *Watch) Add(ctx context.Context, id stream.ID, after stream.Offset) erro
 		fs.mu.Unlock()
 		return err
 	}
-	f := fs.byStream[id]
+	f := fs.byStream.Get(id)
 	if f == nil {
 		f = &feed{last: stream.Change{Stream: id}, watches: map[*Watch]stream.Offset{}}
-		fs.byStream[id] = f
+		fs.byStream.Set(id, f)
 		fs.count.Add(1)
 	}
 	_, watched := f.watches[w]
@@ -91,10 +91,10 @@ func (w *Watch) remove(id stream.ID) {
 	fs := &w.e.feeds
 	delete(w.streams, id)
 	delete(w.changes, id)
-	if f := fs.byStream[id]; f != nil {
+	if f := fs.byStream.Get(id); f != nil {
 		if delete(f.watches, w); len(f.watches) == 0 {
 			fs.shrink(f, 0)
-			delete(fs.byStream, id)
+			fs.byStream.Delete(id)
 			fs.count.Add(-1)
 		}
 	}

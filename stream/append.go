@@ -60,10 +60,11 @@ func (a *Attempt) UnmarshalText(text []byte) error {
 // Hints may be missed: they speed work up, and nothing depends on them.
 type Commit struct {
 	Stream  ID
+	Name    string
 	Profile Profile
 	Range   Range
-	// Bytes is the size of the entries.
-	Bytes int64
+	// Bytes is the size of the entries, and Total that of all the stream's up to their end.
+	Bytes, Total int64
 	// Data is the entries in their stored form, or nil. It is valid during the call only.
 	Data []byte
 }

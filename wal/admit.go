@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/metrics"
@@ -18,18 +19,21 @@ const (
 	lagRecheck = 100 * time.Millisecond
 )
 
-// submit admits a batch whole, encodes it into r, and queues it.
-func (w *Writer) submit(ctx context.Context, r *request, batch *stream.Batch) error {
+// submit admits a batch whole, encodes it into r, and queues it. If it fails, it ends the span.
+func (w *Writer) submit(ctx context.Context, r *request, batch *stream.Batch, span metrics.Span) error {
 	size, err := w.e.measure(batch)
 	if r.cost = size + int64(len(batch.State)) + requestCost; err == nil {
 		err = w.admit(ctx, r.cost)
 	}
 	if err != nil {
-		w.e.rec.Add(metrics.Appends, 1, metrics.Labels{Outcome: outcome.KnownNotCommitted, Class: outcome.ClassOf(err)})
-		return w.refuse(err, outcome.KnownNotCommitted)
+		err = w.refuse(err, outcome.KnownNotCommitted)
+		w.e.Refused(w.name, err)
+		span.End(err)
+		return err
 	}
 	// Encoding here, outside the lock, spreads the work over the callers.
-	r.Encode(batch.Entries, size, catalog.Now())
+	r.span, r.admitted = span, catalog.Now()
+	r.Encode(batch.Entries, size, r.admitted)
 	if r.expects = batch.ExpectedEnd != nil; r.expects {
 		r.expected = *batch.ExpectedEnd
 	}
@@ -92,6 +96,13 @@ func (w *Writer) admit(ctx context.Context, cost int64) error {
 		return err
 	}
 	e := w.e
+	var waitedFor outcome.Class
+	var since time.Time
+	defer func() {
+		if waitedFor != 0 {
+			e.rec.Since(metrics.AdmissionDuration, since, metrics.Labels{Class: waitedFor})
+		}
+	}()
 	e.mu.Lock()
 	defer e.unlock()
 	for {
@@ -114,7 +125,7 @@ func (w *Writer) admit(ctx context.Context, cost int64) error {
 			return errNoCompleter(profile)
 		case w.lagging():
 			err := atLimit(outcome.Lagging, "are not materialized yet", w.head.Total-w.drained, e.opts.MaxLagBytes)
-			err.RetryAfter = time.Second
+			err.RetryAfter, w.gated = time.Second, true
 			return err
 		case e.buffered >= e.opts.BufferBytes:
 			wait = atLimit(outcome.BufferFull, "are buffered", e.buffered, e.opts.BufferBytes)
@@ -122,13 +133,22 @@ func (w *Writer) admit(ctx context.Context, cost int64) error {
 			wait = atLimit(outcome.BufferFull, "of this stream are buffered", w.buffered, e.opts.BufferBytes/2)
 		default:
 			e.buffered += cost
-			w.buffered += cost
+			if w.buffered += cost; w.gated {
+				w.gated = false
+				e.rec.Resolved(w.name, diagnosis.LagGate)
+			}
 			return nil
 		}
 		if e.opts.FailFast {
 			return wait
 		}
-		if err := e.awaitChange(ctx); err != nil {
+		if waitedFor == 0 {
+			waitedFor, since = wait.Class, e.rec.Start()
+			e.blame(w.name, w.refuse(wait, outcome.KnownNotCommitted))
+		}
+		e.waiting++
+		err := e.awaitChange(ctx)
+		if e.waiting--; err != nil {
 			if wait.Err != nil {
 				wait.Detail += " after: " + wait.Err.Error()
 			}
@@ -168,8 +188,5 @@ func (w *Writer) readLag(ctx context.Context) {
 // Check returns the error of a batch that no writer would ever admit, or nil. It does no I/O.
 func (e *Engine) Check(batch stream.Batch) error {
 	_, err := e.measure(&batch)
-	if err != nil {
-		e.rec.Add(metrics.Appends, 1, metrics.Labels{Outcome: outcome.KnownNotCommitted, Class: outcome.ClassOf(err)})
-	}
 	return err
 }

@@ -2,7 +2,9 @@ package wal
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
+	"time"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/format"
@@ -11,8 +13,12 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-// maxSliceBlocks keeps a commit's block table within a metadata value.
-const maxSliceBlocks = 2048
+const (
+	// maxSliceBlocks keeps a commit's block table within a metadata value.
+	maxSliceBlocks = 2048
+	// maxLinks is how many appends' traces a group's span is tied to.
+	maxLinks = 16
+)
 
 // queue is the lanes that have appends for one kind of primary WAL.
 type queue struct {
@@ -89,6 +95,10 @@ type group struct {
 	dir     format.Directory
 	slices  []slice // one for each of dir's sections
 	appends int
+	// oldest is when the first of them was admitted, and traced holds the spans of some.
+	oldest int64
+	traced []metrics.Span
+	span   metrics.Span
 
 	// Where the frame is, or why it is not.
 	root *catalog.Root
@@ -143,7 +153,7 @@ func (q *queue) form(g *group, ledgers bool) bool {
 	if len(g.slices) == 0 {
 		return false
 	}
-	g.frame = g.dir.AppendTo(g.frame)
+	g.frame, g.span = g.dir.AppendTo(g.frame), q.e.rec.Shared("headwater.append.group", g.traced)
 	return true
 }
 
@@ -174,7 +184,12 @@ func (g *group) take(w *Writer, limit int64) (more bool) {
 		section.Payload += r.Payload
 		blocks += r.Blocks
 		w.grouped++
-		g.appends++
+		if g.appends++; g.appends == 1 || r.admitted < g.oldest {
+			g.oldest = r.admitted
+		}
+		if r.span.Recording() && len(g.traced) < maxLinks {
+			g.traced = append(g.traced, r.span)
+		}
 	}
 	if blocks > 0 {
 		section.Size, section.Table = int64(len(g.frame))-section.Pos, g.tables[table:]
@@ -219,18 +234,20 @@ func (e *Engine) prepare(g *group) {
 // It reports whether the root is known to be lost.
 func (e *Engine) commit(g *group) (lost bool) {
 	if e.prepare(g); len(g.batch.Txns) == 0 {
+		g.span.End(g.err)
 		return false
 	}
 	ctx, cancel := e.call()
 	defer cancel()
 	start := e.rec.Start()
-	results := e.cat.Commit(ctx, g.batch.Txns)
+	results := e.cat.Commit(g.span.Into(ctx), g.batch.Txns)
 	e.rec.Since(metrics.CommitDuration, start, metrics.Labels{})
 	return e.finish(g, results)
 }
 
 // finish hands each lane the result of its transaction, and reports whether the root is known to be lost.
 func (e *Engine) finish(g *group, results []error) (lost bool) {
+	g.span.End(cmp.Or(results...))
 	var conflicts int64
 	var appends, payload [stream.ObjectSync + 1]int64
 	e.mu.Lock()
@@ -265,6 +282,9 @@ func (e *Engine) finish(g *group, results []error) (lost bool) {
 	}
 	e.unlock()
 
+	if e.rec.Metering() && slices.Max(appends[:]) > 0 {
+		e.rec.Record(metrics.AppendDuration, time.Duration(max(catalog.Now()-g.oldest, 0)).Seconds(), metrics.Labels{Kind: g.root.ID().Kind()})
+	}
 	for profile := range appends {
 		e.countCommitted(stream.Profile(profile), appends[profile], payload[profile])
 	}
@@ -272,7 +292,8 @@ func (e *Engine) finish(g *group, results []error) (lost bool) {
 	for i := range g.slices {
 		if s, x := &g.slices[i], &g.dir.Sections[i]; s.live && e.opts.OnCommit != nil {
 			e.opts.OnCommit(stream.Commit{
-				Stream: x.Stream, Profile: s.head.Profile, Range: x.Range, Bytes: x.Payload, Data: g.frame[x.Pos:][:x.Size],
+				Stream: x.Stream, Name: s.w.name, Profile: s.head.Profile, Range: x.Range,
+				Bytes: x.Payload, Total: x.Total, Data: g.frame[x.Pos:][:x.Size],
 			})
 		}
 	}
@@ -284,7 +305,7 @@ func (e *Engine) finish(g *group, results []error) (lost bool) {
 
 func (e *Engine) countCommitted(profile stream.Profile, appends, payload int64) {
 	e.rec.Add(metrics.Appends, appends, metrics.Labels{Profile: profile, Outcome: outcome.KnownCommitted})
-	e.rec.Add(metrics.AppendBytes, payload, metrics.Labels{Profile: profile})
+	e.rec.Add(metrics.AppendPayload, payload, metrics.Labels{Profile: profile})
 }
 
 // anyLost reports whether GC has taken one of some roots.

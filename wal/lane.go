@@ -22,6 +22,8 @@ type request struct {
 	expected  stream.Offset
 	state     []byte
 	pipelined bool
+	admitted  int64
+	span      metrics.Span
 
 	// Set when it is offered offsets. total and latest are the stream's, up to its end.
 	attempt       stream.Attempt
@@ -39,6 +41,7 @@ type request struct {
 
 func (r *request) wake() {
 	if r.pipelined {
+		r.span.End(r.err)
 		close(r.done)
 	} else {
 		r.done <- struct{}{}
@@ -77,6 +80,7 @@ type lane struct {
 	stuck error
 
 	closing, watched bool
+	gated            bool // its last append was refused for lag
 	broken, dead     error
 	buffered         int64
 	drained          int64 // the payload known to be materialized
@@ -233,7 +237,6 @@ func (w *Writer) suspend(cause error) {
 	}
 	w.round++
 	w.grouped, w.suspended = 0, true
-	e.suspended++
 	e.rec.Add(metrics.Suspensions, 1, metrics.Labels{Profile: w.head.Profile, Class: outcome.ClassOf(cause)})
 	var tries int
 	if cause != nil {
@@ -259,8 +262,8 @@ func (w *Writer) kill(cause error) {
 	w.pending, w.offered, w.grouped = nil, 0, 0
 	w.round++
 	close(w.ended)
-	if w.e.writers[w.id] == w {
-		delete(w.e.writers, w.id)
+	if w.e.writers.Get(w.id) == w {
+		w.e.writers.Delete(w.id)
 	}
 	if outcome.ClassOf(cause) == outcome.Fenced {
 		w.e.rec.Add(metrics.FencedWriters, 1, metrics.Labels{})
@@ -273,6 +276,7 @@ func (w *Writer) decide(r *request, err error) {
 	r.decided, r.err, r.profile = true, err, w.head.Profile
 	if err != nil && !r.exposed {
 		w.e.rec.Add(metrics.Appends, 1, metrics.Labels{Profile: r.profile, Outcome: outcome.Of(err), Class: outcome.ClassOf(err)})
+		w.e.blame(w.name, err)
 	}
 	if r.pipelined {
 		r.Batch = format.Batch{} // a future may be kept for long

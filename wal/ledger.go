@@ -56,18 +56,20 @@ type ledgerPipe struct {
 func startLedgerPipe(e *Engine) *ledgerPipe {
 	p := &ledgerPipe{
 		queue: newQueue(e, ledgerGroupBytes), oneFlush: e.cat.OneFlush(),
-		rolls: make(chan chan struct{}), steps: make(chan func(), 1), idle: make(chan *group, 2),
+		rolls: make(chan chan struct{}), steps: make(chan func(), 1), idle: make(chan *group, 1),
 		size: min(firstLedgerBytes, e.opts.LedgerBytes), expiry: time.NewTimer(ledgerLife),
 	}
 	p.expiry.Stop()
-	p.idle <- &group{}
 	if !p.oneFlush {
-		p.idle <- &group{}
+		p.idle = make(chan *group, 2)
 		e.wg.Go(func() {
 			for step := range p.steps {
 				step()
 			}
 		})
+	}
+	for range cap(p.idle) {
+		p.idle <- &group{}
 	}
 	e.wg.Go(p.run)
 	return p
@@ -84,6 +86,10 @@ func (p *ledgerPipe) run() {
 			p.turn.Lock()
 			p.size = min(max(p.size/4, firstLedgerBytes), p.e.opts.LedgerBytes)
 			p.retire(nil)
+			for range cap(p.idle) { // a quiet store gives back the memory of its busiest moment
+				<-p.idle
+				p.idle <- &group{}
+			}
 		case done := <-p.rolls:
 			p.turn.Lock()
 			p.retire(done)
@@ -142,14 +148,14 @@ func (p *ledgerPipe) writeGroup() {
 	}
 	const recordsPerSlice = 256 // about what a one-flush provider adds to the frame
 	if g.err = p.ensure(int64(len(g.frame) + len(g.tables) + recordsPerSlice*len(g.slices))); g.err != nil {
-		p.then(func() { e.prepare(g); p.idle <- g })
+		p.then(func() { e.commit(g); p.idle <- g })
 		return
 	}
 	l := p.current
 	g.root, g.base = &l.root, l.Next()
 	var results []error
 	var err error
-	ctx, start := p.call(), e.rec.Start()
+	ctx, start := g.span.Into(p.call()), e.rec.Start()
 	if p.oneFlush {
 		e.prepare(g)
 		results, err = l.AppendCommit(ctx, g.frame, g.batch.Txns)
@@ -211,11 +217,9 @@ func (p *ledgerPipe) gather() bool {
 }
 
 func (e *Engine) wrote(kind catalog.RootKind, start time.Time, err error) {
-	labels := metrics.Labels{Kind: kind.String(), Class: outcome.ClassOf(err)}
-	e.rec.Since(metrics.WALDuration, start, labels)
-	e.rec.Add(metrics.Groups, 1, labels)
+	e.rec.Since(metrics.WALDuration, start, metrics.Labels{Kind: kind, Class: outcome.ClassOf(err)})
 	if err != nil {
-		e.opts.Logger.Warn("a write to the primary WAL failed", "kind", kind.String(), "error", err)
+		e.rec.Log().Warn("a write to the primary WAL failed", "kind", kind.String(), "error", err)
 	}
 }
 

@@ -127,10 +127,10 @@ func (p *objectPipe) put(g *group, first *catalog.Root) {
 	results := make(chan result) // unbuffered: a result that nobody takes releases its own root
 	decided := make(chan struct{})
 	defer close(decided)
-	frame, start := g.frame, time.Now()
+	frame, traced, start := g.frame, g.span.Into(ctx), time.Now()
 	try := func(root *catalog.Root, err error) {
 		if err == nil {
-			err = e.cat.Objects.Put(ctx, e.cat.ObjectKey(root.ID()), io.NewSectionReader(bytes.NewReader(frame), 0, int64(len(frame))))
+			err = e.cat.Objects.Put(traced, e.cat.ObjectKey(root.ID()), io.NewSectionReader(bytes.NewReader(frame), 0, int64(len(frame))))
 		}
 		select {
 		case results <- result{root, err}:
@@ -162,6 +162,7 @@ func (p *objectPipe) put(g *group, first *catalog.Root) {
 	}
 	if e.wrote(catalog.Object, start, g.err); g.err == nil {
 		took := int64(time.Since(start))
+		e.rec.WroteObject(e.cat.Objects.Info().Name, int64(len(frame)), time.Duration(took))
 		if old := p.average.Load(); old != 0 {
 			took = old + (took-old)/8
 		}

@@ -86,6 +86,9 @@ func (w *Writer) settleOnce(yielding *time.Time) (done bool, err error) {
 	if found.Range.End > found.Range.Start && e.opts.OnCommit != nil {
 		e.opts.OnCommit(found)
 	}
+	if s.Head.Gone() && e.opts.OnDelete != nil {
+		e.opts.OnDelete(w.id)
+	}
 	if len(txn.Then) > 0 {
 		err = e.cat.Apply(ctx, txn) // whatever the result, the next read tells
 	}
@@ -104,10 +107,10 @@ func (w *Writer) adopt(s *catalog.Standing) (found stream.Commit) {
 		end, known = head.End, true // nobody else has appended
 	}
 	if known {
-		found = stream.Commit{Stream: w.id, Profile: was.Profile, Range: stream.Range{Start: was.End, End: end}}
+		found = stream.Commit{Stream: w.id, Name: w.name, Profile: was.Profile, Range: stream.Range{Start: was.End, End: end}}
 		for _, r := range w.pending[:w.offered] {
 			if r.attempt.Range.End <= end {
-				found.Bytes += r.Payload
+				found.Bytes, found.Total = found.Bytes+r.Payload, r.total
 			}
 		}
 		w.e.countCommitted(was.Profile, w.committed(end), found.Bytes)
@@ -135,7 +138,6 @@ func (w *Writer) adopt(s *catalog.Standing) (found stream.Commit) {
 
 func (w *Writer) resume() {
 	w.suspended, w.stuck = false, nil
-	w.e.suspended--
 	w.schedule(0)
 	w.e.broadcast()
 }
@@ -146,7 +148,9 @@ func (w *Writer) resume() {
 // MayHaveCommitted means that Settle itself failed, or, as class Expired, that the
 // stream or the record of the epoch is gone.
 func (e *Engine) Settle(ctx context.Context, attempt stream.Attempt) (result stream.Result, err error) {
+	ctx, span := e.rec.Span(ctx, "headwater.settle", "")
 	defer func() {
+		span.End(err)
 		e.rec.Add(metrics.Settlements, 1, metrics.Labels{Outcome: outcome.Of(err), Class: outcome.ClassOf(err)})
 	}()
 	result.Attempt = attempt

@@ -22,13 +22,11 @@ package wal
 import (
 	"cmp"
 	"context"
-	"log/slog"
 	"sync"
 	"time"
 
-	"go.opentelemetry.io/otel/metric"
-
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/idmap"
 	"github.com/headwater-log/headwater/internal/lease"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
@@ -73,11 +71,13 @@ type Options struct {
 
 	// OnCommit is told of commits. It must not block.
 	OnCommit func(stream.Commit)
+	// OnDelete is told when a writer finds that its stream has been deleted. It must not block.
+	OnDelete func(stream.ID)
 	// Complete performs the step that a sync profile waits for. Without it those profiles are refused.
 	Complete func(ctx context.Context, id stream.ID, profile stream.Profile, r stream.Range) error
 
-	MeterProvider metric.MeterProvider
-	Logger        *slog.Logger
+	// Recorder measures, traces and logs. It may be nil.
+	Recorder *metrics.Recorder
 }
 
 func (o *Options) fill() error {
@@ -97,19 +97,19 @@ func (o *Options) fill() error {
 	o.Linger = cmp.Or(o.Linger, 50*time.Millisecond)
 	o.ObjectBytes = cmp.Or(o.ObjectBytes, 8<<20)
 	o.RequestTimeout = cmp.Or(o.RequestTimeout, 30*time.Second)
-	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	return nil
 }
 
 // Engine appends to the streams of one store. It is safe for concurrent use.
 type Engine struct {
-	opts     Options
-	cat      *catalog.Catalog
-	lease    *lease.Holder
-	rec      *metrics.Recorder
-	ledgers  *ledgerPipe
-	objects  *objectPipe
-	requests sync.Pool
+	opts      Options
+	cat       *catalog.Catalog
+	lease     *lease.Holder
+	rec       *metrics.Recorder
+	ledgers   *ledgerPipe
+	objects   *objectPipe
+	requests  sync.Pool
+	unobserve func()
 
 	ctx       context.Context // ends when the drain does
 	cancel    context.CancelFunc
@@ -118,14 +118,14 @@ type Engine struct {
 	closeErr  error
 
 	// mu guards the fields below, every lane, and both ready queues. Release it with unlock.
-	mu        sync.Mutex
-	closed    bool
-	writers   map[stream.ID]*Writer // the newest of each stream
-	watching  bool                  // the fence watcher runs
-	buffered  int64
-	suspended int64
-	changed   chan struct{} // closed when waiting appends should look again; nil if none wait
-	finished  []*request    // to be woken once mu is released
+	mu       sync.Mutex
+	closed   bool
+	writers  idmap.Map[*Writer] // the newest of each stream
+	watching bool               // the fence watcher runs
+	buffered int64
+	waiting  int64         // for admission
+	changed  chan struct{} // closed when waiting appends should look again; nil if none wait
+	finished []*request    // to be woken once mu is released
 }
 
 var _ Appender = (*Engine)(nil)
@@ -139,32 +139,13 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{opts: opts, cat: cat, writers: map[stream.ID]*Writer{}}
-	if err := e.instrument(); err != nil {
-		_ = e.rec.Close()
-		return nil, err
-	}
+	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
-	e.lease = lease.New(cat)
+	e.lease = lease.New(cat, nil)
 	e.ledgers, e.objects = startLedgerPipe(e), startObjectPipe(e)
+	e.wg.Go(e.watchIdle)
+	e.unobserve = e.rec.Observe(e.observe)
 	return e, nil
-}
-
-func (e *Engine) instrument() (err error) {
-	if e.rec, err = metrics.New(e.opts.MeterProvider, e.cat.Store); err != nil {
-		return err
-	}
-	locked := func(v *int64) func() int64 {
-		return func() int64 {
-			e.mu.Lock()
-			defer e.unlock()
-			return *v
-		}
-	}
-	return cmp.Or(
-		e.rec.Observe(metrics.BufferedBytes, locked(&e.buffered)),
-		e.rec.Observe(metrics.BufferLimit, locked(&e.opts.BufferBytes)),
-		e.rec.Observe(metrics.SuspendedLanes, locked(&e.suspended)))
 }
 
 // Close stops admission, then waits for what was admitted until ctx ends or
@@ -187,13 +168,13 @@ func (e *Engine) Close(ctx context.Context) error {
 		e.wg.Wait()
 
 		e.mu.Lock()
-		for _, w := range e.writers {
+		for _, w := range e.writers.All() {
 			w.kill(errClosed())
 		}
 		e.unlock()
 		e.ledgers.close(drain)
 		e.lease.Close(drain)
-		e.closeErr = cmp.Or(e.closeErr, e.rec.Close())
+		e.unobserve()
 	})
 	return e.closeErr
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
@@ -47,11 +48,12 @@ func (e *Engine) NewWriter(ctx context.Context, id stream.ID, opts WriterOptions
 		return nil, errClosed()
 	}
 	// Two may have raced here, so it is the epoch that says which is older.
-	older := e.writers[id]
+	older := e.writers.Get(id)
 	if older != nil && older.head.Epoch > w.head.Epoch {
 		older = w
 	} else {
-		e.writers[id] = w
+		e.writers.Set(id, w)
+		e.rec.Resolved(w.name, diagnosis.FencedWriter)
 	}
 	if older != nil {
 		older.suspend(nil)
@@ -80,11 +82,12 @@ func (w *Writer) AppendBatch(ctx context.Context, batch stream.Batch) (stream.Re
 	if r == nil {
 		r = &request{done: make(chan struct{}, 1)}
 	}
-	if err := w.submit(ctx, r, &batch); err != nil {
+	ctx, span := w.e.rec.Span(ctx, "headwater.append", w.name)
+	if err := w.submit(ctx, r, &batch, span); err != nil {
 		return stream.Result{}, err
 	}
 	result, final, err := w.await(ctx, r)
-	if final && r.reset() { // otherwise the lane still has it
+	if span.End(err); final && r.reset() { // otherwise the lane still has it
 		w.e.requests.Put(r)
 	}
 	return result, err
@@ -96,7 +99,8 @@ func (w *Writer) AppendBatch(ctx context.Context, batch stream.Batch) (stream.Re
 // PipelineBroken, and so does every later one until Resume.
 func (w *Writer) Submit(ctx context.Context, batch stream.Batch) (*Future, error) {
 	f := &Future{w: w, r: request{done: make(chan struct{}), pipelined: true}}
-	if err := w.submit(ctx, &f.r, &batch); err != nil {
+	ctx, span := w.e.rec.Span(ctx, "headwater.append", w.name)
+	if err := w.submit(ctx, &f.r, &batch, span); err != nil {
 		return nil, err
 	}
 	return f, nil
@@ -153,7 +157,11 @@ func (e *Engine) complete(ctx context.Context, a stream.Attempt, profile stream.
 	if e.opts.Complete != nil {
 		start := e.rec.Start()
 		err = e.opts.Complete(ctx, a.Stream, profile, a.Range)
-		e.rec.Since(metrics.CompletionDuration, start, metrics.Labels{Profile: profile, Class: outcome.ClassOf(err)})
+		labels := metrics.Labels{Profile: profile, Level: metrics.Commit, Class: outcome.ClassOf(err)}
+		if profile.UsesLedgers() {
+			labels.Level = metrics.Built
+		}
+		e.rec.Since(metrics.CompletionDuration, start, labels)
 	}
 	if err != nil {
 		return result, outcome.Restate(err, outcome.KnownCommitted)
@@ -215,7 +223,7 @@ func (w *Writer) Close(ctx context.Context) error {
 func (e *Engine) Refresh(id stream.ID) {
 	e.mu.Lock()
 	defer e.unlock()
-	if w := e.writers[id]; w != nil {
+	if w := e.writers.Get(id); w != nil {
 		w.suspend(nil)
 	}
 }
@@ -223,26 +231,49 @@ func (e *Engine) Refresh(id stream.ID) {
 // watchFences notices the takeover of idle writers whose hosts have asked to be told.
 func (e *Engine) watchFences() {
 	for catalog.Sleep(e.ctx, 1500*time.Millisecond) {
-		var ids []stream.ID
-		var tokens []uint64
 		e.mu.Lock()
-		for id, w := range e.writers {
-			if w.watched {
-				ids, tokens = append(ids, id), append(tokens, w.token)
-			}
-		}
-		e.watching = len(ids) > 0
-		e.unlock()
-		if len(ids) == 0 {
+		watched := e.pick(func(w *Writer) bool { return w.watched })
+		e.watching = len(watched) > 0
+		if e.unlock(); len(watched) == 0 {
 			return
 		}
-		ctx, cancel := e.call()
-		heads, _ := e.cat.Heads(ctx, ids) // after an error, the next round will see
-		cancel()
-		for i, head := range heads {
-			if head.Err != nil || head.Gone() || head.Sealed || head.Token != tokens[i] {
-				e.Refresh(ids[i])
-			}
+		e.checkHeads(watched)
+	}
+}
+
+// watchIdle ends the writers of streams that other processes have taken or deleted,
+// which would otherwise take up memory for good.
+func (e *Engine) watchIdle() {
+	for catalog.Sleep(e.ctx, 10*time.Minute) {
+		e.mu.Lock()
+		idle := e.pick(func(w *Writer) bool { return len(w.pending) == 0 })
+		e.unlock()
+		e.checkHeads(idle)
+	}
+}
+
+// pick returns some of the writers. The caller holds mu.
+func (e *Engine) pick(wanted func(*Writer) bool) (picked []*Writer) {
+	for _, w := range e.writers.All() {
+		if wanted(w) {
+			picked = append(picked, w)
+		}
+	}
+	return picked
+}
+
+// checkHeads suspends those of some writers that may no longer have their streams.
+func (e *Engine) checkHeads(writers []*Writer) {
+	ids := make([]stream.ID, len(writers))
+	for i, w := range writers {
+		ids[i] = w.id
+	}
+	ctx, cancel := e.call()
+	defer cancel()
+	heads, _ := e.cat.Heads(ctx, ids) // after an error, the next round will see
+	for i, head := range heads {
+		if head.Err != nil || head.Gone() || head.Sealed || head.Token != writers[i].token {
+			e.Refresh(ids[i])
 		}
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/headwater-log/headwater/metrics"
 )
 
 func main() {
@@ -30,12 +32,12 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		SilenceErrors: true,
 	}
 	root.AddCommand(a.appendCommand(), a.readCommand(), a.streamsCommand(), a.statCommand(), a.verifyCommand(),
-		a.materializeCommand(), a.trimCommand(), a.deleteCommand(), a.gcCommand(), a.backupCommand())
+		a.materializeCommand(), a.trimCommand(), a.deleteCommand(), a.gcCommand(), a.backupCommand(), a.doctorCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	if err := root.ExecuteContext(ctx); err != nil {
-		_, _ = fmt.Fprintln(stderr, "headwater:", err)
+		_, _ = fmt.Fprintln(stderr, "headwater:", metrics.Redact(err.Error()))
 		return 1
 	}
 	return 0

@@ -125,7 +125,7 @@ func printMetrics(ctx context.Context, meters *sdk.ManualReader) error {
 	}
 	for _, name := range []string{
 		"headwater.append.requests{known_committed}", "headwater.append.requests{known_not_committed}",
-		"headwater.append.bytes", "headwater.read.bytes", "headwater.materialize.bytes",
+		"headwater.append.payload", "headwater.read.payload", "headwater.materialize.payload",
 	} {
 		fmt.Printf("metric       %s = %d\n", name, totals[name])
 	}

@@ -20,9 +20,9 @@ func Example() {
 	// collect      deleted 2 of 2 objects and ledgers
 	// metric       headwater.append.requests{known_committed} = 3
 	// metric       headwater.append.requests{known_not_committed} = 1
-	// metric       headwater.append.bytes = 17
-	// metric       headwater.read.bytes = 17
-	// metric       headwater.materialize.bytes = 17
+	// metric       headwater.append.payload = 17
+	// metric       headwater.read.payload = 17
+	// metric       headwater.materialize.payload = 17
 }
 
 func TestItLeavesNoFiles(t *testing.T) {

@@ -111,8 +111,9 @@ func (s *Snapshot) outOfRange(offset stream.Offset) error {
 }
 
 // Trim moves a stream's start up to before, or as near as its holds allow, in which
-// case the error is class Held. With keepCompacted it moves that of the committed view alone.
-func (c *Catalog) Trim(ctx context.Context, id stream.ID, before stream.Offset, keepCompacted bool) (stream.Offset, error) {
+// case it returns the hold's name and class Held.
+// With keepCompacted it moves that of the committed view alone.
+func (c *Catalog) Trim(ctx context.Context, id stream.ID, before stream.Offset, keepCompacted bool) (start stream.Offset, by string, err error) {
 	var held error
 	s, err := c.Update(ctx, id, func(s *Snapshot, txn *provider.Txn) error {
 		if before < 0 || before > s.Head.End {
@@ -124,8 +125,9 @@ func (c *Catalog) Trim(ctx context.Context, id stream.ID, before stream.Offset, 
 			}
 		}
 		hold, changed, err := c.ApplyTrim(ctx, s, before, keepCompacted)
-		if held = nil; hold.Exists() {
-			held = s.Refuse(outcome.Held, "hold %q keeps it from offset %d on", hold.Name(), hold.Offset)
+		if by, held = "", nil; hold.Exists() {
+			by = hold.Name()
+			held = s.Refuse(outcome.Held, "hold %q keeps it from offset %d on", by, hold.Offset)
 		}
 		if changed {
 			s.Layout.Save(txn)
@@ -133,9 +135,9 @@ func (c *Catalog) Trim(ctx context.Context, id stream.ID, before stream.Offset, 
 		return err
 	})
 	if err != nil {
-		return 0, err
+		return 0, "", err
 	}
-	return s.Layout.Trim, held
+	return s.Layout.Trim, by, held
 }
 
 // ApplyTrim trims a snapshot's layout in memory, and returns the hold that stopped it short, if one did.

@@ -28,8 +28,9 @@ const (
 
 // Holder keeps one lease, and writes nothing while it holds nothing. It is safe for concurrent use.
 type Holder struct {
-	ID  uint64
-	cat *catalog.Catalog
+	ID     uint64
+	cat    *catalog.Catalog
+	failed func(error)
 
 	writing chan struct{} // held during a write, so that lists are stored in order
 	stored  bool          // the record may exist; guarded by writing
@@ -42,11 +43,11 @@ type Holder struct {
 	done    chan struct{}
 }
 
-// New starts a holder. Close stops it.
-func New(cat *catalog.Catalog) *Holder {
+// New starts a holder. failed, unless nil, is told of each failed renewal. Close stops it.
+func New(cat *catalog.Catalog, failed func(error)) *Holder {
 	ctx, stop := context.WithCancel(context.Background())
 	h := &Holder{
-		ID: catalog.NewID(), cat: cat, held: map[catalog.RootID]int{},
+		ID: catalog.NewID(), cat: cat, failed: failed, held: map[catalog.RootID]int{},
 		writing: make(chan struct{}, 1), changed: make(chan struct{}, 1), stop: stop, done: make(chan struct{}),
 	}
 	go h.renew(ctx)
@@ -157,7 +158,9 @@ func (h *Holder) renew(ctx context.Context) {
 		}
 		step, cancel := context.WithTimeout(ctx, renewEvery)
 		err := h.Sync(step)
-		cancel()
+		if cancel(); err != nil && h.failed != nil && ctx.Err() == nil {
+			h.failed(err)
+		}
 		h.mu.Lock()
 		switch {
 		case err != nil:

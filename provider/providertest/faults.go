@@ -1,6 +1,7 @@
 package providertest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -10,35 +11,9 @@ import (
 	"github.com/headwater-log/headwater/provider"
 )
 
-// Op names a provider method.
-type Op string
-
-// The methods that a fault can strike.
-const (
-	MetaGet      Op = "meta.get"
-	MetaScan     Op = "meta.scan"
-	MetaCommit   Op = "meta.commit"
-	MetaSweep    Op = "meta.sweep"
-	ObjectPut    Op = "object.put"
-	ObjectRead   Op = "object.read"
-	ObjectStat   Op = "object.stat"
-	ObjectDelete Op = "object.delete"
-	ObjectList   Op = "object.list"
-	// LedgerAppend is Append and AppendCommit.
-	LedgerAppend    Op = "ledger.append"
-	LedgerCreate    Op = "ledger.create"
-	LedgerSeal      Op = "ledger.seal"
-	LedgerRead      Op = "ledger.read"
-	LedgerStat      Op = "ledger.stat"
-	LedgerDelete    Op = "ledger.delete"
-	LedgerList      Op = "ledger.list"
-	LedgerMarker    Op = "ledger.marker"
-	LedgerSetMarker Op = "ledger.set_marker"
-)
-
 // Call describes a call that is about to be made.
 type Call struct {
-	Op Op
+	Op provider.Op
 	// Key is an object's key, the start of a scan or sweep, or the first key of a get.
 	Key    string
 	Ledger provider.LedgerID
@@ -73,7 +48,9 @@ type Fault struct {
 	Delay time.Duration
 	// Class is the class of a Fail. The default is Unavailable.
 	Class outcome.Class
-	// Only, on a [MetaCommit], limits the fault to the transactions that it picks.
+	// Err, if set, is the cause in a Fail, and the whole error of a call that gets no reply.
+	Err error
+	// Only, on a [provider.MetaCommit], limits the fault to the transactions that it picks.
 	Only func(provider.Txn) bool
 }
 
@@ -85,13 +62,13 @@ type Faulty struct {
 	mu     sync.Mutex
 	decide func(Call) Fault
 	late   []func(context.Context) error
-	calls  map[Op]int64
-	bytes  map[Op]int64
+	calls  map[provider.Op]int64
+	bytes  map[provider.Op]int64
 }
 
 // Wrap returns set with no faults yet.
 func Wrap(set provider.Set) *Faulty {
-	f := &Faulty{calls: map[Op]int64{}, bytes: map[Op]int64{}}
+	f := &Faulty{calls: map[provider.Op]int64{}, bytes: map[provider.Op]int64{}}
 	f.Meta, f.Objects = faultyMeta{set.Meta, f}, faultyObjects{set.Objects, f}
 	if set.Ledgers != nil {
 		f.Ledgers = faultyLedgers{set.Ledgers, f}
@@ -122,7 +99,7 @@ func (f *Faulty) Land(ctx context.Context) (landed int) {
 }
 
 // Count returns the number of calls of op so far, and their bytes.
-func (f *Faulty) Count(op Op) (calls, bytes int64) {
+func (f *Faulty) Count(op provider.Op) (calls, bytes int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.calls[op], f.bytes[op]
@@ -167,7 +144,7 @@ func (f *Faulty) write(ctx context.Context, fault Fault, do func(context.Context
 	default:
 		return do(ctx)
 	}
-	return errLost
+	return cmp.Or(fault.Err, errLost)
 }
 
 // unanswered returns the error of a read that gets no answer, or nil.
@@ -176,7 +153,7 @@ func (fault Fault) unanswered() error {
 	case Fail:
 		return fault.refusal()
 	case LoseRequest, LoseReply, LandLate:
-		return errLost
+		return cmp.Or(fault.Err, errLost)
 	default:
 		return nil
 	}
@@ -194,7 +171,7 @@ func (fault Fault) refusal() error {
 	if fault.Class == 0 {
 		fault.Class = outcome.Unavailable
 	}
-	return outcome.New(fault.Class, "injected")
+	return outcome.Wrap(fault.Class, fault.Err, "injected")
 }
 
 // spoil flips a bit of p if the fault is Corrupt. It picks the first byte, which in

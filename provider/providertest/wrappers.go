@@ -17,7 +17,7 @@ type faultyMeta struct {
 }
 
 func (m faultyMeta) Get(ctx context.Context, keys ...string) ([][]byte, error) {
-	call := Call{Op: MetaGet}
+	call := Call{Op: provider.MetaGet}
 	if len(keys) > 0 {
 		call.Key = keys[0]
 	}
@@ -35,7 +35,7 @@ func (m faultyMeta) Get(ctx context.Context, keys ...string) ([][]byte, error) {
 }
 
 func (m faultyMeta) Scan(ctx context.Context, start, end string, limit int) ([]provider.KV, error) {
-	fault := m.f.begin(ctx, Call{Op: MetaScan, Key: start})
+	fault := m.f.begin(ctx, Call{Op: provider.MetaScan, Key: start})
 	if err := fault.unanswered(); err != nil || fault.Kind == Vanish {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func (m faultyMeta) Scan(ctx context.Context, start, end string, limit int) ([]p
 }
 
 func (m faultyMeta) Commit(ctx context.Context, txns []provider.Txn) []error {
-	call := Call{Op: MetaCommit, Txns: txns}
+	call := Call{Op: provider.MetaCommit, Txns: txns}
 	for _, txn := range txns {
 		for _, write := range txn.Then {
 			call.Bytes += int64(len(write.Key) + len(write.Value))
@@ -79,7 +79,7 @@ func cloneTxns(txns []provider.Txn) []provider.Txn {
 }
 
 func (m faultyMeta) Sweep(ctx context.Context, start, end string) error {
-	return m.f.write(ctx, m.f.begin(ctx, Call{Op: MetaSweep, Key: start}), func(ctx context.Context) error {
+	return m.f.write(ctx, m.f.begin(ctx, Call{Op: provider.MetaSweep, Key: start}), func(ctx context.Context) error {
 		return m.Meta.Sweep(ctx, start, end)
 	})
 }
@@ -90,7 +90,7 @@ type faultyObjects struct {
 }
 
 func (o faultyObjects) Put(ctx context.Context, key string, body *io.SectionReader) error {
-	fault := o.f.begin(ctx, Call{Op: ObjectPut, Key: key, Bytes: body.Size()})
+	fault := o.f.begin(ctx, Call{Op: provider.ObjectPut, Key: key, Bytes: body.Size()})
 	if fault.Kind != 0 {
 		data, err := io.ReadAll(io.NewSectionReader(body, 0, body.Size()))
 		if err != nil {
@@ -107,7 +107,7 @@ func Body(data []byte) *io.SectionReader {
 }
 
 func (o faultyObjects) Read(ctx context.Context, key string, off int64, p []byte) error {
-	fault := o.f.begin(ctx, Call{Op: ObjectRead, Key: key, Bytes: int64(len(p))})
+	fault := o.f.begin(ctx, Call{Op: provider.ObjectRead, Key: key, Bytes: int64(len(p))})
 	if err := fault.unfound(); err != nil {
 		return err
 	}
@@ -116,14 +116,14 @@ func (o faultyObjects) Read(ctx context.Context, key string, off int64, p []byte
 }
 
 func (o faultyObjects) Stat(ctx context.Context, key string) (provider.Object, error) {
-	if err := o.f.begin(ctx, Call{Op: ObjectStat, Key: key}).unfound(); err != nil {
+	if err := o.f.begin(ctx, Call{Op: provider.ObjectStat, Key: key}).unfound(); err != nil {
 		return provider.Object{}, err
 	}
 	return o.Objects.Stat(ctx, key)
 }
 
 func (o faultyObjects) Delete(ctx context.Context, key string) error {
-	fault := o.f.begin(ctx, Call{Op: ObjectDelete, Key: key})
+	fault := o.f.begin(ctx, Call{Op: provider.ObjectDelete, Key: key})
 	if fault.Kind == Vanish {
 		return nil
 	}
@@ -131,7 +131,7 @@ func (o faultyObjects) Delete(ctx context.Context, key string) error {
 }
 
 func (o faultyObjects) List(ctx context.Context, prefix, token string, limit int) ([]provider.Object, string, error) {
-	fault := o.f.begin(ctx, Call{Op: ObjectList, Key: prefix})
+	fault := o.f.begin(ctx, Call{Op: provider.ObjectList, Key: prefix})
 	if err := fault.unanswered(); err != nil {
 		return nil, "", err
 	}
@@ -148,21 +148,21 @@ type faultyLedgers struct {
 }
 
 func (l faultyLedgers) Marker(ctx context.Context) ([]byte, error) {
-	if err := l.f.begin(ctx, Call{Op: LedgerMarker}).unfound(); err != nil {
+	if err := l.f.begin(ctx, Call{Op: provider.LedgerMarker}).unfound(); err != nil {
 		return nil, err
 	}
 	return l.Ledgers.Marker(ctx)
 }
 
 func (l faultyLedgers) SetMarker(ctx context.Context, marker []byte) error {
-	return l.f.write(ctx, l.f.begin(ctx, Call{Op: LedgerSetMarker}), func(ctx context.Context) error {
+	return l.f.write(ctx, l.f.begin(ctx, Call{Op: provider.LedgerSetMarker}), func(ctx context.Context) error {
 		return l.Ledgers.SetMarker(ctx, marker)
 	})
 }
 
 func (l faultyLedgers) Create(ctx context.Context, id provider.LedgerID, size int64) (provider.LedgerWriter, error) {
 	w := &faultyWriter{id: id, f: l.f}
-	if err := l.f.write(ctx, l.f.begin(ctx, Call{Op: LedgerCreate, Ledger: id}), func(ctx context.Context) (err error) {
+	if err := l.f.write(ctx, l.f.begin(ctx, Call{Op: provider.LedgerCreate, Ledger: id}), func(ctx context.Context) (err error) {
 		w.LedgerWriter, err = l.Ledgers.Create(ctx, id, size)
 		return err
 	}); err != nil {
@@ -172,7 +172,7 @@ func (l faultyLedgers) Create(ctx context.Context, id provider.LedgerID, size in
 }
 
 func (l faultyLedgers) Read(ctx context.Context, id provider.LedgerID, pos int64, p []byte) error {
-	fault := l.f.begin(ctx, Call{Op: LedgerRead, Ledger: id, Bytes: int64(len(p))})
+	fault := l.f.begin(ctx, Call{Op: provider.LedgerRead, Ledger: id, Bytes: int64(len(p))})
 	if err := fault.unfound(); err != nil {
 		return err
 	}
@@ -181,14 +181,14 @@ func (l faultyLedgers) Read(ctx context.Context, id provider.LedgerID, pos int64
 }
 
 func (l faultyLedgers) Stat(ctx context.Context, id provider.LedgerID) (provider.Ledger, error) {
-	if err := l.f.begin(ctx, Call{Op: LedgerStat, Ledger: id}).unfound(); err != nil {
+	if err := l.f.begin(ctx, Call{Op: provider.LedgerStat, Ledger: id}).unfound(); err != nil {
 		return provider.Ledger{}, err
 	}
 	return l.Ledgers.Stat(ctx, id)
 }
 
 func (l faultyLedgers) Delete(ctx context.Context, id provider.LedgerID) error {
-	fault := l.f.begin(ctx, Call{Op: LedgerDelete, Ledger: id})
+	fault := l.f.begin(ctx, Call{Op: provider.LedgerDelete, Ledger: id})
 	if fault.Kind == Vanish {
 		return nil
 	}
@@ -196,7 +196,7 @@ func (l faultyLedgers) Delete(ctx context.Context, id provider.LedgerID) error {
 }
 
 func (l faultyLedgers) List(ctx context.Context, after provider.LedgerID, limit int) ([]provider.Ledger, error) {
-	fault := l.f.begin(ctx, Call{Op: LedgerList})
+	fault := l.f.begin(ctx, Call{Op: provider.LedgerList})
 	if err := fault.unanswered(); err != nil || fault.Kind == Vanish {
 		return nil, err
 	}
@@ -219,7 +219,7 @@ func (w *faultyWriter) send(ctx context.Context, fault Fault, do func(context.Co
 }
 
 func (w *faultyWriter) Append(ctx context.Context, frame []byte) error {
-	fault := w.f.begin(ctx, Call{Op: LedgerAppend, Ledger: w.id, Bytes: int64(len(frame))})
+	fault := w.f.begin(ctx, Call{Op: provider.LedgerAppend, Ledger: w.id, Bytes: int64(len(frame))})
 	if fault.Kind != 0 {
 		frame = fault.spoil(bytes.Clone(frame))
 	}
@@ -227,7 +227,7 @@ func (w *faultyWriter) Append(ctx context.Context, frame []byte) error {
 }
 
 func (w *faultyWriter) AppendCommit(ctx context.Context, frame []byte, txns []provider.Txn) ([]error, error) {
-	fault := w.f.begin(ctx, Call{Op: LedgerAppend, Ledger: w.id, Txns: txns, Bytes: int64(len(frame))})
+	fault := w.f.begin(ctx, Call{Op: provider.LedgerAppend, Ledger: w.id, Txns: txns, Bytes: int64(len(frame))})
 	if fault.Kind == 0 || fault.Kind == Vanish || fault.Kind == Corrupt {
 		if fault.Kind == Corrupt {
 			frame = fault.spoil(bytes.Clone(frame))
@@ -242,5 +242,5 @@ func (w *faultyWriter) AppendCommit(ctx context.Context, frame []byte, txns []pr
 }
 
 func (w *faultyWriter) Seal(ctx context.Context) error {
-	return w.send(ctx, w.f.begin(ctx, Call{Op: LedgerSeal, Ledger: w.id}), w.LedgerWriter.Seal)
+	return w.send(ctx, w.f.begin(ctx, Call{Op: provider.LedgerSeal, Ledger: w.id}), w.LedgerWriter.Seal)
 }

@@ -1,0 +1,128 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/gc"
+)
+
+const (
+	doctorTimeout  = 30 * time.Second
+	maxReportBytes = 16 << 20
+)
+
+func (a *app) doctorCommand() *cobra.Command {
+	var limits bool
+	cmd := a.command("doctor {DIR | URL | --store DIR}", "Say what is holding a store back", cobra.MaximumNArgs(1),
+		func(ctx context.Context, args []string) error {
+			if (len(args) == 1) == (a.dir != "") {
+				return errors.New("name one store: a directory, or the URL at which a running one serves its Handler")
+			} else if len(args) == 1 {
+				a.dir = args[0]
+			}
+			examine := a.examineDirectory
+			if scheme, _, _ := strings.Cut(strings.ToLower(a.dir), "://"); scheme == "http" || scheme == "https" {
+				examine = a.examineURL
+			}
+			r, err := examine(ctx)
+			if r.Health == "" {
+				return err
+			}
+			if err = cmp.Or(report(a, r, describe(&r, limits)), err); err == nil && r.Health != diagnosis.Healthy {
+				err = fmt.Errorf("the store is %s", plain(string(r.Health)))
+			}
+			return err
+		})
+	cmd.Long = cmd.Short + ". A store that is open in another process is reached by its URL.\nThe exit status is 1 unless the store is healthy."
+	delete(cmd.Flag("store").Annotations, cobra.BashCompOneRequiredFlag)
+	cmd.Flags().BoolVar(&limits, "limits", false, "also list the limits in force")
+	return a.reporting(cmd)
+}
+
+func (a *app) examineDirectory(ctx context.Context) (r diagnosis.Report, err error) {
+	err = a.withStore(ctx, existing(), func(store *headwater.Store) error {
+		_, _ = store.Collect(ctx, gc.PassOptions{DryRun: true}) // the diagnosis tells what this found, a failure too
+		r, err = store.Diagnose(ctx)
+		return err
+	})
+	return r, err
+}
+
+func (a *app) examineURL(ctx context.Context) (r diagnosis.Report, err error) {
+	ctx, cancel := context.WithTimeout(ctx, doctorTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.dir, nil)
+	if err != nil {
+		return r, err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return r, err
+	}
+	defer func() { _ = response.Body.Close() }() // it has only been read
+	if err = json.NewDecoder(io.LimitReader(response.Body, maxReportBytes)).Decode(&r); err == nil && r.Health == "" {
+		err = errors.New("it has no health")
+	}
+	if err != nil {
+		return diagnosis.Report{}, fmt.Errorf("%s answered %s, and not with a store's report: %w", request.URL.Redacted(), plain(response.Status), err)
+	}
+	return r, nil
+}
+
+func describe(r *diagnosis.Report, limits bool) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "store %s is %s (Headwater %s)\n", display(r.Store), plain(string(r.Health)), plain(r.Build.Version))
+	for i, f := range r.Findings {
+		fmt.Fprintf(&text, "\n%d. %s: %s", i+1, f.Severity, f.Bottleneck)
+		for _, subject := range [][2]string{{"stream", f.Stream}, {"hold", f.Hold}, {"root", f.Root}, {"provider", f.Provider}, {"operation", f.Operation}} {
+			if subject[1] != "" {
+				fmt.Fprintf(&text, ", %s %s", subject[0], display(subject[1]))
+			}
+		}
+		fmt.Fprintf(&text, "\n   evidence: %s\n   advice:   %s\n", plain(f.Evidence), plain(f.Advice))
+	}
+	if r.Omitted > 0 {
+		fmt.Fprintf(&text, "\nand %d more like those\n", r.Omitted)
+	} else if len(r.Findings) == 0 {
+		text.WriteString("nothing is holding it back\n")
+	}
+	if limits {
+		var rows []string
+		for _, l := range r.Limits {
+			value := strconv.FormatInt(l.Value, 10)
+			switch l.Unit {
+			case "bytes":
+				value = size(l.Value)
+			case "ns":
+				value = time.Duration(l.Value).String()
+			}
+			rows = append(rows, display(l.Name)+"\t"+value)
+		}
+		text.WriteString("\n" + table(rows))
+	}
+	return text.String()
+}
+
+// plain keeps a sentence from elsewhere from acting on the terminal.
+func plain(text string) string {
+	return strings.Map(func(r rune) rune {
+		if !unicode.IsPrint(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}

@@ -1,0 +1,119 @@
+package diagnosis
+
+import "github.com/headwater-log/headwater/outcome"
+
+// Bottleneck is the boundary or resource that a finding is about.
+type Bottleneck uint8
+
+// The bottlenecks, causes before the symptoms that they can have. Compare them by
+// name across versions: new ones take their place in that order.
+const (
+	ProviderStopped Bottleneck = iota + 1
+	StorageFull
+	ProviderFailing
+	SlowWAL
+	SlowMetadata
+	SlowObjects
+	Damage
+	Quarantine
+	SuspendedLane
+	FencedWriter
+	FailedTask
+	LagGate
+	BufferFull
+	BlockedRetirement
+	MissingCodec
+	MaterializeLag
+	TrimHeld
+	GCVeto
+	Hazard
+	Orphans
+)
+
+type about struct {
+	name     string
+	severity Severity
+	causes   []Bottleneck
+	advice   string
+}
+
+var bottlenecks = [...]about{
+	{name: "unset"},
+	ProviderStopped: {"provider_stopped", Critical, nil,
+		"A flush failed, so nothing more is written. Check the disk, reopen the store, and settle the appends that may have committed."},
+	StorageFull: {"storage_full", Critical, nil,
+		"Add space, or trim or delete streams and let GC run. Refused appends can be sent again."},
+	ProviderFailing: {"provider_failing", Critical, nil,
+		"Check that provider's health, credentials and network. Work resumes by itself once it answers."},
+	SlowWAL: {"slow_wal", Warning, nil,
+		"Every append waits for this write. Check the disk or service, batch more in each append, or use a ledger profile in place of an object one."},
+	SlowMetadata: {"slow_metadata", Warning, nil,
+		"Every append and read waits for the metadata. Check its disk, load and network."},
+	SlowObjects: {"slow_objects", Warning, nil,
+		"Cold reads, materialization and GC wait for the object store. Check its throttling and network."},
+	Damage: {"damage", Critical, nil,
+		"Stored bytes are wrong or missing. Run verify for the ranges, then restore the objects or trim past them."},
+	Quarantine: {"quarantine", Warning, nil,
+		"The materializer rebuilds a bad generation while its sources last. If this stays, restore the object and run verify, or trim past it."},
+	SuspendedLane: {"suspended_lane", Critical, []Bottleneck{SlowWAL, SlowMetadata},
+		"The writer resumes by itself once it can read its head and commit. Mend the cause; settle appends that timed out, and do not send them again."},
+	FencedWriter: {"fenced_writer", Warning, nil,
+		"Another writer has the stream. Send appends there, or take it back with Reclaim or NewWriter if that one is gone."},
+	FailedTask: {"failed_task", Warning, nil,
+		"Mend the cause that the class names. The task is tried again by itself, or at once by materialize."},
+	LagGate: {"lag_gate", Critical, []Bottleneck{SlowMetadata, SlowObjects, FailedTask},
+		"Appends are refused until materialization catches up. See that a materializer runs, give it more Workers, or raise Append.MaxLagBytes."},
+	BufferFull: {"buffer_full", Warning, nil,
+		"Appends arrive faster than they commit. Slow the producers, or raise Append.BufferBytes to ride out bursts."},
+	BlockedRetirement: {"blocked_retirement", Warning, nil,
+		"The primary WAL is kept until its replacement is healthy and a materializer retires it. Clear any quarantine, and see that one runs."},
+	MissingCodec: {"missing_codec", Warning, nil,
+		"This process cannot compact the stream. Add the codec to Materialize.Codecs, unless another process has it."},
+	MaterializeLag: {"materialize_lag", Warning, nil,
+		"The primary WAL grows until this is rewritten. See that a materializer runs, or give it more Workers."},
+	TrimHeld: {"trim_held", Notice, nil,
+		"Space is kept for this hold. Move it on, or release it if its owner is gone."},
+	GCVeto: {"gc_veto", Notice, nil,
+		"Space is kept because GC has no proof that it is free. Run gc explain on the root, and end the read or mend the failure."},
+	Hazard: {"hazard", Notice, nil,
+		"A ledger's creation had an unknown result, and GC watches for it until GC.HazardGrace ends. If these keep coming, check the ledger provider."},
+	Orphans: {"orphans", Notice, nil,
+		"If the metadata was restored from a backup, these may be the only copy of newer entries. If not, delete them with GC.DeleteOrphans."},
+}
+
+func (b Bottleneck) about() about {
+	if int(b) >= len(bottlenecks) {
+		b = 0
+	}
+	return bottlenecks[b]
+}
+
+func (b Bottleneck) String() string { return b.about().name }
+
+// MarshalText returns the bottleneck's name.
+func (b Bottleneck) MarshalText() ([]byte, error) { return []byte(b.String()), nil }
+
+// UnmarshalText parses a bottleneck's name.
+func (b *Bottleneck) UnmarshalText(text []byte) error { return outcome.Parse(text, b) }
+
+// Severity is how much a finding matters.
+type Severity uint8
+
+const (
+	Notice   Severity = iota + 1 // space is kept
+	Warning                      // work is slow, or will stop if this lasts
+	Critical                     // appends or reads fail now
+)
+
+func (s Severity) String() string {
+	if s > Critical {
+		s = 0
+	}
+	return [...]string{"unset", "notice", "warning", "critical"}[s]
+}
+
+// MarshalText returns the severity's name.
+func (s Severity) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// UnmarshalText parses a severity's name.
+func (s *Severity) UnmarshalText(text []byte) error { return outcome.Parse(text, s) }

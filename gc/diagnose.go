@@ -1,0 +1,109 @@
+package gc
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// Diagnose returns what keeps space from being given back. Holds and leases are read
+// now; failures, hazards and orphans are as the last pass found them, dry or not.
+// After an error it returns what it has.
+func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
+	p := e.newPass(PassOptions{DryRun: true})
+	findings := e.last.diagnose()
+	found := func(f diagnosis.Finding, err error) {
+		if class := outcome.ClassOf(err); err == nil && f.Bottleneck != 0 {
+			findings = append(findings, f)
+		} else if class != outcome.Conflict && class != outcome.Damaged { // neither is a failure to look
+			p.note(err)
+		}
+	}
+	p.note(e.cat.VisitAll(ctx, func(s *catalog.Snapshot) { found(p.heldTrim(ctx, s)) }, func(stream.ID, error) {}))
+	held, err := e.leased(ctx)
+	if p.note(err); len(held) > 0 {
+		roots, err := e.cat.Roots(ctx, slices.Sorted(maps.Keys(held))...)
+		found(diagnosis.Finding{}, err)
+		for i := range roots {
+			found(p.onlyLeased(ctx, &roots[i], held))
+		}
+	}
+	return findings, p.err
+}
+
+// heldTrim finds the hold that keeps a stream longer than its retention would.
+func (p *pass) heldTrim(ctx context.Context, s *catalog.Snapshot) (f diagnosis.Finding, err error) {
+	l := &s.Layout
+	if l.Deleted || l.Holds == 0 {
+		return f, nil
+	}
+	before, err := p.retained(ctx, s)
+	if err != nil || before <= l.Trim {
+		return f, err
+	}
+	hold, err := p.e.cat.LowestHold(ctx, l)
+	if err != nil || hold.Offset >= before {
+		return f, err
+	}
+	return diagnosis.Finding{
+		Bottleneck: diagnosis.TrimHeld, Stream: l.Name, Hold: hold.Name(), Class: outcome.Held, Weight: int64(before - hold.Offset),
+		Evidence: fmt.Sprintf("retention would trim up to offset %d, and the hold is at %d", before, hold.Offset),
+	}, nil
+}
+
+// onlyLeased finds a dead root that a long read keeps. A writer's lease on its own is the normal state.
+func (p *pass) onlyLeased(ctx context.Context, root *catalog.Root, held leased) (f diagnosis.Finding, err error) {
+	l := held[root.ID()]
+	if root.State != outcome.RootActive || root.Owner == l.ID() {
+		return f, nil
+	}
+	for reason, err := range p.reasons(ctx, root.ID(), false, nil) {
+		if err != nil || reason.need != nil {
+			return f, err
+		}
+	}
+	return diagnosis.Finding{Bottleneck: diagnosis.GCVeto, Root: root.ID().String(), Evidence: "no stream needs it, but " + leaseReason(l).String()}, nil
+}
+
+func (l *last) diagnose() (findings []diagnosis.Finding) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err != nil {
+		f := diagnosis.Finding{Bottleneck: diagnosis.GCVeto, Class: outcome.ClassOf(l.err), Weight: 1, Evidence: "the last pass failed: " + l.err.Error()}
+		if l.latest.doubted != 0 {
+			f.Root = l.latest.doubted.String()
+		}
+		findings = append(findings, f)
+	}
+	if c := cmp.Or(l.latest.hazards, l.whole.hazards); c > 0 {
+		findings = append(findings, diagnosis.Finding{
+			Bottleneck: diagnosis.Hazard, Root: cmp.Or(l.latest.hazard, l.whole.hazard).String(), Weight: c,
+			Evidence: fmt.Sprintf("ledgers that were reserved and never seen: %d, this among them", c),
+		})
+	}
+	if l.orphans > 0 {
+		findings = append(findings, diagnosis.Finding{
+			Bottleneck: diagnosis.Orphans, Weight: l.orphans,
+			Evidence: fmt.Sprintf("objects and ledgers that the catalog does not know: %d, of which %d are past GC.OrphanGrace", l.orphans, l.orphans-l.fresh),
+		})
+	}
+	return findings
+}
+
+// Limits returns the options in force.
+func (e *Engine) Limits() []diagnosis.Limit {
+	o := &e.opts
+	return []diagnosis.Limit{
+		diagnosis.Duration("GC.Interval", o.Interval), diagnosis.Duration("GC.Grace", o.Grace),
+		diagnosis.Duration("GC.HazardGrace", o.HazardGrace), diagnosis.Duration("GC.SettleWindow", o.SettleWindow),
+		diagnosis.Duration("GC.InventoryInterval", o.InventoryInterval), diagnosis.Count("GC.InventoryRate", o.InventoryRate),
+		diagnosis.Duration("GC.OrphanGrace", o.OrphanGrace),
+	}
+}

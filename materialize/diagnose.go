@@ -1,0 +1,159 @@
+package materialize
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/parallel"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+const (
+	// maxSuspects bounds the streams whose generations a diagnosis reads, and those whose lag it dates.
+	maxSuspects = 1000
+	// A task that waits for a retry is a finding from failedTries on.
+	failedTries = 3
+)
+
+// diagnoser is one call of Diagnose.
+type diagnoser struct {
+	e *Engine
+	// patience is how long background work may take to get to something. overdue says
+	// that this engine's has been running for that long, and so should have.
+	patience time.Duration
+	overdue  bool
+
+	mu       sync.Mutex
+	findings []diagnosis.Finding
+	err      error
+}
+
+// Diagnose reads every stream's head and layout, and returns what keeps streams from
+// being materialized or retiring their sources. After an error it returns what it has.
+func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
+	d := &diagnoser{e: e, patience: 4*e.opts.Interval + e.opts.SurveyInterval}
+	d.overdue = !e.opts.Manual && time.Since(e.started) > d.patience
+	tasks, err := e.tasks(ctx)
+	if err != nil {
+		return nil, err
+	}
+	failed := map[stream.ID]*catalog.Task{}
+	for i := range tasks {
+		if t := &tasks[i]; t.State == outcome.TaskFailed || (t.State == outcome.TaskRetryWait && t.Tries >= failedTries) {
+			for _, part := range t.Parts {
+				failed[part.Stream] = t
+			}
+		}
+	}
+	due := suspects{weight: func(s *catalog.Snapshot) int64 { return -s.Layout.Due }}
+	behind := suspects{weight: lagBytes}
+	d.err = e.cat.VisitAll(ctx, func(s *catalog.Snapshot) {
+		l := &s.Layout
+		if l.Deleted {
+			return
+		}
+		if t := failed[s.ID]; t != nil {
+			d.add(s, diagnosis.Finding{Bottleneck: diagnosis.FailedTask, Class: t.Class, Weight: int64(t.Tries)},
+				"its task has failed %d×, last as class %s, and is tried again at %s", t.Tries, t.Class, time.Unix(0, t.NotBefore).UTC().Format(time.RFC3339))
+		}
+		if c := l.Compaction; c.Enabled && c.Codec != "" && e.opts.Codecs[c.Codec] == nil && !e.opts.Manual && l.Coverage < s.Head.End {
+			d.add(s, diagnosis.Finding{Bottleneck: diagnosis.MissingCodec, Weight: int64(s.Head.End - l.Coverage)},
+				"it needs codec %q, and is compacted up to offset %d of %d", c.Codec, l.Coverage, s.Head.End)
+		}
+		if l.Due != 0 && (l.Due <= catalog.Now() || l.Checkpoint < l.Materialized) {
+			due.add(s)
+		}
+		if r := waiting(s); r.Start < r.End && (d.overdue || lagBytes(s) >= e.opts.GenerationBytes) {
+			behind.add(s)
+		}
+	}, func(id stream.ID, err error) {
+		d.findings = append(d.findings, diagnosis.Finding{Bottleneck: diagnosis.Damage, Stream: "ID " + id.String(), Class: outcome.ClassOf(err), Evidence: err.Error()})
+	})
+	parallel.Each(sideBySide, due.worst(), func(s *catalog.Snapshot) { d.note(s, d.generations(ctx, s)) })
+	parallel.Each(sideBySide, behind.worst(), func(s *catalog.Snapshot) { d.note(s, d.lag(ctx, s)) })
+	return d.findings, d.err
+}
+
+func lagBytes(s *catalog.Snapshot) int64 { return s.Head.Total - s.Layout.MaterializedTotal }
+
+func (d *diagnoser) generations(ctx context.Context, s *catalog.Snapshot) error {
+	l := &s.Layout
+	committed, compacted, err := d.e.judgeStream(ctx, s, d.e.newPass(routine).policy())
+	if err != nil {
+		return err
+	}
+	for _, g := range append(committed.damaged, compacted.damaged...) {
+		d.add(s, diagnosis.Finding{Bottleneck: diagnosis.Quarantine, Root: g.Root.String(), Class: outcome.Damaged, Weight: int64(g.End - g.Start)},
+			"%s generation %d, of offsets %v, is quarantined and has no healthy replacement", g.View, g.Number, g.Range)
+	}
+	blocked := diagnosis.Finding{Bottleneck: diagnosis.BlockedRetirement, Weight: int64(l.Materialized - l.Checkpoint)}
+	if slices.Contains(append(committed.blockers, compacted.blockers...), outcome.BlockedByQuarantine) {
+		d.add(s, blocked, "a replacement is quarantined; the checkpoint is at offset %d of %d", l.Checkpoint, l.Materialized)
+	} else if late := time.Since(time.Unix(0, l.Due)); d.overdue && late > d.patience && committed.checkpoint > l.Checkpoint {
+		d.add(s, blocked, "the commits from offset %d to %d could have been retired %v ago", l.Checkpoint, committed.checkpoint, late.Round(time.Second))
+	}
+	return nil
+}
+
+func (d *diagnoser) lag(ctx context.Context, s *catalog.Snapshot) error {
+	first, err := d.e.cat.SourceAt(ctx, s, waiting(s).Start)
+	if age := time.Since(time.Unix(0, first.Written)); err == nil && age > d.patience {
+		d.add(s, diagnosis.Finding{Bottleneck: diagnosis.MaterializeLag, Weight: lagBytes(s)},
+			"offsets %v, %d bytes, have waited for up to %v", waiting(s), lagBytes(s), age.Round(time.Second))
+	}
+	return err
+}
+
+func (d *diagnoser) add(s *catalog.Snapshot, f diagnosis.Finding, evidence string, args ...any) {
+	f.Stream, f.Evidence = s.Layout.Name, fmt.Sprintf(evidence, args...)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.findings = append(d.findings, f)
+}
+
+func (d *diagnoser) note(s *catalog.Snapshot, err error) {
+	switch class := outcome.ClassOf(err); class {
+	case 0, outcome.Conflict: // the stream has moved on
+	case outcome.Damaged:
+		d.add(s, diagnosis.Finding{Bottleneck: diagnosis.Damage, Class: class}, "%v", err)
+	default:
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.err = cmp.Or(d.err, err)
+	}
+}
+
+// suspects keeps the weightiest of the streams that it is given.
+type suspects struct {
+	weight func(*catalog.Snapshot) int64
+	kept   []*catalog.Snapshot
+}
+
+func (s *suspects) add(snapshot *catalog.Snapshot) {
+	if s.kept = append(s.kept, snapshot); len(s.kept) == 2*maxSuspects {
+		s.kept = s.worst()
+	}
+}
+
+func (s *suspects) worst() []*catalog.Snapshot {
+	slices.SortFunc(s.kept, func(a, b *catalog.Snapshot) int { return cmp.Compare(s.weight(b), s.weight(a)) })
+	return s.kept[:min(len(s.kept), maxSuspects)]
+}
+
+// Limits returns the options in force.
+func (e *Engine) Limits() []diagnosis.Limit {
+	o := &e.opts
+	return []diagnosis.Limit{
+		diagnosis.Duration("Materialize.Interval", o.Interval), diagnosis.Duration("Materialize.SurveyInterval", o.SurveyInterval),
+		diagnosis.Bytes("Materialize.GenerationBytes", o.GenerationBytes), diagnosis.Duration("Materialize.MergeAfter", o.MergeAfter),
+		diagnosis.Duration("Materialize.FallbackWindow", o.FallbackWindow), diagnosis.Bytes("Materialize.StagingBytes", o.StagingBytes),
+		diagnosis.Count("Materialize.Workers", o.Workers),
+	}
+}

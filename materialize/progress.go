@@ -1,0 +1,203 @@
+package materialize
+
+import (
+	"context"
+	"sync"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/idmap"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// progress is what the gauges show, kept from hints and from the engine's own reads so
+// that a collection needs no I/O. It is empty unless there is a meter provider.
+type progress struct {
+	mu       sync.Mutex
+	backlogs idmap.Map[*backlog] // only of streams that are behind
+	surveys  uint64
+	tasks    map[string]outcome.TaskState // by key
+}
+
+type backlog struct {
+	name string
+	// Range is not in a generation yet. Its payload is total - drained, and its first commit was at since.
+	stream.Range
+	total, drained, since int64
+	unretired             stream.Offset
+	// layout is the counter of the layout last seen, and survey the one under way at the last news.
+	layout, survey uint64
+}
+
+func (p *progress) committed(c *stream.Commit) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	b := p.backlogs.Get(c.Stream)
+	if b == nil {
+		b = &backlog{name: c.Name, Range: stream.Range{Start: c.Range.Start, End: c.Range.Start}, drained: c.Total - c.Bytes}
+		p.backlogs.Set(c.Stream, b)
+	}
+	if b.Start >= b.End {
+		b.since = catalog.Now()
+	}
+	b.End, b.total, b.survey = max(b.End, c.Range.End), max(b.total, c.Total), p.surveys
+}
+
+func (p *progress) forget(id stream.ID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.backlogs.Delete(id)
+}
+
+func (p *progress) beginSurvey() uint64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.surveys++
+	return p.surveys
+}
+
+// endSurvey forgets the streams that a complete survey did not meet.
+func (p *progress) endSurvey(survey uint64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for id, b := range p.backlogs.All() {
+		if b.survey < survey {
+			p.backlogs.Delete(id)
+		}
+	}
+}
+
+// waiting returns the offsets of a stream that are still to be built.
+func waiting(s *catalog.Snapshot) stream.Range {
+	if s.Head.Profile == stream.LedgerOnly || s.Layout.Deleted {
+		return stream.Range{Start: s.Head.End, End: s.Head.End}
+	}
+	return stream.Range{Start: max(s.Layout.Materialized, s.Layout.Trim), End: s.Head.End}
+}
+
+// track brings a stream's gauges up to a snapshot.
+func (e *Engine) track(ctx context.Context, s *catalog.Snapshot) {
+	if !e.rec.Metering() {
+		return
+	}
+	p, l := &e.progress, &s.Layout
+	now := backlog{
+		name: l.Name, Range: waiting(s), total: s.Head.Total, drained: l.MaterializedTotal,
+		unretired: max(l.Materialized-max(l.Checkpoint, l.Trim), 0), layout: l.Counter,
+	}
+	p.mu.Lock()
+	if b := p.backlogs.Get(s.ID); b != nil && b.Start == now.Start && b.Start < b.End {
+		now.since = b.since
+	}
+	p.mu.Unlock()
+	if now.since == 0 {
+		if now.since = catalog.Now(); now.Start < now.End {
+			step, cancel := context.WithTimeout(ctx, stepTimeout)
+			if first, err := e.cat.SourceAt(step, s, now.Start); err == nil { // otherwise it is at least as old as this look
+				now.since = first.Written
+			}
+			cancel()
+		}
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if b := p.backlogs.Get(s.ID); b != nil && b.layout > now.layout {
+		now = *b
+	} else if b != nil { // a hint may be ahead of the snapshot
+		now.End, now.total = max(now.End, b.End), max(now.total, b.total)
+	}
+	if now.survey = p.surveys; now.Start < now.End || now.unretired > 0 {
+		p.backlogs.Set(s.ID, &now)
+	} else {
+		p.backlogs.Delete(s.ID)
+	}
+}
+
+// trackTask notes a task that this engine has just moved.
+func (e *Engine) trackTask(t *catalog.Task) {
+	p := &e.progress
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !t.Exists() {
+		delete(p.tasks, t.KV.Key)
+	} else if p.tasks != nil {
+		p.tasks[t.KV.Key] = t.State
+	}
+}
+
+// trackTasks notes a scan of all tasks. For those that this engine runs, its own moves are the later news.
+func (e *Engine) trackTasks(records []catalog.Task) {
+	if !e.rec.Metering() {
+		return
+	}
+	tasks := map[string]outcome.TaskState{}
+	for i := range records {
+		if t := &records[i]; t.Owner != e.lease.ID || t.State > outcome.TaskPublished {
+			tasks[t.KV.Key] = t.State
+		}
+	}
+	p := &e.progress
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for key, state := range p.tasks {
+		if _, running := e.running.Load(key); running {
+			tasks[key] = state
+		}
+	}
+	p.tasks = tasks
+}
+
+// followProgress stands in for surveys where there are none, so that the gauges show what other processes do.
+func (e *Engine) followProgress() {
+	for catalog.Sleep(e.ctx, e.opts.SurveyInterval) {
+		ctx, cancel := context.WithTimeout(e.ctx, max(e.opts.SurveyInterval, 4*stepTimeout))
+		survey := e.progress.beginSurvey()
+		if e.cat.VisitAll(ctx, func(s *catalog.Snapshot) { e.track(ctx, s) }, func(stream.ID, error) {}) == nil {
+			e.progress.endSurvey(survey)
+		}
+		_, _ = e.tasks(ctx) // after an error the gauge stays as it was
+		cancel()
+	}
+}
+
+func (e *Engine) observe(g *metrics.Gauges) {
+	p, now := &e.progress, catalog.Now()
+	var tasks [outcome.TaskCancelled + 1]int64
+	p.mu.Lock()
+	backlogs := make([]backlog, 1, 1+p.backlogs.Len()) // the first makes the series of the rest
+	for _, b := range p.backlogs.All() {
+		backlogs = append(backlogs, *b)
+	}
+	for _, state := range p.tasks {
+		tasks[min(state, outcome.TaskCancelled)]++
+	}
+	p.mu.Unlock()
+	for _, b := range backlogs {
+		if b.Start >= b.End {
+			b.drained, b.since = b.total, now
+		}
+		g.Stream(metrics.LagRecords, b.name, int64(b.End-b.Start))
+		g.Stream(metrics.LagSize, b.name, b.total-b.drained)
+		g.Stream(metrics.LagAge, b.name, now-b.since)
+		g.Stream(metrics.CheckpointLag, b.name, int64(b.unretired))
+	}
+	for _, state := range outcome.All[outcome.TaskState]() {
+		if state != outcome.TaskPublished && state != outcome.TaskCancelled { // those have no record
+			g.Set(metrics.Tasks, tasks[state], metrics.Labels{Kind: state})
+		}
+	}
+	e.stage.mu.Lock()
+	free := e.stage.free
+	e.stage.mu.Unlock()
+	g.Set(metrics.StagingUsage, e.opts.StagingBytes-free, metrics.Labels{})
+	g.Set(metrics.StagingLimit, e.opts.StagingBytes, metrics.Labels{})
+}
+
+// met counts an event, unless it is 0.
+func (e *Engine) met(event outcome.MaterializeEvent) {
+	if event != 0 {
+		e.rec.Add(metrics.MaterializeEvents, 1, metrics.Labels{Kind: event})
+	}
+}

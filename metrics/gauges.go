@@ -1,0 +1,109 @@
+package metrics
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+)
+
+// Gauges takes the values of one collection. A gauge in seconds is given nanoseconds.
+type Gauges struct {
+	r        *Recorder
+	observer metric.Observer
+	streams  map[Instrument]map[string]int64
+}
+
+// Observe has observe called at each collection, until stop. It must do no I/O.
+func (r *Recorder) Observe(observe func(*Gauges)) (stop func()) {
+	if !r.Metering() {
+		return func() {}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.observers[&observe] = struct{}{}
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.observers, &observe)
+	}
+}
+
+// Set gives a gauge its value.
+func (g *Gauges) Set(i Instrument, value int64, labels Labels) {
+	g.observe(i, value, labels.attributes(g.r.store, &g.r.catalogue[i]))
+}
+
+// Stream adds a stream's share to a gauge. A stream whose share is zero has no series.
+// The name "" adds to the series of the rest, which exists after any call.
+func (g *Gauges) Stream(i Instrument, name string, value int64) {
+	shares := g.streams[i]
+	if shares == nil {
+		shares = map[string]int64{}
+		g.streams[i] = shares
+	}
+	if value > 0 {
+		shares[name] = g.combine(i, shares[name], value)
+	}
+}
+
+// combine sums, except that a sum of ages would mean nothing.
+func (g *Gauges) combine(i Instrument, a, b int64) int64 {
+	if g.r.series[i].age != nil {
+		return max(a, b)
+	}
+	return a + b
+}
+
+func (g *Gauges) observe(i Instrument, value int64, attributes []attribute.KeyValue) {
+	if s := &g.r.series[i]; s.age != nil {
+		g.observer.ObserveFloat64(s.age, time.Duration(value).Seconds(), metric.WithAttributes(attributes...))
+	} else {
+		g.observer.ObserveInt64(s.gauge, value, metric.WithAttributes(attributes...))
+	}
+}
+
+func (r *Recorder) collect(_ context.Context, observer metric.Observer) error {
+	r.mu.Lock()
+	observers := slices.Collect(maps.Keys(r.observers))
+	r.mu.Unlock()
+	g := &Gauges{r, observer, map[Instrument]map[string]int64{}}
+	for _, observe := range observers {
+		(*observe)(g)
+	}
+	for i, shares := range g.streams {
+		g.observeWorst(i, shares)
+	}
+	return nil
+}
+
+func (g *Gauges) observeWorst(i Instrument, shares map[string]int64) {
+	type share struct {
+		name  string
+		value int64
+	}
+	rest := shares[""]
+	delete(shares, "")
+	sorted := make([]share, 0, len(shares))
+	for name, value := range shares {
+		sorted = append(sorted, share{name, value})
+	}
+	slices.SortFunc(sorted, func(a, b share) int {
+		if a.value == b.value { // by name, so that equals do not take turns and multiply the series
+			return cmp.Compare(a.name, b.name)
+		}
+		return cmp.Compare(b.value, a.value)
+	})
+	for rank, s := range sorted {
+		if rank < g.r.opts.MaxStreams {
+			g.observe(i, s.value, []attribute.KeyValue{g.r.store, attribute.String(streamKey, s.name)})
+		} else {
+			rest = g.combine(i, rest, s.value)
+		}
+	}
+	g.Set(i, rest, Labels{})
+}

@@ -1,0 +1,242 @@
+package metrics
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+)
+
+const (
+	// A verdict on a provider's method rests on its last few calls, not on a rate:
+	// the good calls of a busy minute must not outvote the few that an outage allows.
+	lastCalls, leastCalls = 16, 3
+	// perByte is the time allowed for moving data, at 10 MB/s.
+	perByte = 100 * time.Nanosecond
+	// maxNotes bounds the streams remembered for each bottleneck.
+	maxNotes = 64
+)
+
+// recent is the trouble that a diagnosis can tell of without I/O.
+type recent struct {
+	methods    [provider.LedgerSetMarker + 1]method
+	walObjects method
+
+	mu    sync.Mutex
+	notes map[diagnosis.Bottleneck]map[string]*note // by stream
+}
+
+type note struct {
+	diagnosis.Finding
+	err   error
+	times int64
+	last  time.Time
+}
+
+// method is the latest calls of one method of a provider.
+type method struct {
+	mu       sync.Mutex
+	provider string
+	calls    [lastCalls]call
+	next     int
+	err      error // of the latest
+	// running calls have been under way since moved, with none returning. They carry bytes.
+	running, bytes int64
+	moved          time.Time
+}
+
+type call struct {
+	ended   time.Time
+	took    time.Duration
+	bytes   int64
+	failure outcome.Class
+}
+
+func (m *method) begin(provider string, bytes int64, now time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.provider, m.bytes = provider, m.bytes+bytes
+	if m.running++; m.running == 1 {
+		m.moved = now
+	}
+}
+
+func (m *method) end(c call, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.running, m.bytes, m.moved = m.running-1, m.bytes-c.bytes, c.ended
+	m.calls[m.next], m.next, m.err = c, (m.next+1)%lastCalls, err
+}
+
+// stall returns for how long no call has returned. The caller holds the lock.
+func (m *method) stall() time.Duration {
+	if m.running == 0 {
+		return 0
+	}
+	return time.Since(m.moved)
+}
+
+// failure returns the class of a provider's error, or zero if the provider did its job:
+// "no" is an answer, and a caller's change of mind is not the provider's doing.
+func failure(class outcome.Class) outcome.Class {
+	switch class {
+	case outcome.NotFound, outcome.Exists, outcome.OutOfRange, outcome.Conflict, outcome.Canceled:
+		return 0
+	default:
+		return class
+	}
+}
+
+// WroteObject tells of a WAL object that took some time, hedging included, so that a
+// diagnosis can tell a slow WAL from slow background work.
+func (r *Recorder) WroteObject(provider string, bytes int64, took time.Duration) {
+	if r != nil {
+		now := time.Now()
+		r.recent.walObjects.begin(provider, bytes, now)
+		r.recent.walObjects.end(call{ended: now, took: took, bytes: bytes}, nil)
+	}
+}
+
+// Note remembers, for the window, that an error was caused by a bottleneck. The finding's
+// class and evidence come from the error.
+func (r *Recorder) Note(f diagnosis.Finding, err error) {
+	if r == nil {
+		return
+	}
+	r.recent.mu.Lock()
+	defer r.recent.mu.Unlock()
+	if r.recent.notes == nil {
+		r.recent.notes = map[diagnosis.Bottleneck]map[string]*note{}
+	}
+	notes := r.recent.notes[f.Bottleneck]
+	if notes == nil {
+		notes = map[string]*note{}
+		r.recent.notes[f.Bottleneck] = notes
+	}
+	now, n := time.Now(), notes[f.Stream]
+	if n == nil || now.Sub(n.last) > r.opts.Window {
+		if n = new(note); len(notes) == maxNotes {
+			oldest := slices.MinFunc(slices.Collect(maps.Values(notes)), func(a, b *note) int { return a.last.Compare(b.last) })
+			delete(notes, oldest.Stream)
+		}
+		notes[f.Stream] = n
+	}
+	*n = note{f, err, n.times + 1, now}
+}
+
+// Resolved forgets what was noted of some bottlenecks on a stream, or with none given, all of it.
+func (r *Recorder) Resolved(stream string, bottlenecks ...diagnosis.Bottleneck) {
+	if r == nil {
+		return
+	}
+	r.recent.mu.Lock()
+	defer r.recent.mu.Unlock()
+	for b, notes := range r.recent.notes {
+		if len(bottlenecks) == 0 || slices.Contains(bottlenecks, b) {
+			delete(notes, stream)
+		}
+	}
+}
+
+// Diagnose returns, unranked and without I/O, what was noted within the window and
+// what the latest calls of wrapped providers show.
+func (r *Recorder) Diagnose() (findings []diagnosis.Finding) {
+	if r == nil {
+		return nil
+	}
+	for _, op := range outcome.All[provider.Op]() {
+		slow, limit := r.slow(op)
+		findings = append(findings, r.judge(&r.recent.methods[op], op, slow, limit)...)
+	}
+	findings = append(findings, r.judge(&r.recent.walObjects, provider.ObjectPut, diagnosis.SlowWAL, r.opts.SlowObjects)...)
+
+	var notes []note
+	r.recent.mu.Lock()
+	for _, byStream := range r.recent.notes {
+		for _, n := range byStream {
+			notes = append(notes, *n)
+		}
+	}
+	r.recent.mu.Unlock()
+	for _, n := range notes {
+		if ago := time.Since(n.last); ago <= r.opts.Window {
+			n.Class, n.Weight = outcome.ClassOf(n.err), n.times
+			n.Evidence = fmt.Sprintf("%s (seen %d×, last %v ago)", Redact(n.err.Error()), n.times, ago.Round(time.Millisecond))
+			findings = append(findings, n.Finding)
+		}
+	}
+	return findings
+}
+
+// slow returns what it means for a method to be slow, and from what latency on.
+// Those that may rightly take long, and that nobody waits for, have none.
+func (r *Recorder) slow(op provider.Op) (diagnosis.Bottleneck, time.Duration) {
+	switch op {
+	case provider.MetaGet, provider.MetaScan, provider.MetaCommit:
+		return diagnosis.SlowMetadata, r.opts.SlowMetadata
+	case provider.ObjectPut, provider.ObjectRead, provider.ObjectStat, provider.ObjectDelete:
+		return diagnosis.SlowObjects, r.opts.SlowObjects
+	case provider.LedgerAppend, provider.LedgerRead:
+		return diagnosis.SlowWAL, r.opts.SlowLedger
+	default:
+		return 0, 0
+	}
+}
+
+func (r *Recorder) judge(m *method, op provider.Op, slow diagnosis.Bottleneck, limit time.Duration) (findings []diagnosis.Finding) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	found := func(b diagnosis.Bottleneck, class outcome.Class, weight int64, evidence string) {
+		findings = append(findings, diagnosis.Finding{
+			Bottleneck: b, Provider: m.provider, Operation: op.String(), Class: class, Weight: weight, Evidence: evidence,
+		})
+	}
+	var times []time.Duration
+	var failed, late int
+	var latest outcome.Class
+	for i := range lastCalls {
+		if c := &m.calls[(m.next+i)%lastCalls]; !c.ended.IsZero() && (time.Since(c.ended) <= r.opts.Window || c.failure == outcome.Stopped) {
+			if times, latest = append(times, c.took), c.failure; latest != 0 {
+				failed++
+			}
+			if c.took-time.Duration(c.bytes)*perByte >= limit {
+				late++
+			}
+		}
+	}
+	switch calls := len(times); {
+	case latest == outcome.Stopped:
+		found(diagnosis.ProviderStopped, latest, int64(failed), "it refuses every call until it is reopened: "+Redact(m.err.Error()))
+	case latest == outcome.NoSpace:
+		found(diagnosis.StorageFull, latest, int64(failed), "the last call found no space: "+Redact(m.err.Error()))
+	case latest != 0 && failed >= leastCalls:
+		found(diagnosis.ProviderFailing, latest, int64(failed), fmt.Sprintf("%d of the last %d calls failed, the latest with: %s", failed, calls, Redact(m.err.Error())))
+	}
+	switch stall := m.stall(); {
+	case slow == 0:
+	case stall-time.Duration(m.bytes)*perByte >= 5*limit:
+		found(slow, 0, int64(stall), fmt.Sprintf("no call has returned for %v, with %d under way", stall.Round(time.Millisecond), m.running))
+	case late >= leastCalls && 2*late > len(times):
+		slices.Sort(times)
+		median := times[len(times)/2]
+		found(slow, 0, int64(median), fmt.Sprintf("the last %d calls took a median of %v, and %v counts as slow", len(times), median.Round(time.Millisecond), limit))
+	}
+	return findings
+}
+
+func (r *Recorder) observeStalls(g *Gauges) {
+	for _, op := range outcome.All[provider.Op]() {
+		m := &r.recent.methods[op]
+		m.mu.Lock()
+		name, stall, used := m.provider, m.stall(), !m.moved.IsZero()
+		m.mu.Unlock()
+		if used {
+			g.Set(ProviderStall, int64(stall), Labels{Kind: op, Provider: name})
+		}
+	}
+}

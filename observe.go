@@ -1,0 +1,107 @@
+package headwater
+
+import (
+	"cmp"
+	"context"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+)
+
+func (o *Options) recorder() (*metrics.Recorder, error) {
+	opts := o.Metrics
+	opts.Name = cmp.Or(opts.Name, "unopened")
+	return metrics.New(metrics.Sinks{MeterProvider: o.MeterProvider, TracerProvider: o.TracerProvider, Logger: o.Logger}, opts)
+}
+
+// failedOpen counts an open that has no store to show for it, and returns err.
+func (o *Options) failedOpen(err error) error {
+	rec, _ := o.recorder() // a nil one does nothing
+	rec.Add(metrics.Operations, 1, metrics.Labels{Kind: metrics.Word("open"), Class: outcome.ClassOf(err)})
+	_ = rec.Close()
+	return err
+}
+
+// operate runs, counts and traces a call that changes something other than by appending.
+func (s *Store) operate(ctx context.Context, name metrics.Word, stream string, do func(context.Context) error) error {
+	ctx, span := s.rec.Span(ctx, "headwater."+name.String(), stream)
+	err := s.open()
+	if err == nil {
+		err = do(ctx)
+	}
+	s.rec.Add(metrics.Operations, 1, metrics.Labels{Kind: name, Class: outcome.ClassOf(err)})
+	span.End(err)
+	return err
+}
+
+// Diagnose says what is holding the store back, the gravest cause first. A healthy
+// store has no findings. It changes nothing, and reads each stream's head and layout,
+// so it suits a person or a slow poll.
+//
+// The report is usable beside an error: it then lacks what the catalog could not tell,
+// and has a finding that says so.
+func (s *Store) Diagnose(ctx context.Context) (diagnosis.Report, error) {
+	if err := s.open(); err != nil {
+		return s.report(nil), err
+	}
+	// Memory goes first: the survey's own calls would push those that matter out of it.
+	findings := s.remembered()
+	more, err := s.materializer.Diagnose(ctx)
+	if findings = append(findings, more...); err == nil {
+		more, err = s.collector.Diagnose(ctx)
+		findings = append(findings, more...)
+	}
+	if err != nil {
+		f := diagnosis.Finding{
+			Bottleneck: diagnosis.ProviderFailing, Provider: s.cat.Meta.Info().Name, Class: outcome.ClassOf(err),
+			Evidence: "the catalog could not be surveyed, so findings may be missing: " + err.Error(),
+		}
+		if ctx.Err() != nil {
+			f.Bottleneck = diagnosis.SlowMetadata
+		}
+		findings, err = append(findings, f), outcome.Restate(err, outcome.KnownNotCommitted)
+	}
+	return s.report(findings), err
+}
+
+// remembered returns the findings that need no I/O.
+func (s *Store) remembered() []diagnosis.Finding {
+	return append(s.rec.Diagnose(), s.appender.Diagnose()...)
+}
+
+func (s *Store) report(findings []diagnosis.Finding) diagnosis.Report {
+	r := diagnosis.Report{
+		Store: s.rec.Name(), Time: time.Now().UTC(), Build: build(),
+		Limits: slices.Concat(s.appender.Limits(), s.resolver.Limits(), s.materializer.Limits(), s.collector.Limits(), s.rec.Limits()),
+	}
+	r.Findings, r.Omitted = diagnosis.Rank(findings)
+	for i := range r.Findings {
+		r.Findings[i].Evidence = metrics.Redact(r.Findings[i].Evidence)
+	}
+	if r.Health = diagnosis.HealthOf(r.Findings); s.closed.Load() {
+		r.Health = diagnosis.Down
+	}
+	return r
+}
+
+func build() diagnosis.Build {
+	b := diagnosis.Build{Version: "unknown", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, module := range append([]*debug.Module{&info.Main}, info.Deps...) {
+			if module.Path == "github.com/headwater-log/headwater" {
+				b.Version = cmp.Or(module.Version, b.Version)
+			}
+		}
+		for _, setting := range info.Settings {
+			if setting.Key == "vcs.revision" {
+				b.Revision = setting.Value
+			}
+		}
+	}
+	return b
+}

@@ -1,0 +1,66 @@
+package read
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+)
+
+// report measures a finished read.
+func (r *reading) report(start time.Time, err error) {
+	rec, class, view := r.e.rec, outcome.ClassOf(err), metrics.Labels{View: r.req.View}
+	rec.Add(metrics.Reads, 1, metrics.Labels{View: r.req.View, Class: class})
+	rec.Add(metrics.ReadPayload, r.bytes, view)
+	rec.Since(metrics.ReadDuration, start, view)
+	rec.Record(metrics.ResolveDuration, r.resolving.Seconds(), view)
+	switch class {
+	case outcome.Trimmed:
+		r.e.met(outcome.ReadTrimmed)
+	case outcome.EndOfStream:
+		r.e.met(outcome.ReadEndOfStream)
+	case outcome.Damaged:
+		f := diagnosis.Finding{Bottleneck: diagnosis.Damage, Stream: r.name()}
+		if damaged, ok := errors.AsType[*outcome.Error](err); ok && damaged.Damage != nil {
+			f.Root = damaged.Damage.Root
+		}
+		rec.Note(f, err)
+	default:
+	}
+}
+
+func (e *Engine) met(event outcome.ReadEvent) {
+	e.rec.Add(metrics.ReadEvents, 1, metrics.Labels{Kind: event})
+}
+
+// providerFailed counts an error, unless it is an answer or the caller's own doing.
+func (e *Engine) providerFailed(ctx context.Context, err error) {
+	class := outcome.ClassOf(err)
+	if (class == outcome.Unavailable || class == outcome.Timeout || class == outcome.Stopped) && ctx.Err() == nil {
+		e.met(outcome.ReadProviderFailure)
+	}
+}
+
+func (e *Engine) pinFailed(err error) {
+	e.rec.Add(metrics.PinFailures, 1, metrics.Labels{Class: outcome.ClassOf(err)})
+}
+
+func (e *Engine) observe(g *metrics.Gauges) {
+	e.cache.mu.Lock()
+	used := e.cache.used
+	e.cache.mu.Unlock()
+	g.Set(metrics.CacheUsage, used, metrics.Labels{})
+	g.Set(metrics.CacheLimit, e.opts.CacheBytes, metrics.Labels{})
+}
+
+// Limits returns the options in force.
+func (e *Engine) Limits() []diagnosis.Limit {
+	o := &e.opts
+	return []diagnosis.Limit{
+		diagnosis.Bytes("Read.CacheBytes", o.CacheBytes), diagnosis.Bytes("Read.TailBytes", o.TailBytes),
+		diagnosis.Duration("Read.PollInterval", o.PollInterval), diagnosis.Count("Read.MaxScans", o.MaxScans),
+	}
+}

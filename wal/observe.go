@@ -1,0 +1,122 @@
+package wal
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+)
+
+// Refused counts an append that was turned away. Writers count their own: this is for
+// a caller that refuses one before it has a writer.
+func (e *Engine) Refused(stream string, err error) {
+	class := outcome.ClassOf(err)
+	e.rec.Add(metrics.Refusals, 1, metrics.Labels{Class: class})
+	e.rec.Add(metrics.Appends, 1, metrics.Labels{Outcome: outcome.KnownNotCommitted, Class: class})
+	e.blame(stream, err)
+}
+
+// blame remembers for a diagnosis that an append met one of the engine's own boundaries.
+func (e *Engine) blame(stream string, err error) {
+	f := diagnosis.Finding{Stream: stream}
+	switch outcome.ClassOf(err) {
+	case outcome.Fenced:
+		f.Bottleneck = diagnosis.FencedWriter
+	case outcome.Lagging:
+		f.Bottleneck = diagnosis.LagGate
+	case outcome.BufferFull:
+		f.Bottleneck = diagnosis.BufferFull
+	default:
+		return
+	}
+	e.rec.Note(f, err)
+}
+
+// hindrance returns the failure that a lane has yet to get past, or nil. A lost race is none.
+func (w *Writer) hindrance() error {
+	if (w.suspended || w.doubt > 0) && outcome.ClassOf(w.trouble) != outcome.Conflict {
+		return cmp.Or(w.stuck, w.trouble)
+	}
+	return w.stuck
+}
+
+// retained counts the undecided appends that may have committed.
+func (w *Writer) retained() (n int64) {
+	for _, r := range w.pending[:w.offered] {
+		if r.exposed || r.attempt.Range.End <= w.doubt {
+			n++
+		}
+	}
+	return n
+}
+
+func (e *Engine) observe(g *metrics.Gauges) {
+	type lane struct {
+		name                          string
+		buffered, suspended, retained int64
+	}
+	e.mu.Lock()
+	lanes, waiting := []lane{{buffered: e.buffered}}, e.waiting // the first keeps what superseded writers hold
+	for _, w := range e.writers.All() {
+		if w.buffered > 0 || w.suspended {
+			l := lane{name: w.name, buffered: w.buffered, retained: w.retained()}
+			if w.hindrance() != nil {
+				l.suspended = 1
+			}
+			lanes[0].buffered -= w.buffered
+			lanes = append(lanes, l)
+		}
+	}
+	e.unlock()
+	for _, l := range lanes {
+		g.Stream(metrics.BufferUsage, l.name, l.buffered)
+		g.Stream(metrics.SuspendedLanes, l.name, l.suspended)
+		g.Stream(metrics.RetainedAttempts, l.name, l.retained)
+	}
+	g.Set(metrics.AdmissionWaiting, waiting, metrics.Labels{})
+	g.Set(metrics.BufferLimit, e.opts.BufferBytes, metrics.Labels{})
+
+	inflight := func(kind catalog.RootKind, used, limit int) {
+		g.Set(metrics.InflightUsage, int64(used), metrics.Labels{Kind: kind})
+		g.Set(metrics.InflightLimit, int64(limit), metrics.Labels{Kind: kind})
+	}
+	inflight(catalog.Object, len(e.objects.slots), cap(e.objects.slots))
+	if idle := e.ledgers.idle; e.cat.Ledgers != nil {
+		inflight(catalog.Ledger, cap(idle)-len(idle), cap(idle))
+	}
+}
+
+// Diagnose returns the suspended lanes, without I/O. The recorder knows of refused appends.
+func (e *Engine) Diagnose() (findings []diagnosis.Finding) {
+	var causes []error
+	e.mu.Lock()
+	for _, w := range e.writers.All() {
+		if cause := w.hindrance(); cause != nil {
+			causes = append(causes, cause)
+			findings = append(findings, diagnosis.Finding{
+				Bottleneck: diagnosis.SuspendedLane, Stream: w.name, Class: outcome.ClassOf(cause), Weight: w.buffered,
+				Evidence: fmt.Sprintf("%d appends wait at offset %d, and %d of them may have committed", len(w.pending), w.head.End, w.retained()),
+			})
+		}
+	}
+	e.unlock()
+	for i, cause := range causes {
+		findings[i].Evidence += ", after: " + cause.Error()
+	}
+	return findings
+}
+
+// Limits returns the options in force.
+func (e *Engine) Limits() []diagnosis.Limit {
+	o := &e.opts
+	return []diagnosis.Limit{
+		diagnosis.Bytes("Append.MaxEntryBytes", o.MaxEntryBytes), diagnosis.Bytes("Append.MaxBatchBytes", o.MaxBatchBytes),
+		diagnosis.Bytes("Append.BufferBytes", o.BufferBytes), diagnosis.Bytes("Append.MaxLagBytes", o.MaxLagBytes),
+		diagnosis.Bytes("Append.LedgerBytes", o.LedgerBytes), diagnosis.Duration("Append.Linger", o.Linger),
+		diagnosis.Bytes("Append.ObjectBytes", o.ObjectBytes), diagnosis.Duration("Append.HedgeAfter", e.objects.hedgeAfter()),
+		diagnosis.Duration("Append.RequestTimeout", o.RequestTimeout),
+	}
+}
