@@ -13,7 +13,7 @@ import (
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
-	pt "github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
 )
@@ -31,7 +31,7 @@ func TestConcurrentAppendsShareGroups(t *testing.T) {
 	eachWAL(t, func(w *world, config stream.Config) {
 		const writers, each = 32, 20
 		n := w.open()
-		n.always(walWrite, pt.Fault{Delay: time.Millisecond})
+		n.always(walWrite, faults.Fault{Delay: time.Millisecond})
 		var acked sync.Map
 		var wg sync.WaitGroup
 		for i := range writers {
@@ -124,7 +124,7 @@ func TestAConflictIsNotReportedAgainstAnAppendThatFails(t *testing.T) {
 		n := w.open()
 		s := n.stream("s", objectWAL)
 		s.add("a")
-		n.once(writing(commitKeys), pt.Fault{Delay: 150 * time.Millisecond, Kind: pt.Fail, Class: outcome.Invalid})
+		n.once(writing(commitKeys), faults.Fault{Delay: 150 * time.Millisecond, Kind: faults.Fail, Class: outcome.Invalid})
 		batch := stream.Batch{Entries: texts("b"), ExpectedEnd: new(stream.Offset(1))}
 		first, err := s.AppendBatch(w.within(60*time.Millisecond), batch)
 		is(w, err, outcome.Timeout, outcome.MayHaveCommitted)
@@ -137,7 +137,7 @@ func TestAConflictIsNotReportedAgainstAnAppendThatFails(t *testing.T) {
 func TestAPipelineCommitsInOrderAndBreaksAsOne(t *testing.T) {
 	eachWAL(t, func(w *world, config stream.Config) {
 		n := w.open()
-		n.always(walWrite, pt.Fault{Delay: time.Millisecond})
+		n.always(walWrite, faults.Fault{Delay: time.Millisecond})
 		s := n.stream("s", config)
 		writer := s.writer(0)
 		synctest.Wait()
@@ -167,7 +167,7 @@ func TestAnAppendWithNoOffsetsIsWithdrawnAtItsDeadline(t *testing.T) {
 		n := w.open()
 		s := n.stream("s", ledgerOnly)
 		s.add("a")
-		n.once(walWrite, pt.Fault{Delay: time.Second})
+		n.once(walWrite, faults.Fault{Delay: time.Second})
 		slow, err := s.Append(w.within(time.Millisecond), texts("slow")...)
 		is(w, err, outcome.Timeout, outcome.MayHaveCommitted)
 		equal(w, []any{slow.Range, slow.Attempt.Range, outcome.Retryable(err)}, []any{stream.Range{}, span(1, 2), false})
@@ -184,7 +184,7 @@ func TestAFullBuffer(t *testing.T) {
 			n := w.open(func(o *headwater.Options) { o.Append.BufferBytes, o.Append.FailFast = 10_000, failFast })
 			hog, other, third := n.stream("hog", ledgerOnly).writer(0), n.stream("b", ledgerOnly).writer(0), n.stream("c", ledgerOnly)
 			third.add("first")
-			n.always(walWrite, pt.Fault{Delay: time.Minute / 4})
+			n.always(walWrite, faults.Fault{Delay: time.Minute / 4})
 			full := func(append func(context.Context, ...stream.Entry) (stream.Result, error)) {
 				start := time.Now()
 				err := refused(w, second(append(w.within(time.Second), texts("x")...)), outcome.BufferFull)
@@ -208,7 +208,7 @@ func TestCloseFinishesWhatWasAdmitted(t *testing.T) {
 	eachWAL(t, func(w *world, config stream.Config) {
 		n := w.open()
 		writer := n.stream("s", config).writer(0)
-		n.always(walWrite, pt.Fault{Delay: 100 * time.Millisecond})
+		n.always(walWrite, faults.Fault{Delay: 100 * time.Millisecond})
 		admitted := submit(w, writer, batchOf("a"))
 		closed := make(chan error)
 		go func() { closed <- n.Close(w.Context()) }()
@@ -226,13 +226,13 @@ func TestCloseThatRunsOutOfTimeGivesTrueOutcomes(t *testing.T) {
 		writer := n.stream("s", config).writer(0)
 		ok(w, second(writer.Append(w.Context(), texts("a")...)))
 		time.Sleep(time.Second)
-		n.Inject(func(c pt.Call) pt.Fault {
+		n.Inject(func(c faults.Call) faults.Fault {
 			if writing(commitKeys)(c) {
-				return pt.Fault{Kind: pt.LandLate, Delay: time.Millisecond}
+				return faults.Fault{Kind: faults.LandLate, Delay: time.Millisecond}
 			} else if c.Op == provider.MetaGet {
-				return pt.Fault{Kind: pt.LoseRequest}
+				return faults.Fault{Kind: faults.LoseRequest}
 			}
-			return pt.Fault{}
+			return faults.Fault{}
 		})
 		sent := submit(w, writer, batchOf("sent"))
 		synctest.Wait()
@@ -282,8 +282,8 @@ func TestATakeoverBeatsAWriterThatAlwaysHasACommitInFlight(t *testing.T) {
 		busy, rival := w.open(), w.open()
 		s, target := busy.stream("s", ledgerOnly), rival.stream("s", ledgerOnly)
 		s.add("first")
-		busy.always(op(provider.MetaCommit), pt.Fault{Delay: time.Millisecond})
-		rival.always(op(provider.MetaCommit), pt.Fault{Delay: 10 * time.Millisecond})
+		busy.always(op(provider.MetaCommit), faults.Fault{Delay: time.Millisecond})
+		rival.always(op(provider.MetaCommit), faults.Fault{Delay: 10 * time.Millisecond})
 		acked := make(chan stream.Offset)
 		go func() {
 			for end := stream.Offset(1); ; end++ {
@@ -303,13 +303,13 @@ func TestAWriterOutwaitsARivalThatDied(t *testing.T) {
 		s, rival := w.open().stream("s", ledgerOnly), w.open()
 		target := rival.stream("s", ledgerOnly)
 		var asked bool
-		rival.Inject(func(c pt.Call) pt.Fault {
+		rival.Inject(func(c faults.Call) faults.Fault {
 			if asked {
-				return pt.Fault{Kind: pt.Fail, Class: outcome.Stopped}
+				return faults.Fault{Kind: faults.Fail, Class: outcome.Stopped}
 			} else if asked = writing("y")(c); writing(headKeys)(c) {
 				s.add("wins the race")
 			}
-			return pt.Fault{}
+			return faults.Fault{}
 		})
 		refused(w, second(target.NewWriter(w.Context(), wal.WriterOptions{})), outcome.Stopped)
 		equal(w, len(w.records("y")), 1)
@@ -324,12 +324,12 @@ func TestObjectPutsOverlapAndAreBoundedByTheLinger(t *testing.T) {
 		s := n.stream("s", objectWAL)
 		writer, puts, start := s.writer(0), n.calls(provider.ObjectPut), time.Now()
 		var turn atomic.Int64
-		n.Inject(func(c pt.Call) pt.Fault {
+		n.Inject(func(c faults.Call) faults.Fault {
 			if c.Op != provider.ObjectPut {
-				return pt.Fault{}
+				return faults.Fault{}
 			}
 			// Later PUTs often finish first.
-			return pt.Fault{Delay: time.Duration(100-turn.Add(1)%3*35) * time.Millisecond}
+			return faults.Fault{Delay: time.Duration(100-turn.Add(1)%3*35) * time.Millisecond}
 		})
 		var want []string
 		for i := range 1000 {
@@ -349,10 +349,10 @@ func TestASlowPutIsHedged(t *testing.T) {
 	bubble(t, func(w *world) {
 		n := w.open()
 		s, start := n.stream("s", objectWAL), time.Now()
-		n.once(op(provider.ObjectPut), pt.Fault{Delay: 20 * time.Second})
+		n.once(op(provider.ObjectPut), faults.Fault{Delay: 20 * time.Second})
 		s.add("a")
 		equal(w, time.Since(start), 200*time.Millisecond)
-		n.once(op(provider.ObjectPut), pt.Fault{Kind: pt.LandLate})
+		n.once(op(provider.ObjectPut), faults.Fault{Kind: faults.LandLate})
 		s.add("b")
 		equal(w, n.Land(w.Context()), 1)
 		n.collect()
@@ -395,7 +395,7 @@ func TestFullMetadataRefusesEveryAppendAtOnce(t *testing.T) {
 		n := w.open()
 		s := n.stream("s", config)
 		s.add("a")
-		n.always(op(provider.MetaCommit), pt.Fault{Kind: pt.Fail, Class: outcome.NoSpace})
+		n.always(op(provider.MetaCommit), faults.Fault{Kind: faults.Fail, Class: outcome.NoSpace})
 		for range 3 {
 			refused(w, second(s.Append(w.within(time.Second), texts("x")...)), outcome.NoSpace)
 		}
@@ -412,7 +412,7 @@ func TestAnOldFailureToPrepareALedgerRefusesNothing(t *testing.T) {
 		s := n.stream("s", ledgerOnly)
 		s.add("a")
 		time.Sleep(time.Minute)
-		n.once(op(provider.LedgerCreate), pt.Fault{Kind: pt.Fail, Class: outcome.NoSpace})
+		n.once(op(provider.LedgerCreate), faults.Fault{Kind: faults.Fail, Class: outcome.NoSpace})
 		s.add(string(noise(1, 600<<10)))
 		time.Sleep(time.Hour)
 		s.add("b")

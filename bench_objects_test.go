@@ -11,8 +11,8 @@ import (
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/provider/memory"
-	pt "github.com/headwater-log/headwater/provider/providertest"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
 )
@@ -20,22 +20,22 @@ import (
 const objectLatency, commitLatency = 50 * time.Millisecond, 2 * time.Millisecond
 
 // remote makes each object request take objectLatency, and each metadata commit commitLatency.
-func remote(c pt.Call) pt.Fault {
+func remote(c faults.Call) faults.Fault {
 	switch c.Op {
 	case provider.ObjectPut, provider.ObjectRead, provider.ObjectStat, provider.ObjectDelete, provider.ObjectList:
-		return pt.Fault{Delay: objectLatency}
+		return faults.Fault{Delay: objectLatency}
 	case provider.MetaCommit:
-		return pt.Fault{Delay: commitLatency}
+		return faults.Fault{Delay: commitLatency}
 	}
-	return pt.Fault{}
+	return faults.Fault{}
 }
 
 func manual() headwater.Options {
 	return headwater.Options{Materialize: materialize.Options{Manual: true}, GC: gc.Options{Manual: true}}
 }
 
-func counted(b *testing.B, set provider.Set, opts headwater.Options) (*headwater.Store, *pt.Faulty) {
-	faulty := pt.Wrap(set)
+func counted(b *testing.B, set provider.Set, opts headwater.Options) (*headwater.Store, *faults.Faulty) {
+	faulty := faults.Wrap(set)
 	store, err := headwater.New(b.Context(), faulty.Set, opts)
 	ok(b, err)
 	b.Cleanup(func() { ok(b, store.Close(b.Context())) })
@@ -43,7 +43,7 @@ func counted(b *testing.B, set provider.Set, opts headwater.Options) (*headwater
 }
 
 // during returns how many calls of a kind do makes.
-func during(faulty *pt.Faulty, op provider.Op, do func()) float64 {
+func during(faulty *faults.Faulty, op provider.Op, do func()) float64 {
 	before, _ := faulty.Count(op)
 	do()
 	after, _ := faulty.Count(op)
@@ -116,7 +116,7 @@ func BenchmarkCatchUp(b *testing.B) {
 			ok(b, second(store.Collect(b.Context(), gc.PassOptions{NoGrace: true})))
 		}
 	}
-	for name, latency := range map[string]func(pt.Call) pt.Fault{"@50ms": remote, "@0ms": nil} {
+	for name, latency := range map[string]func(faults.Call) faults.Fault{"@50ms": remote, "@0ms": nil} {
 		reader, faulty := counted(b, set, manual())
 		s, err := reader.Open(b.Context(), "s")
 		ok(b, err)

@@ -14,7 +14,7 @@ import (
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
-	pt "github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -50,7 +50,7 @@ func TestAFollowerLearnsThatItsProviderHasStopped(t *testing.T) {
 		n := w.open()
 		values := follow(w.Context(), n.stream("s", ledgerOnly))
 		synctest.Wait()
-		n.always(op(provider.MetaGet), pt.Fault{Kind: pt.Fail, Class: outcome.Stopped})
+		n.always(op(provider.MetaGet), faults.Fault{Kind: faults.Fail, Class: outcome.Stopped})
 		equal(w, <-values, "stopped")
 	})
 }
@@ -80,9 +80,9 @@ func TestAScanThatComesBackEmptyIsNoProof(t *testing.T) {
 		s.add("a", "b")
 		ok(w, s.Hold(w.Context(), "h", 1))
 		time.Sleep(time.Second)
-		n.always(func(c pt.Call) bool {
+		n.always(func(c faults.Call) bool {
 			return c.Op == provider.MetaScan && strings.ContainsAny(c.Key[:1], refKeys+holdKeys)
-		}, pt.Fault{Kind: pt.Vanish})
+		}, faults.Fault{Kind: faults.Vanish})
 		equal(w, outcome.Retryable(second(s.Trim(w.Context(), 2))), true)
 		equal(w, n.collect().Kept[outcome.VetoDoubt], 1)
 		n.Inject(nil)
@@ -125,7 +125,7 @@ func TestRebuildingACompactedViewGetsTimeForItsSize(t *testing.T) {
 		}
 		w.flip(w.newObjects(func() { n.retire() })[0], 3)
 		refused(w, second(s.Read(w.Context(), stream.ReadRequest{View: stream.Compacted})), outcome.Damaged)
-		n.always(op(provider.LedgerRead), pt.Fault{Delay: 3500 * time.Millisecond})
+		n.always(op(provider.LedgerRead), faults.Fault{Delay: 3500 * time.Millisecond})
 		start := time.Now()
 		n.retire()
 		equal(w, []any{len(s.entries(stream.Compacted)), time.Since(start) > 2*time.Minute}, []any{1, true})
@@ -133,7 +133,7 @@ func TestRebuildingACompactedViewGetsTimeForItsSize(t *testing.T) {
 }
 
 func TestVerifyWhileAStreamChanges(t *testing.T) {
-	scanOfGenerations := func(c pt.Call) bool { return c.Op == provider.MetaScan && strings.HasPrefix(c.Key, generationKeys) }
+	scanOfGenerations := func(c faults.Call) bool { return c.Op == provider.MetaScan && strings.HasPrefix(c.Key, generationKeys) }
 	bubble(t, func(w *world) {
 		n, other := w.open(), w.open()
 		s := other.stream("s", stream.Config{})

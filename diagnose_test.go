@@ -18,7 +18,7 @@ import (
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
-	pt "github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -51,47 +51,47 @@ var bottleneckCases = []struct {
 	inject  func(n *node)
 }{
 	{diagnosis.Finding{Bottleneck: diagnosis.SlowWAL, Operation: "ledger.append"}, []option{small}, func(n *node) {
-		n.always(op(provider.LedgerAppend), pt.Fault{Delay: 400 * time.Millisecond})
+		n.always(op(provider.LedgerAppend), faults.Fault{Delay: 400 * time.Millisecond})
 		traffic(n, "s", stream.Config{}, 20*time.Second)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.SlowWAL, Operation: "object.put"}, nil, func(n *node) {
-		n.always(op(provider.ObjectPut), pt.Fault{Delay: 2 * time.Second})
+		n.always(op(provider.ObjectPut), faults.Fault{Delay: 2 * time.Second})
 		traffic(n, "s", objectWAL, 40*time.Second)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.SlowMetadata, Operation: "meta.commit"}, []option{small}, func(n *node) {
-		n.always(op(provider.MetaCommit), pt.Fault{Delay: 300 * time.Millisecond})
+		n.always(op(provider.MetaCommit), faults.Fault{Delay: 300 * time.Millisecond})
 		traffic(n, "s", stream.Config{}, 20*time.Second)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.SlowMetadata}, nil, func(n *node) { // so slow that the survey fails
-		n.always(op(provider.MetaGet, provider.MetaScan), pt.Fault{Delay: time.Hour})
+		n.always(op(provider.MetaGet, provider.MetaScan), faults.Fault{Delay: time.Hour})
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.SlowObjects, Operation: "object.put"}, []option{small}, func(n *node) {
-		n.always(op(provider.ObjectPut), pt.Fault{Delay: time.Hour})
+		n.always(op(provider.ObjectPut), faults.Fault{Delay: time.Hour})
 		traffic(n, "s", stream.Config{}, 90*time.Second)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.ProviderFailing, Operation: "object.put", Class: outcome.Unavailable}, []option{small}, func(n *node) {
-		n.always(op(provider.ObjectPut), pt.Fault{Kind: pt.Fail})
+		n.always(op(provider.ObjectPut), faults.Fault{Kind: faults.Fail})
 		traffic(n, "s", stream.Config{}, 90*time.Second)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.ProviderFailing, Operation: "meta.commit"}, nil, func(n *node) {
-		n.always(writing(commitKeys), pt.Fault{Kind: pt.LoseRequest})
+		n.always(writing(commitKeys), faults.Fault{Kind: faults.LoseRequest})
 		traffic(n, "s", stream.Config{}, 20*time.Second)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.StorageFull, Class: outcome.NoSpace}, nil, func(n *node) {
-		n.always(op(provider.ObjectPut), pt.Fault{Kind: pt.Fail, Class: outcome.NoSpace})
+		n.always(op(provider.ObjectPut), faults.Fault{Kind: faults.Fail, Class: outcome.NoSpace})
 		traffic(n, "s", objectWAL, 5*time.Second)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.ProviderStopped}, nil, func(n *node) {
-		n.always(op(provider.LedgerAppend), pt.Fault{Kind: pt.Fail, Class: outcome.Stopped})
+		n.always(op(provider.LedgerAppend), faults.Fault{Kind: faults.Fail, Class: outcome.Stopped})
 		traffic(n, "s", stream.Config{}, 5*time.Second)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.SuspendedLane, Stream: "s"}, nil, func(n *node) { // among other streams that commit
 		s := n.stream("s", stream.Config{})
 		s.add("a")
 		id := string([]byte{byte(s.ID() >> 56), byte(s.ID() >> 48), byte(s.ID() >> 40), byte(s.ID() >> 32)})
-		n.always(func(c pt.Call) bool {
+		n.always(func(c faults.Call) bool {
 			return slices.ContainsFunc(c.Txns, func(txn provider.Txn) bool { return puts(txn, headKeys+id) })
-		}, pt.Fault{Kind: pt.LoseRequest})
+		}, faults.Fault{Kind: faults.LoseRequest})
 		_, _ = s.Append(n.w.within(5*time.Second), texts("b")...)
 		busy := n.stream("busy", stream.Config{})
 		for range 20 {
@@ -107,7 +107,7 @@ var bottleneckCases = []struct {
 		traffic(n, "s", stream.Config{}, 90*time.Second)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.BufferFull, Stream: "s"}, []option{small}, func(n *node) {
-		n.always(op(provider.LedgerAppend), pt.Fault{Delay: time.Millisecond})
+		n.always(op(provider.LedgerAppend), faults.Fault{Delay: time.Millisecond})
 		traffic(n, "s", stream.Config{}, 5*time.Second)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.Damage, Stream: "s"}, nil, func(n *node) {
@@ -132,7 +132,7 @@ var bottleneckCases = []struct {
 		n.retire()
 		n.stream("s", stream.Config{}).add("abc")
 		n.materialize()
-		n.always(writing(layoutKeys), pt.Fault{Kind: pt.Fail, Class: outcome.Conflict})
+		n.always(writing(layoutKeys), faults.Fault{Kind: faults.Fail, Class: outcome.Conflict})
 		time.Sleep(10 * time.Minute)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.MissingCodec, Stream: "s"}, nil, func(n *node) {
@@ -157,7 +157,7 @@ var bottleneckCases = []struct {
 	{diagnosis.Finding{Bottleneck: diagnosis.GCVeto}, nil, func(n *node) { // another process's endless read
 		n.stream("s", objectWAL).add("a")
 		reader := n.w.open()
-		reader.always(op(provider.ObjectRead), pt.Fault{Delay: time.Hour})
+		reader.always(op(provider.ObjectRead), faults.Fault{Delay: time.Hour})
 		go func() { _, _ = reader.stream("s", objectWAL).Read(n.w.Context(), stream.ReadRequest{}) }()
 		time.Sleep(5 * time.Minute)
 	}},
@@ -168,7 +168,7 @@ var bottleneckCases = []struct {
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.Hazard}, nil, func(n *node) {
 		ok(n.w, n.Roll(n.w.Context()))
-		n.once(op(provider.LedgerCreate), pt.Fault{Kind: pt.LandLate})
+		n.once(op(provider.LedgerCreate), faults.Fault{Kind: faults.LandLate})
 		n.stream("s", stream.Config{}).add("a")
 		time.Sleep(5 * time.Minute)
 	}},
@@ -238,7 +238,7 @@ func TestAHealthyStoreHasNoFindingsAtAnyMoment(t *testing.T) {
 func TestFindingsEndWithTheirCause(t *testing.T) {
 	bubble(t, func(w *world) {
 		n := w.open(background, small)
-		n.always(op(provider.ObjectPut), pt.Fault{Kind: pt.Fail})
+		n.always(op(provider.ObjectPut), faults.Fault{Kind: faults.Fail})
 		traffic(n, "s", stream.Config{}, 2*time.Minute)
 		equal(w, n.diagnose().Health, diagnosis.Degraded)
 		n.Inject(nil)
@@ -295,7 +295,7 @@ func TestTheHandlerServesReportsAndHealth(t *testing.T) {
 		get(http.MethodGet, "/health", http.StatusOK)
 		equal(w, n.calls(provider.MetaScan), scans)
 
-		n.always(op(provider.LedgerAppend), pt.Fault{Kind: pt.Fail, Class: outcome.Stopped})
+		n.always(op(provider.LedgerAppend), faults.Fault{Kind: faults.Fail, Class: outcome.Stopped})
 		traffic(n, "s", stream.Config{}, time.Second)
 		equal(w, get(http.MethodGet, "/x/health", http.StatusServiceUnavailable).Findings[0].Bottleneck, diagnosis.ProviderStopped)
 		equal(w, get(http.MethodGet, "/", http.StatusOK).Health, diagnosis.Down)

@@ -15,7 +15,7 @@ import (
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
-	pt "github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -34,9 +34,9 @@ func (n *node) vetoes(root string) (vetoes []outcome.Veto) {
 }
 
 // nth matches only the n'th call that matches.
-func nth(n int64, matches func(pt.Call) bool) func(pt.Call) bool {
+func nth(n int64, matches func(faults.Call) bool) func(faults.Call) bool {
 	var seen atomic.Int64
-	return func(c pt.Call) bool { return matches(c) && seen.Add(1) == n }
+	return func(c faults.Call) bool { return matches(c) && seen.Add(1) == n }
 }
 
 func TestGCAgainstASlowReader(t *testing.T) {
@@ -57,7 +57,7 @@ func TestGCAgainstASlowReader(t *testing.T) {
 				}
 				s := reader.stream("s", objectWAL)
 				object := w.newObjects(func() { s.add("a") })[0]
-				reader.once(func(call pt.Call) bool { return call.Key == object }, pt.Fault{Delay: 20 * time.Second})
+				reader.once(func(call faults.Call) bool { return call.Key == object }, faults.Fault{Delay: 20 * time.Second})
 				var wg sync.WaitGroup
 				wg.Go(func() { s.holds("a") })
 				time.Sleep(time.Second + c.wait)
@@ -98,17 +98,17 @@ func TestGCAgainstAWriterPausedBetweenItsWriteAndItsCommit(t *testing.T) {
 func TestARefThatArrivesJustBeforeTheMark(t *testing.T) {
 	eachWAL(t, func(w *world, config stream.Config) {
 		n, collector := w.open(), w.open()
-		inDoubt(n, n.stream("s", config), pt.LandLate, "a")
+		inDoubt(n, n.stream("s", config), faults.LandLate, "a")
 		n.crash()
 		time.Sleep(time.Minute)
 		land := sync.OnceFunc(func() { equal(w, n.Land(w.Context()), 1) })
 		var marks atomic.Int64
-		collector.Inject(func(c pt.Call) pt.Fault {
+		collector.Inject(func(c faults.Call) faults.Fault {
 			if writing(rootKeys)(c) && marks.Add(1) <= int64(len(w.records(rootKeys))) {
 				time.Sleep(time.Second) // until every root has had its first scan
 				land()
 			}
-			return pt.Fault{}
+			return faults.Fault{}
 		})
 		report := collector.collect()
 		equal(w, []int64{report.Deleted, report.Kept[outcome.VetoCommit]}, []int64{0, 1})
@@ -147,7 +147,7 @@ func TestALatePublicationCannotNameADeletedOutput(t *testing.T) {
 		worker, collector := w.open(), w.open()
 		s := collector.stream("s", stream.Config{})
 		s.add("a")
-		worker.always(writing(generationKeys), pt.Fault{Kind: pt.LandLate})
+		worker.always(writing(generationKeys), faults.Fault{Kind: faults.LandLate})
 		equal(w, outcome.Of(second(worker.Materialize(w.Context(), materialize.PassOptions{}))), outcome.MayHaveCommitted)
 		worker.crash()
 		time.Sleep(time.Minute)
@@ -209,7 +209,7 @@ func TestTwoCollectorsAtOnce(t *testing.T) {
 		bubble(t, func(w *world) {
 			garbage(w)
 			first, other := w.open(), w.open()
-			happened := first.before(nth(at, func(pt.Call) bool { return true }), func() { other.collect() })
+			happened := first.before(nth(at, func(faults.Call) bool { return true }), func() { other.collect() })
 			first.collect()
 			raced = happened.Load()
 			first.collect()
@@ -221,19 +221,19 @@ func TestTwoCollectorsAtOnce(t *testing.T) {
 }
 
 func TestAFaultAtEachStepOfGC(t *testing.T) {
-	for _, kind := range []pt.Kind{pt.Fail, pt.LoseReply, pt.LandLate, pt.Corrupt} {
+	for _, kind := range []faults.Kind{faults.Fail, faults.LoseReply, faults.LandLate, faults.Corrupt} {
 		for at, struck := int64(1), true; struck; at++ {
 			bubble(t, func(w *world) {
 				garbage(w)
 				n := w.open()
 				var calls atomic.Int64
-				n.Inject(func(pt.Call) pt.Fault {
+				n.Inject(func(faults.Call) faults.Fault {
 					if n := calls.Add(1); n == at {
-						return pt.Fault{Kind: kind}
+						return faults.Fault{Kind: kind}
 					} else if n > at && at%2 == 0 {
-						return pt.Fault{Kind: pt.Fail, Class: outcome.Stopped}
+						return faults.Fault{Kind: faults.Fail, Class: outcome.Stopped}
 					}
-					return pt.Fault{}
+					return faults.Fault{}
 				})
 				_, _ = n.Collect(w.Context(), gc.PassOptions{NoGrace: true})
 				struck = calls.Load() >= at
@@ -286,7 +286,7 @@ func TestAStreamDeletedInMidMaterializationLeaksNothing(t *testing.T) {
 			worker, other := w.open(), w.open()
 			s := other.stream("s", stream.Config{Profile: stream.ObjectSync, Compaction: compacting.Compaction})
 			s.set("a=1", "a=2")
-			happened := worker.before(nth(at, func(pt.Call) bool { return true }), func() {
+			happened := worker.before(nth(at, func(faults.Call) bool { return true }), func() {
 				ok(w, s.Delete(w.Context()))
 				other.collect()
 			})
@@ -300,19 +300,19 @@ func TestAStreamDeletedInMidMaterializationLeaksNothing(t *testing.T) {
 }
 
 func TestAProviderThatFindsNothing(t *testing.T) {
-	for name, lies := range map[string]func(pt.Call) bool{
-		"objects and ledgers": func(c pt.Call) bool { return !strings.HasPrefix(string(c.Op), "meta.") },
+	for name, lies := range map[string]func(faults.Call) bool{
+		"objects and ledgers": func(c faults.Call) bool { return !strings.HasPrefix(string(c.Op), "meta.") },
 		"listings":            op(provider.ObjectList, provider.LedgerList),
 		"deletes":             op(provider.ObjectDelete, provider.LedgerDelete),
 		"metadata gets":       op(provider.MetaGet),
 		"metadata scans":      op(provider.MetaScan),
-		"everything":          func(pt.Call) bool { return true },
+		"everything":          func(faults.Call) bool { return true },
 	} {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, func(w *world) {
 				garbage(w)
 				n := w.open(func(o *headwater.Options) { o.GC.DeleteOrphans = true })
-				n.always(lies, pt.Fault{Kind: pt.Vanish})
+				n.always(lies, faults.Fault{Kind: faults.Vanish})
 				for range 3 {
 					_, _ = n.Collect(w.Context(), gc.PassOptions{NoGrace: true})
 				}
@@ -329,7 +329,7 @@ func TestAProviderThatFindsNothing(t *testing.T) {
 func TestALateWriteUnderADeletedName(t *testing.T) {
 	bubble(t, func(w *world) {
 		n := w.open()
-		n.once(op(provider.ObjectPut), pt.Fault{Kind: pt.LandLate})
+		n.once(op(provider.ObjectPut), faults.Fault{Kind: faults.LandLate})
 		n.stream("s", objectWAL).add("a")
 		ok(w, n.Close(w.Context()))
 		collector := w.open()
@@ -352,7 +352,7 @@ func TestALateWriteUnderADeletedName(t *testing.T) {
 func TestALedgerThatMayYetBeCreatedIsWatchedForDays(t *testing.T) {
 	bubble(t, func(w *world) {
 		n := w.open(background)
-		n.once(op(provider.LedgerCreate), pt.Fault{Kind: pt.LandLate})
+		n.once(op(provider.LedgerCreate), faults.Fault{Kind: faults.LandLate})
 		n.stream("s", stream.Config{}).add("a")
 		time.Sleep(48 * time.Hour)
 		var hazards int
@@ -375,11 +375,11 @@ func TestOrphans(t *testing.T) {
 		prefix := w.objects()[0][:17]
 		notOurs := []string{prefix + "notes.txt", "0000000000000001/object-0000000000000001", "elsewhere"}
 		for _, key := range notOurs {
-			ok(w, w.set.Objects.Put(w.Context(), key, pt.Body([]byte("x"))))
+			ok(w, w.set.Objects.Put(w.Context(), key, faults.Body([]byte("x"))))
 		}
 		keep := w.objects()
 		for i := range 2500 {
-			ok(w, w.set.Objects.Put(w.Context(), fmt.Sprintf("%sobject-%016x", prefix, i+1), pt.Body([]byte("xx"))))
+			ok(w, w.set.Objects.Put(w.Context(), fmt.Sprintf("%sobject-%016x", prefix, i+1), faults.Body([]byte("xx"))))
 		}
 		ok(w, second(w.set.Ledgers.Create(w.Context(), 1<<62+1, 1)))
 		ok(w, second(w.set.Ledgers.Create(w.Context(), 7, 1)))
@@ -397,7 +397,7 @@ func TestOrphans(t *testing.T) {
 		found, err := pass()
 		equal(w, []any{found.OrphansDeleted, err}, []any{int64(0), nil})
 		time.Sleep(24 * time.Hour)
-		deleting.always(nth(3, op(provider.ObjectList)), pt.Fault{Kind: pt.Fail})
+		deleting.always(nth(3, op(provider.ObjectList)), faults.Fault{Kind: faults.Fail})
 		found, err = pass()
 		equal(w, []any{found.Complete, found.Pages, found.OrphansDeleted, outcome.ClassOf(err)}, []any{false, int64(2), int64(0), outcome.Unavailable})
 		found, err = pass()
@@ -441,7 +441,7 @@ func TestAWriterWhoseLeaseLapsedLeavesNoOrphan(t *testing.T) {
 		n, collector := w.open(), w.open()
 		s := n.stream("s", objectWAL)
 		s.add("a")
-		n.always(writing(leaseKeys), pt.Fault{Kind: pt.Fail})
+		n.always(writing(leaseKeys), faults.Fault{Kind: faults.Fail})
 		time.Sleep(time.Hour)
 		equal(w, collector.collect().Forgotten, 11) // those that it had reserved ahead
 		n.Inject(nil)

@@ -20,8 +20,8 @@ import (
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/provider/memory"
-	pt "github.com/headwater-log/headwater/provider/providertest"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
@@ -118,7 +118,7 @@ func (w *world) within(d time.Duration) context.Context {
 // node is one store, with faults of its own.
 type node struct {
 	*headwater.Store
-	*pt.Faulty
+	*faults.Faulty
 	w *world
 }
 
@@ -133,7 +133,7 @@ func (w *world) open(options ...option) *node {
 	for _, change := range options {
 		change(&opts)
 	}
-	faulty := pt.Wrap(w.set)
+	faulty := faults.Wrap(w.set)
 	store, err := headwater.New(w.Context(), faulty.Set, opts)
 	ok(w, err)
 	w.Cleanup(func() { _ = store.Close(context.Background()) })
@@ -142,7 +142,7 @@ func (w *world) open(options ...option) *node {
 
 // crash ends a store without letting it write anything more.
 func (n *node) crash() {
-	n.Inject(func(pt.Call) pt.Fault { return pt.Fault{Kind: pt.Fail, Class: outcome.Stopped} })
+	n.Inject(func(faults.Call) faults.Fault { return faults.Fault{Kind: faults.Fail, Class: outcome.Stopped} })
 	_ = n.Close(n.w.Context())
 }
 
@@ -187,43 +187,43 @@ func (n *node) calls(op provider.Op) int64 {
 }
 
 // once gives the next call that matches a fault.
-func (n *node) once(matches func(pt.Call) bool, fault pt.Fault) {
+func (n *node) once(matches func(faults.Call) bool, fault faults.Fault) {
 	var done atomic.Bool
-	n.Inject(func(c pt.Call) pt.Fault {
+	n.Inject(func(c faults.Call) faults.Fault {
 		if matches(c) && !done.Swap(true) {
 			return fault
 		}
-		return pt.Fault{}
+		return faults.Fault{}
 	})
 }
 
 // always gives every call that matches a fault.
-func (n *node) always(matches func(pt.Call) bool, fault pt.Fault) {
-	n.Inject(func(c pt.Call) pt.Fault {
+func (n *node) always(matches func(faults.Call) bool, fault faults.Fault) {
+	n.Inject(func(c faults.Call) faults.Fault {
 		if matches(c) {
 			return fault
 		}
-		return pt.Fault{}
+		return faults.Fault{}
 	})
 }
 
 // before runs act just before the next call that matches.
-func (n *node) before(matches func(pt.Call) bool, act func()) (happened *atomic.Bool) {
+func (n *node) before(matches func(faults.Call) bool, act func()) (happened *atomic.Bool) {
 	happened = new(atomic.Bool)
-	n.Inject(func(c pt.Call) pt.Fault {
+	n.Inject(func(c faults.Call) faults.Fault {
 		if matches(c) && !happened.Swap(true) {
 			act()
 		}
-		return pt.Fault{}
+		return faults.Fault{}
 	})
 	return happened
 }
 
 // pauseAt stops the whole store, as SIGSTOP would, from the next call that matches until resume.
-func (n *node) pauseAt(matches func(pt.Call) bool) (paused <-chan struct{}, resume func()) {
+func (n *node) pauseAt(matches func(faults.Call) bool) (paused <-chan struct{}, resume func()) {
 	stopped, gate := make(chan struct{}), make(chan struct{})
 	stop, resume := sync.OnceFunc(func() { close(stopped) }), sync.OnceFunc(func() { close(gate) })
-	n.Inject(func(c pt.Call) pt.Fault {
+	n.Inject(func(c faults.Call) faults.Fault {
 		if matches(c) {
 			stop()
 		}
@@ -232,14 +232,14 @@ func (n *node) pauseAt(matches func(pt.Call) bool) (paused <-chan struct{}, resu
 			<-gate
 		default:
 		}
-		return pt.Fault{}
+		return faults.Fault{}
 	})
 	n.w.Cleanup(resume)
 	return stopped, resume
 }
 
-func op(ops ...provider.Op) func(pt.Call) bool {
-	return func(c pt.Call) bool { return slices.Contains(ops, c.Op) }
+func op(ops ...provider.Op) func(faults.Call) bool {
+	return func(c faults.Call) bool { return slices.Contains(ops, c.Op) }
 }
 
 func puts(txn provider.Txn, kind string) bool {
@@ -247,8 +247,8 @@ func puts(txn provider.Txn, kind string) bool {
 }
 
 // writing matches a commit that stores a record of some kind.
-func writing(kind string) func(pt.Call) bool {
-	return func(c pt.Call) bool {
+func writing(kind string) func(faults.Call) bool {
+	return func(c faults.Call) bool {
 		return slices.ContainsFunc(c.Txns, func(txn provider.Txn) bool { return puts(txn, kind) })
 	}
 }
@@ -367,7 +367,7 @@ func (w *world) flip(key string, pos int) {
 	ok(w, w.set.Objects.Read(w.Context(), key, 0, data))
 	data[pos] ^= 4
 	ok(w, w.set.Objects.Delete(w.Context(), key))
-	ok(w, w.set.Objects.Put(w.Context(), key, pt.Body(data)))
+	ok(w, w.set.Objects.Put(w.Context(), key, faults.Body(data)))
 }
 
 // drainsToEmpty deletes every stream, and checks that background work alone then

@@ -13,7 +13,7 @@ import (
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
-	pt "github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -50,11 +50,11 @@ func TestOneWorkloadReadsTheSameUnderEveryProfile(t *testing.T) {
 					w.wipe(pageKeys)
 					check()
 					// Before each write of the pass: every state that a reader can meet.
-					n.Inject(func(c pt.Call) pt.Fault {
+					n.Inject(func(c faults.Call) faults.Fault {
 						if writing(layoutKeys)(c) || c.Op == provider.MetaSweep {
 							check()
 						}
-						return pt.Fault{}
+						return faults.Fault{}
 					})
 					if n.materialize(); round%2 == 1 {
 						n.retire()
@@ -81,7 +81,7 @@ func TestOneWorkloadReadsTheSameUnderEveryProfile(t *testing.T) {
 // A pass is struck at each of its provider calls in turn. It either goes on with
 // that one fault, or its process dies there.
 func TestAFaultAtEachStepOfATask(t *testing.T) {
-	for _, kind := range []pt.Kind{pt.Fail, pt.LoseReply, pt.LandLate, pt.Corrupt} {
+	for _, kind := range []faults.Kind{faults.Fail, faults.LoseReply, faults.LandLate, faults.Corrupt} {
 		for _, dies := range []bool{false, true} {
 			for at, struck := int64(1), true; struck; at++ {
 				bubble(t, func(w *world) {
@@ -93,13 +93,13 @@ func TestAFaultAtEachStepOfATask(t *testing.T) {
 
 					worker := w.open()
 					var calls atomic.Int64
-					worker.Inject(func(pt.Call) pt.Fault {
+					worker.Inject(func(faults.Call) faults.Fault {
 						if n := calls.Add(1); n == at {
-							return pt.Fault{Kind: kind}
+							return faults.Fault{Kind: kind}
 						} else if n > at && dies {
-							return pt.Fault{Kind: pt.Fail, Class: outcome.Stopped}
+							return faults.Fault{Kind: faults.Fail, Class: outcome.Stopped}
 						}
-						return pt.Fault{}
+						return faults.Fault{}
 					})
 					_, _ = worker.Materialize(w.Context(), materialize.PassOptions{NoGrace: true})
 					struck = calls.Load() >= at
@@ -117,7 +117,7 @@ func TestAFaultAtEachStepOfATask(t *testing.T) {
 						[]any{kind, dies, at, 1, 0, stream.Offset(3)})
 					ok(w, heir.Close(w.Context()))
 					// A PUT that lands a quarter of an hour late has outlived its record.
-					w.drainsToEmpty(func(o *headwater.Options) { o.GC.DeleteOrphans = kind == pt.LandLate })
+					w.drainsToEmpty(func(o *headwater.Options) { o.GC.DeleteOrphans = kind == faults.LandLate })
 				})
 			}
 		}
@@ -142,7 +142,7 @@ func TestAVerifiedOutputIsPublishedByWhoeverTakesOver(t *testing.T) {
 }
 
 func TestTwoWorkersRacingPublishOnce(t *testing.T) {
-	for name, at := range map[string]func(pt.Call) bool{"plan": writing(taskKeys), "put": op(provider.ObjectPut), "publish": writing(generationKeys)} {
+	for name, at := range map[string]func(faults.Call) bool{"plan": writing(taskKeys), "put": op(provider.ObjectPut), "publish": writing(generationKeys)} {
 		for work, prepare := range map[string]func(n *node, s *handle){
 			"build": func(_ *node, s *handle) { s.add("a", "b") },
 			"compact": func(n *node, s *handle) {
@@ -180,7 +180,7 @@ func TestAnOutputThatReadsBackWrongIsNeverPublished(t *testing.T) {
 		n := w.open()
 		s := n.stream("s", stream.Config{})
 		s.add("a")
-		n.always(op(provider.ObjectPut), pt.Fault{Kind: pt.Corrupt})
+		n.always(op(provider.ObjectPut), faults.Fault{Kind: faults.Corrupt})
 		refused(w, second(n.Materialize(w.Context(), materialize.PassOptions{NoGrace: true})), outcome.Unavailable)
 		equal(w, []any{len(w.records(generationKeys)), s.status().Checkpoint}, []any{0, stream.Offset(0)})
 		n.Inject(nil)
@@ -212,14 +212,14 @@ func TestADamagedGenerationIsQuarantinedServedFromItsFallbackAndRebuilt(t *testi
 					reader := w.open()
 					reader.stream("s", stream.Config{}).holds("a", "b")
 					equal(w, reader.calls(provider.MetaCommit), 1)
-					reader.always(func(c pt.Call) bool { return c.Key == object }, pt.Fault{Delay: time.Hour}) // it is now tried last
+					reader.always(func(c faults.Call) bool { return c.Key == object }, faults.Fault{Delay: time.Hour}) // it is now tried last
 					start := time.Now()
 					reader.stream("s", stream.Config{}).holds("a", "b")
 					equal(w, time.Since(start), 0)
 
 					// While it cannot be rebuilt, its sources stay, however long that is.
 					time.Sleep(time.Hour)
-					n.always(op(provider.ObjectPut), pt.Fault{Kind: pt.Fail})
+					n.always(op(provider.ObjectPut), faults.Fault{Kind: faults.Fail})
 					report, err := n.Materialize(w.Context(), materialize.PassOptions{NoGrace: true})
 					equal(w, []any{outcome.ClassOf(err), blockers(report)}, []any{outcome.Unavailable, []outcome.Blocker{outcome.BlockedByQuarantine}})
 					n.Inject(nil)

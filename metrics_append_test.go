@@ -9,13 +9,13 @@ import (
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
-	pt "github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 )
 
 // delaying makes each call of some methods take a time.
 func delaying(n *node, delays map[provider.Op]time.Duration) {
-	n.Inject(func(c pt.Call) pt.Fault { return pt.Fault{Delay: delays[c.Op]} })
+	n.Inject(func(c faults.Call) faults.Fault { return faults.Fault{Delay: delays[c.Op]} })
 }
 
 var appendConditions = map[string]func(*gauged){
@@ -47,7 +47,7 @@ var appendConditions = map[string]func(*gauged){
 		g.sums(2, 0.002, "append.completion.duration")
 
 		time.Sleep(time.Second)
-		n.once(op(provider.ObjectPut), pt.Fault{Delay: time.Second})
+		n.once(op(provider.ObjectPut), faults.Fault{Delay: time.Second})
 		t.add("b")
 		g.want(1, "append.hedges")
 	},
@@ -78,7 +78,7 @@ var appendConditions = map[string]func(*gauged){
 		n := g.node(func(o *headwater.Options) { o.Append.BufferBytes = 2000 })
 		s := n.stream("s", ledgerOnly)
 		w := s.writer(0)
-		n.once(op(provider.LedgerAppend), pt.Fault{Delay: 10 * time.Second})
+		n.once(op(provider.LedgerAppend), faults.Fault{Delay: 10 * time.Second})
 		ok(g, second(w.Submit(g.Context(), batchOf(strings.Repeat("x", 1000)))))
 		_, _ = w.Append(g.within(2*time.Second), texts("a")...)
 		g.want(1, "append.refusals", "buffer_full")
@@ -99,7 +99,7 @@ var appendConditions = map[string]func(*gauged){
 		n := g.node()
 		s := n.stream("s", stream.Config{})
 		s.add("a")
-		landed := inDoubt(n, s, pt.LoseReply, "b")
+		landed := inDoubt(n, s, faults.LoseReply, "b")
 		g.want(1, "append.requests", "may_have_committed", "timeout")
 		g.want(1, "append.suspensions", "unavailable")
 		g.want(1, "append.suspended", "s")
@@ -113,7 +113,7 @@ var appendConditions = map[string]func(*gauged){
 		g.want(3, "append.requests") // the one that landed is not counted again
 		g.want(2, "append.payload")
 
-		lost := inDoubt(n, s, pt.LoseRequest, "d")
+		lost := inDoubt(n, s, faults.LoseRequest, "d")
 		other := g.node()
 		_, _ = other.Settle(g.Context(), landed)
 		_, _ = other.Settle(g.Context(), lost)
@@ -137,7 +137,7 @@ var appendConditions = map[string]func(*gauged){
 	"a full disk": func(g *gauged) {
 		n := g.node()
 		w := n.stream("s", ledgerOnly).writer(0)
-		n.always(op(provider.LedgerCreate), pt.Fault{Kind: pt.Fail, Class: outcome.NoSpace, Delay: time.Second})
+		n.always(op(provider.LedgerCreate), faults.Fault{Kind: faults.Fail, Class: outcome.NoSpace, Delay: time.Second})
 		for range 3 {
 			ok(g, second(w.Submit(g.Context(), batchOf("a"))))
 		}

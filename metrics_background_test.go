@@ -9,7 +9,7 @@ import (
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/provider"
-	pt "github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -79,13 +79,13 @@ var materializeConditions = map[string]func(*gauged){
 		n := g.node()
 		s := n.stream("s", objectWAL)
 		source := g.newObjects(func() { s.add("abc") })[0]
-		n.once(op(provider.ObjectPut), pt.Fault{Kind: pt.Fail})
+		n.once(op(provider.ObjectPut), faults.Fault{Kind: faults.Fail})
 		n.tryMaterialize()
 		g.want(1, "materialize.events", "provider_failure")
 		g.want(1, "materialize.put.duration", "unavailable")
 		g.want(1, "materialize.task.count", "retry_wait")
 
-		n.once(op(provider.ObjectPut), pt.Fault{Kind: pt.Corrupt})
+		n.once(op(provider.ObjectPut), faults.Fault{Kind: faults.Corrupt})
 		n.tryMaterialize()
 		g.want(1, "materialize.events", "verification_mismatch")
 		g.want(1, "materialize.task.transitions", "cancelled")
@@ -97,7 +97,7 @@ var materializeConditions = map[string]func(*gauged){
 		g.want(1, "materialize.task.count")
 
 		g.flip(source, 3)
-		n.once(writing(generationKeys), pt.Fault{Kind: pt.LoseReply})
+		n.once(writing(generationKeys), faults.Fault{Kind: faults.LoseReply})
 		n.materialize()
 		g.want(1, "materialize.events", "reply_lost")
 		g.want(4, "materialize.events")
@@ -127,7 +127,7 @@ var materializeConditions = map[string]func(*gauged){
 		s, object := built(n)
 		g.flip(object, 3)
 		s.holds("abc", "de")
-		n.always(op(provider.ObjectPut), pt.Fault{Kind: pt.Fail})
+		n.always(op(provider.ObjectPut), faults.Fault{Kind: faults.Fail})
 		n.tryMaterialize()
 		g.want(1, "materialize.blockers", "replacement_quarantined")
 
@@ -160,8 +160,8 @@ func deadObject(w *world) (size float64) {
 }
 
 // marks matches the commits that move a root on, counting from 1.
-func marks(nth int) func(pt.Call) bool {
-	return func(c pt.Call) bool {
+func marks(nth int) func(faults.Call) bool {
+	return func(c faults.Call) bool {
 		if writing(rootKeys)(c) {
 			nth--
 		}
@@ -175,7 +175,7 @@ var gcConditions = map[string]func(*gauged){
 		n.pass(gc.PassOptions{DryRun: true})
 		g.want(1, "gc.dry_run.candidates")
 		g.want(0, "gc.deletes")
-		n.once(op(provider.ObjectDelete), pt.Fault{Kind: pt.LoseReply})
+		n.once(op(provider.ObjectDelete), faults.Fault{Kind: faults.LoseReply})
 		n.pass(gc.PassOptions{})
 		for _, state := range []string{"marked", "deleting", "deleted"} {
 			g.want(1, "gc.root.transitions", state)
@@ -238,7 +238,7 @@ var gcConditions = map[string]func(*gauged){
 	},
 	"a hazard": func(g *gauged) {
 		writer := g.open()
-		writer.once(op(provider.LedgerCreate), pt.Fault{Kind: pt.LandLate})
+		writer.once(op(provider.LedgerCreate), faults.Fault{Kind: faults.LandLate})
 		writer.stream("s", ledgerOnly).add("a")
 		time.Sleep(time.Second)
 		g.node().pass(gc.PassOptions{})
@@ -264,7 +264,7 @@ var gcConditions = map[string]func(*gauged){
 		g.want(2, "gc.orphans", "in_grace")
 		g.want(1, "gc.orphans", "past_grace")
 
-		n.once(op(provider.LedgerList), pt.Fault{Kind: pt.Fail})
+		n.once(op(provider.LedgerList), faults.Fault{Kind: faults.Fail})
 		n.pass(gc.PassOptions{})
 		g.want(1, "gc.events", "inventory_incomplete")
 		g.want(7, "gc.inventory.age")
@@ -278,7 +278,7 @@ var gcConditions = map[string]func(*gauged){
 func orphan(w *world, like string, n byte) {
 	key := like[:len(like)-8] + strings.Repeat(string('0'+n), 8)
 	equal(w, slices.Contains(w.objects(), key), false)
-	ok(w, w.set.Objects.Put(w.Context(), key, pt.Body([]byte("stray"))))
+	ok(w, w.set.Objects.Put(w.Context(), key, faults.Body([]byte("stray"))))
 }
 
 func (w *world) wipeObjects() {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/provider"
-	pt "github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -67,11 +67,11 @@ var readConditions = map[string]func(*gauged){
 		s.add(slices.Repeat([]string{string(noise(1, 40_000))}, 200)...)
 		n.retire()
 		var sizes []float64
-		n.Inject(func(c pt.Call) pt.Fault {
+		n.Inject(func(c faults.Call) faults.Fault {
 			if c.Op == provider.ObjectRead {
 				sizes = append(sizes, float64(c.Bytes))
 			}
-			return pt.Fault{}
+			return faults.Fault{}
 		})
 		ok(g, second(s.Read(g.Context(), stream.ReadRequest{MaxEntries: 1})))
 		g.want(sizes[0], "read.fetched", "index")
@@ -95,13 +95,13 @@ var readConditions = map[string]func(*gauged){
 	"a failing provider": func(g *gauged) {
 		n := g.node()
 		s, _ := built(n)
-		n.always(op(provider.ObjectRead), pt.Fault{Kind: pt.Fail})
+		n.always(op(provider.ObjectRead), faults.Fault{Kind: faults.Fail})
 		s.holds("abc", "de")
 		g.want(1, "read.fallbacks", "built", "unavailable")
 		g.want(1, "read.events", "provider_failure")
 		g.want(0, "read.quarantines")
 
-		n.before(op(provider.ObjectRead), func() { n.always(op(provider.MetaGet), pt.Fault{Kind: pt.Fail}); g.wipeObjects() })
+		n.before(op(provider.ObjectRead), func() { n.always(op(provider.MetaGet), faults.Fault{Kind: faults.Fail}); g.wipeObjects() })
 		_, _ = s.Read(g.Context(), stream.ReadRequest{})
 		g.want(1, "read.revalidations", "failed")
 		g.want(2, "read.events", "provider_failure")
@@ -132,21 +132,21 @@ var readConditions = map[string]func(*gauged){
 	"a spent budget": func(g *gauged) {
 		n := g.node(func(o *headwater.Options) { o.Read.MaxScans = 1 })
 		s, _ := built(n)
-		n.always(op(provider.ObjectRead), pt.Fault{Kind: pt.Fail})
+		n.always(op(provider.ObjectRead), faults.Fault{Kind: faults.Fail})
 		_, _ = s.Read(g.Context(), stream.ReadRequest{})
 		g.want(1, "read.requests", "over_budget")
 	},
 	"a pin that cannot be stored": func(g *gauged) {
 		built(g.open())
 		n := g.node()
-		n.Inject(func(c pt.Call) pt.Fault {
+		n.Inject(func(c faults.Call) faults.Fault {
 			switch c.Op {
 			case provider.ObjectRead: // the lease is tried at 4.1 s, to start its renewals at 4.2 s, and then each second
-				return pt.Fault{Delay: 6500 * time.Millisecond}
+				return faults.Fault{Delay: 6500 * time.Millisecond}
 			case provider.MetaCommit:
-				return pt.Fault{Kind: pt.Fail}
+				return faults.Fault{Kind: faults.Fail}
 			default:
-				return pt.Fault{}
+				return faults.Fault{}
 			}
 		})
 		n.stream("s", stream.Config{}).holds("abc", "de")

@@ -15,7 +15,7 @@ import (
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
-	pt "github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -168,7 +168,7 @@ var storeConditions = map[string]func(*gauged){
 	"a slow provider": func(g *gauged) {
 		n := g.node()
 		s := n.stream("s", ledgerOnly)
-		n.once(op(provider.LedgerAppend), pt.Fault{Delay: 7 * time.Second})
+		n.once(op(provider.LedgerAppend), faults.Fault{Delay: 7 * time.Second})
 		done := make(chan struct{})
 		go func() { defer close(done); s.add("a") }()
 		time.Sleep(3 * time.Second)
@@ -177,7 +177,7 @@ var storeConditions = map[string]func(*gauged){
 		g.want(0, "provider.stall")
 		g.sums(1, 7, "provider.duration", "ledger.append")
 
-		n.once(op(provider.MetaGet), pt.Fault{Kind: pt.Fail, Class: outcome.Stopped})
+		n.once(op(provider.MetaGet), faults.Fault{Kind: faults.Fail, Class: outcome.Stopped})
 		_, _ = s.Status(g.Context())
 		g.want(1, "provider.requests", "meta.get", "stopped")
 	},
@@ -209,7 +209,7 @@ func TestOnlyTheWorstStreamsHaveSeriesAndTheyVanish(t *testing.T) {
 		g.want(36, "materialize.lag.records")
 
 		// A collection reads memory, and nothing else.
-		n.Inject(func(c pt.Call) pt.Fault { w.Errorf("a collection called %v", c.Op); return pt.Fault{} })
+		n.Inject(func(c faults.Call) faults.Fault { w.Errorf("a collection called %v", c.Op); return faults.Fault{} })
 		g.points(w)
 		n.Inject(nil)
 

@@ -13,7 +13,7 @@ import (
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
-	pt "github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -256,9 +256,9 @@ func TestWhatOnlyLooksLikeDamage(t *testing.T) {
 		n.retire()
 		fresh := w.open()
 		s := fresh.stream("s", objectWAL)
-		fresh.always(op(provider.ObjectRead), pt.Fault{Kind: pt.Vanish}) // the marker is not found either
+		fresh.always(op(provider.ObjectRead), faults.Fault{Kind: faults.Vanish}) // the marker is not found either
 		equal(w, retryable(refused(w, second(s.Read(w.Context(), stream.ReadRequest{})), outcome.Unavailable)), true)
-		fresh.once(op(provider.ObjectRead), pt.Fault{Kind: pt.Corrupt}) // a bad transfer
+		fresh.once(op(provider.ObjectRead), faults.Fault{Kind: faults.Corrupt}) // a bad transfer
 		s.holds("a")
 		equal(w, fresh.calls(provider.MetaCommit), 0)
 	})
@@ -282,7 +282,7 @@ func TestIndexPagesAreDerived(t *testing.T) {
 
 		for _, spoil := range []func(){func() { w.wipe(pageKeys) }, func() { w.put(provider.KV{Key: pages[1].Key, Value: []byte("junk")}) }} {
 			spoil()
-			reader.always(writing(pageKeys), pt.Fault{Delay: time.Second}) // repair is off the read's path
+			reader.always(writing(pageKeys), faults.Fault{Delay: time.Second}) // repair is off the read's path
 			start := time.Now()
 			reader.stream("s", objectWAL).holds(want...)
 			equal(w, time.Since(start), 0)
@@ -306,7 +306,7 @@ func TestRunningOutOfBudgetIsNeverAbsence(t *testing.T) {
 
 		ok(w, s.Reconfigure(w.Context(), stream.Config{Profile: stream.LedgerAsyncObject}))
 		n.materialize()
-		frugal.always(op(provider.ObjectRead), pt.Fault{Kind: pt.Fail})
+		frugal.always(op(provider.ObjectRead), faults.Fault{Kind: faults.Fail})
 		err := second(frugal.stream("s", ledgerOnly).Read(w.Context(), stream.ReadRequest{}))
 		equal(w, retryable(refused(w, err, outcome.OverBudget)), true)
 	})
@@ -317,7 +317,7 @@ func TestConcurrentFetchesBecomeOne(t *testing.T) {
 		w.open().stream("s", objectWAL).add("a")
 		n := w.open()
 		s, reads := n.stream("s", objectWAL), n.calls(provider.ObjectRead)
-		n.always(op(provider.ObjectRead), pt.Fault{Delay: time.Second})
+		n.always(op(provider.ObjectRead), faults.Fault{Delay: time.Second})
 		// The first gives up, which must not fail the others.
 		go func() { _, _ = s.Read(w.within(time.Millisecond), stream.ReadRequest{}) }()
 		synctest.Wait()
@@ -347,7 +347,7 @@ func TestCatchingUpTakesFewRequestsAndABoundedCache(t *testing.T) {
 
 		reader := w.open(func(o *headwater.Options) { o.Read.CacheBytes = 80 << 20 })
 		s = reader.stream("s", stream.Config{})
-		reader.always(op(provider.ObjectRead), pt.Fault{Delay: 50 * time.Millisecond})
+		reader.always(op(provider.ObjectRead), faults.Fault{Delay: 50 * time.Millisecond})
 		for range 2 { // the second time, the start has left the cache
 			calls, bytes := reader.Count(provider.ObjectRead)
 			equal(w, len(s.entries(stream.Committed)), mebibytes*len(batch))

@@ -8,7 +8,7 @@ import (
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
-	pt "github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -20,12 +20,12 @@ func (h *handle) trim(before stream.Offset) stream.Offset {
 }
 
 func TestTrimIsIdempotentAlsoAfterALostReply(t *testing.T) {
-	for _, kind := range []pt.Kind{0, pt.Fail, pt.LoseReply, pt.LandLate} {
+	for _, kind := range []faults.Kind{0, faults.Fail, faults.LoseReply, faults.LandLate} {
 		bubble(t, func(w *world) {
 			n := w.open()
 			s := n.stream("s", ledgerOnly)
 			s.add("a", "b", "c", "d")
-			n.once(writing(layoutKeys), pt.Fault{Kind: kind})
+			n.once(writing(layoutKeys), faults.Fault{Kind: kind})
 			equal(w, []stream.Offset{s.trim(2), s.trim(2), s.trim(1), s.trim(3)}, []stream.Offset{2, 2, 2, 3})
 			equal(w, n.Land(w.Context()), 0)
 			refused(w, second(s.Trim(w.Context(), 5)), outcome.OutOfRange)
@@ -139,7 +139,7 @@ func TestDeleteAndCreateAgain(t *testing.T) {
 		old.add("old")
 		ok(w, old.Hold(w.Context(), "h", 0))
 		doomed := other.stream("s", config)
-		other.once(writing(layoutKeys), pt.Fault{Kind: pt.LoseReply})
+		other.once(writing(layoutKeys), faults.Fault{Kind: faults.LoseReply})
 		ok(w, doomed.Delete(w.Context()))
 
 		s := other.stream("s", config)
@@ -199,7 +199,7 @@ func TestACallThatChangesNothingStillShutsOutAnEarlierOne(t *testing.T) {
 			s := n.stream("s", config)
 			s.add("a", "b")
 			ok(w, hold("h", 1)(s))
-			n.always(op(provider.MetaCommit), pt.Fault{Kind: pt.LandLate})
+			n.always(op(provider.MetaCommit), faults.Fault{Kind: faults.LandLate})
 			equal(w, outcome.Of(calls[0](s)), outcome.MayHaveCommitted)
 			n.Inject(nil)
 			ok(w, calls[1](s))

@@ -13,7 +13,7 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/outcome"
-	pt "github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -105,10 +105,10 @@ func seededRun(w *world, d *dice) {
 		}
 	}
 	for _, n := range nodes {
-		n.Inject(func(pt.Call) pt.Fault {
-			fault := pt.Fault{Delay: time.Duration(d.roll(3000)) * time.Microsecond}
+		n.Inject(func(faults.Call) faults.Fault {
+			fault := faults.Fault{Delay: time.Duration(d.roll(3000)) * time.Microsecond}
 			if roll := d.roll(60); roll < 4 {
-				fault.Kind = []pt.Kind{pt.Fail, pt.LoseRequest, pt.LoseReply, pt.LandLate}[roll]
+				fault.Kind = []faults.Kind{faults.Fail, faults.LoseRequest, faults.LoseReply, faults.LandLate}[roll]
 			} else if roll == 4 {
 				fault.Delay *= 100
 			}

@@ -12,26 +12,26 @@ import (
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
-	pt "github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 )
 
 // cutOff gives the next append's commit a fault, and then lets the store reach no metadata.
-func cutOff(n *node, kind pt.Kind) {
+func cutOff(n *node, kind faults.Kind) {
 	var sent atomic.Bool
-	n.Inject(func(c pt.Call) pt.Fault {
+	n.Inject(func(c faults.Call) faults.Fault {
 		if sent.Load() {
-			return pt.Fault{Kind: pt.LoseRequest}
+			return faults.Fault{Kind: faults.LoseRequest}
 		} else if writing(commitKeys)(c) {
 			sent.Store(true)
-			return pt.Fault{Kind: kind}
+			return faults.Fault{Kind: kind}
 		}
-		return pt.Fault{}
+		return faults.Fault{}
 	})
 }
 
 // inDoubt returns the attempt of an append whose store was cut off.
-func inDoubt(n *node, s *handle, kind pt.Kind, value string) stream.Attempt {
+func inDoubt(n *node, s *handle, kind faults.Kind, value string) stream.Attempt {
 	n.w.Helper()
 	cutOff(n, kind)
 	res, err := s.Append(n.w.within(time.Second), texts(value)...)
@@ -45,14 +45,14 @@ func inDoubt(n *node, s *handle, kind pt.Kind, value string) stream.Attempt {
 }
 
 func TestALaneSettlesAFaultByItself(t *testing.T) {
-	steps := map[string]func(pt.Call) bool{"write": walWrite, "commit": writing(commitKeys), "reserve": writing(rootKeys), "acquire": writing(headKeys)}
+	steps := map[string]func(faults.Call) bool{"write": walWrite, "commit": writing(commitKeys), "reserve": writing(rootKeys), "acquire": writing(headKeys)}
 	for name, step := range steps {
 		t.Run(name, func(t *testing.T) {
-			for _, kind := range []pt.Kind{pt.Fail, pt.LoseRequest, pt.LoseReply, pt.LandLate} {
+			for _, kind := range []faults.Kind{faults.Fail, faults.LoseRequest, faults.LoseReply, faults.LandLate} {
 				eachWAL(t, func(w *world, config stream.Config) {
 					n := w.open()
 					s := n.stream("s", config)
-					n.once(step, pt.Fault{Kind: kind})
+					n.once(step, faults.Fault{Kind: kind})
 					equal(w, s.add("a"), span(0, 1))
 					n.Land(w.Context())
 					equal(w, s.add("b"), span(1, 2))
@@ -72,14 +72,14 @@ func TestALateCommitOvertakesItsRetry(t *testing.T) {
 		s := n.stream("s", config)
 		writer := s.writer(0)
 		var commits atomic.Int64
-		n.Inject(func(c pt.Call) pt.Fault {
+		n.Inject(func(c faults.Call) faults.Fault {
 			if writing(commitKeys)(c) {
 				if commits.Add(1) == 1 {
-					return pt.Fault{Kind: pt.LandLate, Delay: time.Millisecond}
+					return faults.Fault{Kind: faults.LandLate, Delay: time.Millisecond}
 				}
 				n.Land(w.Context())
 			}
-			return pt.Fault{}
+			return faults.Fault{}
 		})
 		a := submit(w, writer, batchOf("a"))
 		synctest.Wait()
@@ -97,13 +97,13 @@ func TestAnUnknownResultSuspendsOnlyItsLane(t *testing.T) {
 		stuck, fine := n.stream("stuck", config), n.stream("fine", config)
 		stuck.add("a")
 		head := string(binary.BigEndian.AppendUint64([]byte(headKeys), uint64(stuck.ID())))
-		n.Inject(func(c pt.Call) pt.Fault {
+		n.Inject(func(c faults.Call) faults.Fault {
 			if c.Op == provider.MetaGet && c.Key == head {
-				return pt.Fault{Kind: pt.LoseRequest}
+				return faults.Fault{Kind: faults.LoseRequest}
 			} else if c.Op != provider.MetaCommit {
-				return pt.Fault{}
+				return faults.Fault{}
 			}
-			return pt.Fault{Kind: pt.LoseRequest, Only: func(txn provider.Txn) bool { return puts(txn, head) }}
+			return faults.Fault{Kind: faults.LoseRequest, Only: func(txn provider.Txn) bool { return puts(txn, head) }}
 		})
 		is(w, second(stuck.Append(w.within(time.Second), texts("b")...)), outcome.Timeout, outcome.MayHaveCommitted)
 		equal(w, retryable(refused(w, second(stuck.Append(w.within(time.Second), texts("c")...)), outcome.Suspended)), true)
@@ -118,7 +118,7 @@ func TestSettleFromAnotherProcess(t *testing.T) {
 	t.Run("committed", func(t *testing.T) {
 		eachWAL(t, func(w *world, config stream.Config) {
 			n, other := w.open(), w.open()
-			attempt := inDoubt(n, n.stream("s", config), pt.LoseReply, "a")
+			attempt := inDoubt(n, n.stream("s", config), faults.LoseReply, "a")
 			n.crash()
 			s := other.stream("s", config)
 			// The answer stays the same through all that can happen to the entry.
@@ -139,7 +139,7 @@ func TestSettleFromAnotherProcess(t *testing.T) {
 		eachWAL(t, func(w *world, config stream.Config) {
 			n, other := w.open(), w.open()
 			s := n.stream("s", config)
-			attempt := inDoubt(n, s, pt.LandLate, "never")
+			attempt := inDoubt(n, s, faults.LandLate, "never")
 			equal(w, retryable(refused(w, second(other.Settle(w.Context(), attempt)), outcome.Aborted)), true)
 			equal(w, n.Land(w.Context()), 0)
 			// The writer carries on, and does not offer that append again in its new epoch.
@@ -152,7 +152,7 @@ func TestSettleFromAnotherProcess(t *testing.T) {
 	t.Run("it lands while Settle is ending the epoch", func(t *testing.T) {
 		eachWAL(t, func(w *world, config stream.Config) {
 			n, other := w.open(), w.open()
-			attempt := inDoubt(n, n.stream("s", config), pt.LandLate, "a")
+			attempt := inDoubt(n, n.stream("s", config), faults.LandLate, "a")
 			other.before(writing(headKeys), func() { n.Land(w.Context()) })
 			ok(w, second(other.Settle(w.Context(), attempt)))
 		})
@@ -162,13 +162,13 @@ func TestSettleFromAnotherProcess(t *testing.T) {
 func TestSettleNeverGuesses(t *testing.T) {
 	bubble(t, func(w *world) {
 		n, other := w.open(), w.open()
-		attempt := inDoubt(n, n.stream("s", ledgerOnly), pt.LandLate, "a")
+		attempt := inDoubt(n, n.stream("s", ledgerOnly), faults.LandLate, "a")
 		n.crash()
-		for _, kind := range []pt.Kind{pt.Fail, pt.Vanish, pt.Corrupt} {
-			other.always(op(provider.MetaGet), pt.Fault{Kind: kind})
+		for _, kind := range []faults.Kind{faults.Fail, faults.Vanish, faults.Corrupt} {
+			other.always(op(provider.MetaGet), faults.Fault{Kind: kind})
 			equal(w, outcome.Of(second(other.Settle(w.Context(), attempt))), outcome.MayHaveCommitted)
 		}
-		other.always(op(provider.MetaCommit), pt.Fault{Kind: pt.Fail})
+		other.always(op(provider.MetaCommit), faults.Fault{Kind: faults.Fail})
 		is(w, second(other.Settle(w.Context(), attempt)), outcome.Unavailable, outcome.MayHaveCommitted)
 		other.Inject(nil)
 		is(w, second(other.Settle(w.Context(), stream.Attempt{})), outcome.Invalid, outcome.MayHaveCommitted)
@@ -188,7 +188,7 @@ func TestSettleNeverGuesses(t *testing.T) {
 
 // The head's end is past the attempt either way, so only the epoch's record can tell.
 func TestAFencedLaneLearnsWhatCommittedFromTheEpochRecord(t *testing.T) {
-	for kind, want := range map[pt.Kind]outcome.Outcome{pt.LoseReply: outcome.KnownCommitted, pt.LoseRequest: outcome.KnownNotCommitted} {
+	for kind, want := range map[faults.Kind]outcome.Outcome{faults.LoseReply: outcome.KnownCommitted, faults.LoseRequest: outcome.KnownNotCommitted} {
 		eachWAL(t, func(w *world, config stream.Config) {
 			n := w.open()
 			writer := n.stream("s", config).writer(0)
@@ -208,7 +208,7 @@ func TestOffsetsAreTakenBackOnlyWithANewEpoch(t *testing.T) {
 		n := w.open()
 		s := n.stream("s", config)
 		s.add("a")
-		n.always(walWrite, pt.Fault{Kind: pt.LoseReply})
+		n.always(walWrite, faults.Fault{Kind: faults.LoseReply})
 		failed, err := s.Append(w.Context(), texts("durable, but not committed")...)
 		equal(w, retryable(refused(w, err, outcome.Unavailable)), true)
 		n.Inject(nil)
@@ -226,13 +226,13 @@ func TestARewindingLaneDoesNotStealTheStreamBack(t *testing.T) {
 		s, other := n.stream("s", ledgerOnly), w.open().stream("s", ledgerOnly)
 		s.add("a")
 		var took atomic.Bool
-		n.Inject(func(c pt.Call) pt.Fault {
+		n.Inject(func(c faults.Call) faults.Fault {
 			if walWrite(c) {
-				return pt.Fault{Kind: pt.Fail}
+				return faults.Fault{Kind: faults.Fail}
 			} else if writing("e")(c) && !took.Swap(true) {
 				other.add("b")
 			}
-			return pt.Fault{}
+			return faults.Fault{}
 		})
 		refused(w, second(s.Append(w.Context(), texts("x")...)), outcome.Unavailable)
 		refused(w, second(s.Append(w.Context(), texts("x")...)), outcome.Fenced)
@@ -245,7 +245,7 @@ func TestAnErrorsTextDecidesNothing(t *testing.T) {
 	bubble(t, func(w *world) {
 		n := w.open()
 		s := n.stream("conflict: not found, timeout", ledgerOnly)
-		attempt := inDoubt(n, s, pt.LoseReply, "a")
+		attempt := inDoubt(n, s, faults.LoseReply, "a")
 		_, err := n.Settle(w.Context(), attempt)
 		equal(w, strings.Contains(err.Error(), "may have committed"), true)
 		is(w, err, outcome.Unavailable, outcome.MayHaveCommitted)
@@ -261,7 +261,7 @@ func TestASyncStepThatTimesOutIsFinishedBySettle(t *testing.T) {
 			equal(w, len(w.records(step)), 1)
 			before := w.records(step)
 
-			n.always(writing(step), pt.Fault{Delay: time.Hour})
+			n.always(writing(step), faults.Fault{Delay: time.Hour})
 			res, err := s.Append(w.within(time.Second), texts("b")...)
 			equal(w, []any{outcome.Of(err), err != nil, outcome.Retryable(err), res.Range}, []any{outcome.KnownCommitted, true, false, span(1, 2)})
 			equal(w, w.records(step), before)
@@ -285,7 +285,7 @@ func TestASyncStepThatTimesOutIsFinishedBySettle(t *testing.T) {
 func TestSyncAppendsShareAnObject(t *testing.T) {
 	bubble(t, func(w *world) {
 		n := w.open(func(o *headwater.Options) { o.Append.Linger = time.Millisecond })
-		n.always(op(provider.ObjectPut), pt.Fault{Delay: 50 * time.Millisecond})
+		n.always(op(provider.ObjectPut), faults.Fault{Delay: 50 * time.Millisecond})
 		done := make(chan error)
 		for _, name := range strings.Split("abcdefghijklmnopqrst", "") {
 			s := n.stream(name, stream.Config{Profile: stream.LedgerSyncObject})

@@ -12,8 +12,8 @@ import (
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/provider/memory"
-	pt "github.com/headwater-log/headwater/provider/providertest"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
@@ -81,12 +81,12 @@ func TestRacingCreatorsGetOneStream(t *testing.T) {
 func TestLateCreationNeverReusesAnID(t *testing.T) {
 	bubble(t, func(w *world) {
 		n := w.open()
-		n.once(writing(headKeys), pt.Fault{Kind: pt.LoseReply})
+		n.once(writing(headKeys), faults.Fault{Kind: faults.LoseReply})
 		created, err := n.Create(w.Context(), "lost reply", stream.Config{})
 		ok(w, err)
 		equal(w, n.stream("lost reply", stream.Config{}).ID(), created.ID())
 
-		n.once(writing(headKeys), pt.Fault{Kind: pt.LandLate})
+		n.once(writing(headKeys), faults.Fault{Kind: faults.LandLate})
 		s := n.stream("s", stream.Config{})
 		s.add("a")
 		ok(w, s.Delete(w.Context()))
@@ -169,7 +169,7 @@ func TestBadSetUpsAreRefusedBeforeAnyWrite(t *testing.T) {
 			"shared metadata over local data":       {provider.Set{Meta: sharedMeta{empty.Meta}, Objects: empty.Objects}, outcome.Invalid},
 		} {
 			w.Log(name)
-			faulty := pt.Wrap(c.set)
+			faulty := faults.Wrap(c.set)
 			refused(w, second(headwater.New(w.Context(), faulty.Set, headwater.Options{})), c.class)
 			for _, write := range []provider.Op{provider.MetaCommit, provider.MetaSweep, provider.ObjectPut, provider.ObjectDelete, provider.LedgerSetMarker, provider.LedgerDelete} {
 				if calls, _ := faulty.Count(write); calls > 0 {
@@ -183,17 +183,17 @@ func TestBadSetUpsAreRefusedBeforeAnyWrite(t *testing.T) {
 }
 
 func TestCreatingAStoreSurvivesAFaultAtEachCall(t *testing.T) {
-	for _, kind := range []pt.Kind{pt.Fail, pt.LoseReply, pt.LandLate} {
+	for _, kind := range []faults.Kind{faults.Fail, faults.LoseReply, faults.LandLate} {
 		for at := range 12 {
 			bubble(t, func(w *world) {
-				faulty, calls := pt.Wrap(w.set), 0
-				faulty.Inject(func(pt.Call) pt.Fault {
+				faulty, calls := faults.Wrap(w.set), 0
+				faulty.Inject(func(faults.Call) faults.Fault {
 					if calls++; calls == at+1 {
-						return pt.Fault{Kind: kind}
+						return faults.Fault{Kind: kind}
 					} else if calls > at {
-						return pt.Fault{Kind: pt.Fail}
+						return faults.Fault{Kind: faults.Fail}
 					}
-					return pt.Fault{}
+					return faults.Fault{}
 				})
 				refused := second(headwater.New(w.Context(), faulty.Set, headwater.Options{}))
 				equal(w, outcome.ClassOf(refused), outcome.Unavailable)

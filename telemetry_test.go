@@ -21,18 +21,18 @@ import (
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
-	pt "github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 )
 
 // decisions takes a store through its work while one method fails with some text, and returns all that it decided.
-func decisions(t *testing.T, failing provider.Op, kind pt.Kind, text string) (said []string) {
+func decisions(t *testing.T, failing provider.Op, kind faults.Kind, text string) (said []string) {
 	bubble(t, func(w *world) {
 		m := newMeters()
 		n, ctx := w.open(m.option, func(o *headwater.Options) { o.Metrics.Name = "n" }), w.Context()
 		s := n.stream("s", stream.Config{})
 		say := func(step func() error) {
-			n.once(op(failing), pt.Fault{Kind: kind, Err: errors.New(text)})
+			n.once(op(failing), faults.Fault{Kind: kind, Err: errors.New(text)})
 			err := step()
 			n.Inject(nil)
 			time.Sleep(time.Second)
@@ -62,7 +62,7 @@ func decisions(t *testing.T, failing provider.Op, kind pt.Kind, text string) (sa
 
 func TestAnErrorsTextChangesNoDecision(t *testing.T) {
 	for _, failing := range outcome.All[provider.Op]() {
-		for _, kind := range []pt.Kind{pt.Fail, pt.LoseRequest, pt.LoseReply} {
+		for _, kind := range []faults.Kind{faults.Fail, faults.LoseRequest, faults.LoseReply} {
 			plain := decisions(t, failing, kind, "something broke")
 			for _, text := range []string{"timeout: context deadline exceeded", "404 not found: NoSuchKey"} {
 				if got := decisions(t, failing, kind, text); !slices.Equal(got, plain) {
@@ -139,7 +139,7 @@ func TestSecretsAndUserDataReachNoSink(t *testing.T) {
 		_, traced := tracing(spans)
 		n := w.open(background, m.option, traced, func(o *headwater.Options) { o.Logger = slog.New(slog.NewJSONHandler(&logs, nil)) })
 		leak := errors.New(`Put "https://admin:HUSH1@bucket.example/k?X-Amz-Signature=HUSH2&X-Amz-Credential=HUSH3": password=HUSH4 refused`)
-		n.always(op(provider.ObjectPut, provider.ObjectList), pt.Fault{Kind: pt.Fail, Err: leak})
+		n.always(op(provider.ObjectPut, provider.ObjectList), faults.Fault{Kind: faults.Fail, Err: leak})
 		for i, config := range []stream.Config{{}, objectWAL} {
 			_, _ = n.stream(fmt.Sprint(i), config).Append(w.Context(), stream.Entry{Key: []byte("HUSH5"), Value: []byte("HUSH6")})
 		}

@@ -123,7 +123,7 @@ func (e *Engine) explain(ctx context.Context, root *catalog.Root, held leased) (
 	x := Explanation{Root: root.ID().String(), State: root.State, Reasons: []Reason{}}
 	p := e.newPass(PassOptions{})
 	if root.State > outcome.RootMarked {
-		if veto := resting(root, p.waits, catalog.Now()); veto != 0 && root.State == outcome.RootDeleted {
+		if veto := resting(root, p.waits, e.cat.Now()); veto != 0 && root.State == outcome.RootDeleted {
 			wait := p.waits.grace
 			if hazard(root) {
 				wait = max(wait, p.waits.hazard/hazardChecks)

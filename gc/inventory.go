@@ -119,10 +119,10 @@ func (p *pass) findOrphans(ctx context.Context, page, doomed []listed) ([]listed
 			continue
 		}
 		inv.Orphans, inv.OrphanBytes = inv.Orphans+1, inv.OrphanBytes+found.size
-		if p.e.opts.DeleteOrphans && over(p.waits.orphan, found.modified.UnixNano(), catalog.Now()) && len(doomed) < maxOrphans {
+		if p.e.opts.DeleteOrphans && over(p.waits.orphan, found.modified.UnixNano(), p.e.cat.Now()) && len(doomed) < maxOrphans {
 			doomed = append(doomed, found)
 		} else {
-			if !over(int64(p.e.opts.OrphanGrace), found.modified.UnixNano(), catalog.Now()) {
+			if !over(int64(p.e.opts.OrphanGrace), found.modified.UnixNano(), p.e.cat.Now()) {
 				p.fresh++
 			}
 			p.tell(Item{Root: found.root.String(), Size: found.size, Orphan: true})

@@ -20,7 +20,7 @@ type leased map[catalog.RootID]*catalog.Lease
 
 func (e *Engine) leased(ctx context.Context) (leased, error) {
 	leases, err := e.cat.Leases(ctx)
-	held, now := leased{}, catalog.Now()
+	held, now := leased{}, e.cat.Now()
 	for i := range leases {
 		if l := &leases[i]; l.Expires > now {
 			for _, root := range l.Roots {
@@ -67,7 +67,7 @@ func (p *pass) root(ctx context.Context, root catalog.Root, held leased) {
 		if p.DryRun && deleted && f.present { // a real pass would have deleted them by now
 			f = facts{absent: true}
 		}
-		s := decide(root, f, p.waits, catalog.Now())
+		s := decide(root, f, p.waits, p.e.cat.Now())
 		if freed >= 0 && f.absent {
 			deleted = true
 			p.deleted(root.ID(), freed)
@@ -108,7 +108,7 @@ func (p *pass) take(ctx context.Context, root *catalog.Root, s step) error {
 		txn = provider.Txn{If: []provider.KV{root.KV}, Then: []provider.KV{root.Delete()}}
 		s.next = catalog.Root{Stored: catalog.Stored{KV: root.Delete()}}
 	} else {
-		s.next.Move(&txn, root.State)
+		s.next.Move(&txn, root.State, p.e.cat.Now())
 	}
 	if !p.DryRun {
 		if err := p.e.cat.Apply(ctx, txn); err != nil {
@@ -143,7 +143,7 @@ func (p *pass) examine(ctx context.Context, root *catalog.Root, held leased) (f 
 	case outcome.RootDeleting:
 		return p.delete(ctx, root)
 	case outcome.RootDeleted:
-		if resting(root, p.waits, catalog.Now()) == 0 {
+		if resting(root, p.waits, p.e.cat.Now()) == 0 {
 			f, _, err = p.e.presence(ctx, root.ID())
 		}
 	}

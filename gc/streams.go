@@ -46,7 +46,7 @@ func (p *pass) stream(ctx context.Context, s *catalog.Snapshot) error {
 	defer cancel()
 	cat := p.e.cat
 	if s.Layout.Deleted {
-		if !over(p.waits.grace, s.Layout.Due, catalog.Now()) {
+		if !over(p.waits.grace, s.Layout.Due, p.e.cat.Now()) {
 			return nil
 		} else if !p.DryRun {
 			if err := cat.Purge(ctx, s); err != nil {
@@ -62,7 +62,7 @@ func (p *pass) stream(ctx context.Context, s *catalog.Snapshot) error {
 	if err := cat.SweepCommits(ctx, s); err != nil || !p.thorough || s.Head.Epoch == 0 {
 		return err
 	}
-	return cat.PruneEpochs(ctx, s.ID, catalog.Now()-int64(p.e.opts.SettleWindow))
+	return cat.PruneEpochs(ctx, s.ID, p.e.cat.Now()-int64(p.e.opts.SettleWindow))
 }
 
 // trim applies retention to a stream, and retires what any trim has freed.
@@ -112,7 +112,7 @@ func (p *pass) trim(ctx context.Context, s *catalog.Snapshot) error {
 
 // retained returns the offset from which retention keeps a stream, or 0 if it has nothing to trim.
 func (p *pass) retained(ctx context.Context, s *catalog.Snapshot) (stream.Offset, error) {
-	keep, now := s.Layout.Retention, catalog.Now()
+	keep, now := s.Layout.Retention, p.e.cat.Now()
 	kept := func(source *catalog.Source) bool {
 		return (keep.Age == 0 || source.Latest >= now-int64(keep.Age)) && (keep.Bytes == 0 || s.Head.Total-source.Total < keep.Bytes)
 	}
@@ -179,7 +179,7 @@ func (p *pass) deadRecords(ctx context.Context) error {
 		return err
 	}
 	for i := range leases {
-		if leases[i].Expires <= catalog.Now() {
+		if leases[i].Expires <= p.e.cat.Now() {
 			dead = append(dead, leases[i].Stored)
 		}
 	}

@@ -27,6 +27,7 @@ import (
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/blobstore"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/provider/providertest"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
@@ -129,7 +130,7 @@ func TestS3Traps(t *testing.T) {
 	} {
 		t.Run(trap, func(t *testing.T) {
 			objects, got := through(t, http.MethodPut, spoil), make([]byte, len(body))
-			ok(t, objects.Put(t.Context(), "key", providertest.Body(body)))
+			ok(t, objects.Put(t.Context(), "key", faults.Body(body)))
 			if err := objects.Read(t.Context(), "key", 0, got); err != nil || string(got) != string(body) {
 				t.Fatal(err)
 			}
@@ -145,7 +146,7 @@ func TestS3Traps(t *testing.T) {
 			w.WriteHeader(whole.Code)
 			_, _ = w.Write(whole.Body.Bytes()[:100])
 		})
-		ok(t, objects.Put(t.Context(), "key", providertest.Body(body)))
+		ok(t, objects.Put(t.Context(), "key", faults.Body(body)))
 		if err := objects.Read(t.Context(), "key", 0, make([]byte, len(body))); !outcome.Retryable(err) {
 			t.Fatal(err)
 		}

@@ -67,7 +67,7 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 			d.add(s, diagnosis.Finding{Bottleneck: diagnosis.MissingCodec, Weight: int64(s.Head.End - l.Coverage)},
 				"it needs codec %q, and is compacted up to offset %d of %d", c.Codec, l.Coverage, s.Head.End)
 		}
-		if l.Due != 0 && (l.Due <= catalog.Now() || l.Checkpoint < l.Materialized) {
+		if l.Due != 0 && (l.Due <= e.cat.Now() || l.Checkpoint < l.Materialized) {
 			due.add(s)
 		}
 		if r := waiting(s); r.Start < r.End && (d.overdue || lagBytes(s) >= e.opts.GenerationBytes) {
@@ -96,7 +96,7 @@ func (d *diagnoser) generations(ctx context.Context, s *catalog.Snapshot) error 
 	blocked := diagnosis.Finding{Bottleneck: diagnosis.BlockedRetirement, Weight: int64(l.Materialized - l.Checkpoint)}
 	if slices.Contains(append(committed.blockers, compacted.blockers...), outcome.BlockedByQuarantine) {
 		d.add(s, blocked, "a replacement is quarantined; the checkpoint is at offset %d of %d", l.Checkpoint, l.Materialized)
-	} else if late := time.Since(time.Unix(0, l.Due)); d.overdue && late > d.patience && committed.checkpoint > l.Checkpoint {
+	} else if late := time.Duration(d.e.cat.Now() - l.Due); d.overdue && late > d.patience && committed.checkpoint > l.Checkpoint {
 		d.add(s, blocked, "the commits from offset %d to %d could have been retired %v ago", l.Checkpoint, committed.checkpoint, late.Round(time.Second))
 	}
 	return nil
@@ -104,7 +104,7 @@ func (d *diagnoser) generations(ctx context.Context, s *catalog.Snapshot) error 
 
 func (d *diagnoser) lag(ctx context.Context, s *catalog.Snapshot) error {
 	first, err := d.e.cat.SourceAt(ctx, s, waiting(s).Start)
-	if age := time.Since(time.Unix(0, first.Written)); err == nil && age > d.patience {
+	if age := time.Duration(d.e.cat.Now() - first.Written); err == nil && age > d.patience {
 		d.add(s, diagnosis.Finding{Bottleneck: diagnosis.MaterializeLag, Weight: lagBytes(s)},
 			"offsets %v, %d bytes, have waited for up to %v", waiting(s), lagBytes(s), age.Round(time.Second))
 	}

@@ -46,7 +46,7 @@ type input struct {
 
 func (p *pass) policy() policy {
 	o := &p.e.opts
-	pol := policy{catalog.Now(), int64(o.FallbackWindow), int64(o.MergeAfter), o.GenerationBytes}
+	pol := policy{p.e.cat.Now(), int64(o.FallbackWindow), int64(o.MergeAfter), o.GenerationBytes}
 	if p.NoGrace {
 		pol.window = 0
 	}
@@ -60,7 +60,7 @@ func (p *pass) policy() policy {
 func (p *pass) look(ctx context.Context, s *catalog.Snapshot) (*job, error) {
 	l := &s.Layout
 	var committed, compacted verdict
-	switch due := l.Due != 0 && (p.scope == everything || l.Due <= catalog.Now()); {
+	switch due := l.Due != 0 && (p.scope == everything || l.Due <= p.e.cat.Now()); {
 	case due && p.scope != hurry:
 		var err error
 		if committed, compacted, err = p.retire(ctx, s); err != nil {
@@ -151,7 +151,7 @@ func (p *pass) retire(ctx context.Context, s *catalog.Snapshot) (committed, comp
 func (p *pass) free(j *job) bool {
 	t := p.claims[claim{j.Stream, j.Work}]
 	if t != nil && t.Exists() {
-		p.block(j.snap, outcome.BlockedByTask, max(t.NotBefore, catalog.Now()+int64(time.Second)))
+		p.block(j.snap, outcome.BlockedByTask, max(t.NotBefore, p.e.cat.Now()+int64(time.Second)))
 		return false
 	} else if t != nil {
 		j.tries = t.Tries
@@ -192,7 +192,7 @@ func (p *pass) planRewriting(ctx context.Context, s *catalog.Snapshot, v *verdic
 			} else if found, err := p.findFallback(ctx, j); found || err != nil {
 				return j, err
 			}
-			p.block(s, outcome.BlockedByNoFallback, catalog.Now()+int64(damageRecheck))
+			p.block(s, outcome.BlockedByNoFallback, p.e.cat.Now()+int64(damageRecheck))
 		} else if v.merge != nil {
 			j.Range = stream.Range{Start: v.merge[0].Start, End: v.merge[len(v.merge)-1].End}
 			for _, g := range v.merge {
@@ -266,21 +266,21 @@ func (p *pass) compactionTarget(s *catalog.Snapshot) stream.Offset {
 }
 
 // tombstonesRipe reports whether the tombstones below a stream's horizon are old enough to go.
-func tombstonesRipe(l *catalog.Layout) bool {
-	return l.HorizonSince != 0 && catalog.Now()-l.HorizonSince >= int64(cmp.Or(l.Compaction.TombstoneAge, 24*time.Hour))
+func (p *pass) tombstonesRipe(l *catalog.Layout) bool {
+	return l.HorizonSince != 0 && p.e.cat.Now()-l.HorizonSince >= int64(cmp.Or(l.Compaction.TombstoneAge, 24*time.Hour))
 }
 
 // wantsCompaction reports whether there is enough that is new, or there are tombstones to drop.
 func (p *pass) wantsCompaction(s *catalog.Snapshot) bool {
 	l := &s.Layout
-	return l.Compaction.Enabled && (p.enoughNew(s, p.compactionTarget(s), s.Head.Total) || (tombstonesRipe(l) && l.Coverage > l.CompactedTrim))
+	return l.Compaction.Enabled && (p.enoughNew(s, p.compactionTarget(s), s.Head.Total) || (p.tombstonesRipe(l) && l.Coverage > l.CompactedTrim))
 }
 
 // enoughNew reports whether compacting up to end, where the stream's payload is total, is worth a rewrite.
 func (p *pass) enoughNew(s *catalog.Snapshot, end stream.Offset, total int64) bool {
 	l := &s.Layout
 	return end > max(l.Coverage, l.CompactedTrim) &&
-		(p.scope == everything || total-l.CoveredTotal >= l.Kept || catalog.Now()-l.CompactedAt >= int64(compactAfter))
+		(p.scope == everything || total-l.CoveredTotal >= l.Kept || p.e.cat.Now()-l.CompactedAt >= int64(compactAfter))
 }
 
 // planCompaction returns the job that extends the compacted view, drops its old tombstones, or rebuilds it.
@@ -306,7 +306,7 @@ func (p *pass) planCompaction(ctx context.Context, s *catalog.Snapshot, damaged 
 		return nil, err
 	}
 	// A tombstone goes only if every generation that a read could fall back to has compacted past it.
-	if tombstonesRipe(l) {
+	if p.tombstonesRipe(l) {
 		j.DropBelow = l.Horizon
 	}
 	var base *catalog.Generation
@@ -321,7 +321,7 @@ func (p *pass) planCompaction(ctx context.Context, s *catalog.Snapshot, damaged 
 		from, before = base.End, base.Total
 	}
 	if from < l.Trim {
-		p.block(s, outcome.BlockedByNoFallback, catalog.Now()+int64(damageRecheck))
+		p.block(s, outcome.BlockedByNoFallback, p.e.cat.Now()+int64(damageRecheck))
 		return nil, nil
 	}
 

@@ -30,7 +30,7 @@ type backlog struct {
 	layout, survey uint64
 }
 
-func (p *progress) committed(c *stream.Commit) {
+func (p *progress) committed(c *stream.Commit, now int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	b := p.backlogs.Get(c.Stream)
@@ -39,7 +39,7 @@ func (p *progress) committed(c *stream.Commit) {
 		p.backlogs.Set(c.Stream, b)
 	}
 	if b.Start >= b.End {
-		b.since = catalog.Now()
+		b.since = now
 	}
 	b.End, b.total, b.survey = max(b.End, c.Range.End), max(b.total, c.Total), p.surveys
 }
@@ -92,7 +92,7 @@ func (e *Engine) track(ctx context.Context, s *catalog.Snapshot) {
 	}
 	p.mu.Unlock()
 	if now.since == 0 {
-		if now.since = catalog.Now(); now.Start < now.End {
+		if now.since = e.cat.Now(); now.Start < now.End {
 			step, cancel := context.WithTimeout(ctx, stepTimeout)
 			if first, err := e.cat.SourceAt(step, s, now.Start); err == nil { // otherwise it is at least as old as this look
 				now.since = first.Written
@@ -163,7 +163,7 @@ func (e *Engine) followProgress() {
 }
 
 func (e *Engine) observe(g *metrics.Gauges) {
-	p, now := &e.progress, catalog.Now()
+	p, now := &e.progress, e.cat.Now()
 	var tasks [outcome.TaskCancelled + 1]int64
 	p.mu.Lock()
 	backlogs := make([]backlog, 1, 1+p.backlogs.Len()) // the first makes the series of the rest

@@ -48,7 +48,8 @@ func (p *pass) publish(ctx context.Context, part *catalog.Part, root catalog.Roo
 				return nil
 			}
 		}
-		if published = admit(&s.Layout, part, section, gens); !published {
+		now := e.cat.Now()
+		if published = admit(&s.Layout, part, section, gens, now); !published {
 			return nil
 		}
 		if sent { // GC may have marked the root, and may have let it go again
@@ -60,7 +61,6 @@ func (p *pass) publish(ctx context.Context, part *catalog.Part, root catalog.Roo
 				return nil
 			}
 		}
-		now := catalog.Now()
 		s.Layout.DueBy(now + int64(e.opts.FallbackWindow))
 		s.Layout.Publish(txn, catalog.Generation{
 			Source: catalog.Source{Extent: section.Extent, Written: now}, View: section.View, Merged: part.Work == catalog.Rewrite,
@@ -88,7 +88,7 @@ func (p *pass) publish(ctx context.Context, part *catalog.Part, root catalog.Roo
 
 // admit reports whether a stream still needs a section, and if so adjusts its layout
 // for it. gens are the view's generations from the section's start on.
-func admit(l *catalog.Layout, part *catalog.Part, section *format.Section, gens []catalog.Generation) bool {
+func admit(l *catalog.Layout, part *catalog.Part, section *format.Section, gens []catalog.Generation, now int64) bool {
 	trim := l.TrimOf(section.View)
 	if section.End <= trim {
 		return false
@@ -118,11 +118,11 @@ func admit(l *catalog.Layout, part *catalog.Part, section *format.Section, gens 
 		if part.Rules != rules(l) || section.End < l.Coverage || (grows && (!l.Compaction.Enabled || (l.Compaction.UseCeiling && section.End > l.Ceiling))) {
 			return false
 		}
-		l.Coverage, l.CoveredTotal, l.Kept, l.CompactedAt = section.End, section.Total, section.Payload, catalog.Now()
+		l.Coverage, l.CoveredTotal, l.Kept, l.CompactedAt = section.End, section.Total, section.Payload, now
 		if !part.Tombstones {
 			l.Horizon, l.HorizonSince = 0, 0
 		} else if l.HorizonSince == 0 || part.DropBelow >= l.Horizon {
-			l.Horizon, l.HorizonSince = section.End, catalog.Now()
+			l.Horizon, l.HorizonSince = section.End, now
 		}
 	}
 	return true

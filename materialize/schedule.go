@@ -108,7 +108,7 @@ func (e *Engine) logFailure(err error) {
 // Committed is the hint from an append engine in the same process. It never blocks on I/O.
 func (e *Engine) Committed(c stream.Commit) {
 	if e.rec.Metering() && c.Profile != stream.LedgerOnly {
-		e.progress.committed(&c)
+		e.progress.committed(&c, e.cat.Now())
 	}
 	if e.opts.Manual || c.Profile == stream.LedgerOnly { // a survey finds those that are compacted
 		return
@@ -117,7 +117,7 @@ func (e *Engine) Committed(c stream.Commit) {
 	defer e.mu.Unlock()
 	a := e.agenda.Get(c.Stream)
 	if a.buildAt == 0 {
-		a.buildAt = catalog.Now() + int64(e.opts.Interval)
+		a.buildAt = e.cat.Now() + int64(e.opts.Interval)
 		e.setAlarm(a.buildAt)
 	}
 	a.bytes += c.Bytes
@@ -169,7 +169,7 @@ func (e *Engine) takeDue() (due map[stream.ID]bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	// Once one stream's time has come, those nearly due go with it, to share its reads and its output.
-	now := catalog.Now()
+	now := e.cat.Now()
 	horizon := now
 	for _, a := range e.agenda.All() {
 		if a.buildAt != 0 && a.buildAt <= now {
@@ -211,7 +211,7 @@ func (e *Engine) runAgenda() {
 		var alarm <-chan time.Time
 		e.mu.Lock()
 		if e.alarm != 0 {
-			alarm = time.After(max(time.Until(time.Unix(0, e.alarm)), time.Until(earliest)))
+			alarm = time.After(max(time.Duration(e.alarm-e.cat.Now()), time.Until(earliest)))
 		}
 		e.mu.Unlock()
 		p := e.newPass(routine)

@@ -99,7 +99,7 @@ func (t *task) finish(ctx context.Context) (cause error) {
 			last, wait = outcome.TaskFailed, maxRetryWait
 		}
 		t.Tries++
-		t.Class, t.NotBefore, t.Output, t.Parts = outcome.ClassOf(cause), catalog.Now()+int64(wait), 0, t.parts()
+		t.Class, t.NotBefore, t.Output, t.Parts = outcome.ClassOf(cause), t.p.e.cat.Now()+int64(wait), 0, t.parts()
 		for _, j := range t.jobs {
 			p.e.remindToBuild(j.Stream, t.NotBefore)
 		}
@@ -195,7 +195,7 @@ func (p *pass) takeOver(ctx context.Context) error {
 }
 
 func (p *pass) abandoned(t *catalog.Task, leases []catalog.Lease) bool {
-	now := catalog.Now()
+	now := p.e.cat.Now()
 	if t.State == outcome.TaskRetryWait || t.State == outcome.TaskFailed {
 		return p.scope == everything || t.NotBefore <= now
 	} else if t.Owner == p.e.lease.ID {

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater/diagnosis"
-	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
@@ -32,7 +31,7 @@ func (w *Writer) submit(ctx context.Context, r *request, batch *stream.Batch, sp
 		return err
 	}
 	// Encoding here, outside the lock, spreads the work over the callers.
-	r.span, r.admitted = span, catalog.Now()
+	r.span, r.admitted = span, w.e.cat.Now()
 	r.Encode(batch.Entries, size, r.admitted)
 	if r.expects = batch.ExpectedEnd != nil; r.expects {
 		r.expected = *batch.ExpectedEnd

@@ -217,7 +217,7 @@ func (e *Engine) prepare(g *group) {
 		g.batch = new(catalog.Appends)
 	}
 	g.batch.Reset(len(g.slices), len(g.tables))
-	now := catalog.Now()
+	now := e.cat.Now()
 	for i := range g.slices {
 		if s := &g.slices[i]; s.live {
 			s.commit.Source = catalog.Source{Extent: g.dir.Sections[i].Extent, Root: g.root.ID(), Written: now}
@@ -283,7 +283,7 @@ func (e *Engine) finish(g *group, results []error) (lost bool) {
 	e.unlock()
 
 	if e.rec.Metering() && slices.Max(appends[:]) > 0 {
-		e.rec.Record(metrics.AppendDuration, time.Duration(max(catalog.Now()-g.oldest, 0)).Seconds(), metrics.Labels{Kind: g.root.ID().Kind()})
+		e.rec.Record(metrics.AppendDuration, time.Duration(max(e.cat.Now()-g.oldest, 0)).Seconds(), metrics.Labels{Kind: g.root.ID().Kind()})
 	}
 	for profile := range appends {
 		e.countCommitted(stream.Profile(profile), appends[profile], payload[profile])

@@ -3,7 +3,6 @@ package wal
 import (
 	"context"
 	"runtime"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,7 +40,7 @@ type ledgerPipe struct {
 	steps    chan func() // for the committer, in order
 	idle     chan *group
 
-	turn    sync.Mutex // held by whoever writes a group; guards all below
+	turn    chan struct{} // a lock, held by whoever writes a group; guards all below
 	current *ledger
 	spare   chan *ledger // not nil while one is being prepared, or waits
 	size    int64        // of the next ledger
@@ -56,7 +55,7 @@ type ledgerPipe struct {
 func startLedgerPipe(e *Engine) *ledgerPipe {
 	p := &ledgerPipe{
 		queue: newQueue(e, ledgerGroupBytes), oneFlush: e.cat.OneFlush(),
-		rolls: make(chan chan struct{}), steps: make(chan func(), 1), idle: make(chan *group, 1),
+		turn: make(chan struct{}, 1), rolls: make(chan chan struct{}), steps: make(chan func(), 1), idle: make(chan *group, 1),
 		size: min(firstLedgerBytes, e.opts.LedgerBytes), expiry: time.NewTimer(ledgerLife),
 	}
 	p.expiry.Stop()
@@ -80,10 +79,10 @@ func (p *ledgerPipe) run() {
 	for {
 		select {
 		case <-p.wake:
-			p.turn.Lock()
+			p.turn <- struct{}{}
 			p.writeGroup()
 		case <-p.expiry.C:
-			p.turn.Lock()
+			p.turn <- struct{}{}
 			p.size = min(max(p.size/4, firstLedgerBytes), p.e.opts.LedgerBytes)
 			p.retire(nil)
 			for range cap(p.idle) { // a quiet store gives back the memory of its busiest moment
@@ -91,30 +90,35 @@ func (p *ledgerPipe) run() {
 				p.idle <- &group{}
 			}
 		case done := <-p.rolls:
-			p.turn.Lock()
+			p.turn <- struct{}{}
 			p.retire(done)
 		case <-p.e.ctx.Done():
-			p.turn.Lock() // for good, so that Close also waits for a caller who has it
+			p.turn <- struct{}{} // for good, so that Close also waits for a caller who has it
 			return
 		}
-		p.turn.Unlock()
+		<-p.turn
 	}
 }
 
 // tryLead lets a lone caller write its own group, which saves two thread wake-ups: a
 // quarter of a fast flush. It holds Engine.mu, and if this succeeds must call lead without it.
 func (p *ledgerPipe) tryLead() bool {
-	if !p.oneFlush || len(p.ready) > 0 || !p.turn.TryLock() {
+	if !p.oneFlush || len(p.ready) > 0 {
+		return false
+	}
+	select {
+	case p.turn <- struct{}{}:
+	default:
 		return false
 	}
 	if p.muted = p.current != nil && p.expect <= 1; !p.muted {
-		p.turn.Unlock()
+		<-p.turn
 	}
 	return p.muted
 }
 
 func (p *ledgerPipe) lead() {
-	defer p.turn.Unlock()
+	defer func() { <-p.turn }()
 	p.writeGroup()
 	p.e.mu.Lock()
 	defer p.e.unlock()

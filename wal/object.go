@@ -168,7 +168,7 @@ func (p *objectPipe) put(g *group, first *catalog.Root) {
 		}
 		p.average.Store(took)
 	} else if outcome.ClassOf(g.err) == outcome.NoSpace {
-		p.fullAt.Store(catalog.Now())
+		p.fullAt.Store(p.e.cat.Now())
 	}
 }
 
@@ -180,7 +180,7 @@ func (p *objectPipe) hedgeAfter() time.Duration {
 }
 
 func (p *objectPipe) nextRoot() (*catalog.Root, error) {
-	if since := time.Duration(catalog.Now() - p.fullAt.Load()); since >= 0 && since < fullFor {
+	if since := time.Duration(p.e.cat.Now() - p.fullAt.Load()); since >= 0 && since < fullFor {
 		full := outcome.New(outcome.NoSpace, "the last object did not fit")
 		full.RetryAfter = fullFor - since
 		return nil, full

@@ -75,7 +75,7 @@ func (w *Writer) settleOnce(yielding *time.Time) (done bool, err error) {
 		w.resume()
 		done = true
 	case w.rewind:
-		head.Raise(&txn) // from a head that bears our token, or adopt would have ended the lane
+		head.Raise(&txn, e.cat.Now()) // from a head that bears our token, or adopt would have ended the lane
 	case !s.Yield.Exists():
 	case yielding.IsZero():
 		*yielding = time.Now()

@@ -26,8 +26,8 @@ import (
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/provider/memory"
-	"github.com/headwater-log/headwater/provider/providertest"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -53,7 +53,7 @@ func run(ctx context.Context, mux *http.ServeMux, each time.Duration, out io.Wri
 	if err != nil {
 		return err
 	}
-	faulty := providertest.Wrap(memory.New())
+	faulty := faults.Wrap(memory.New())
 	store, err := headwater.New(ctx, faulty.Set, headwater.Options{
 		MeterProvider: sdk.NewMeterProvider(sdk.WithReader(reader)),
 		// Shorter than the defaults, so that each fault shows, and is forgotten, within its turn.
@@ -84,16 +84,16 @@ func run(ctx context.Context, mux *http.ServeMux, each time.Duration, out io.Wri
 	for _, turn := range []struct {
 		name  string
 		op    provider.Op
-		fault providertest.Fault
+		fault faults.Fault
 	}{
-		{"no fault", 0, providertest.Fault{}},
-		{"a slow disk", provider.LedgerAppend, providertest.Fault{Delay: 150 * time.Millisecond}},
-		{"slow metadata", provider.MetaCommit, providertest.Fault{Delay: 150 * time.Millisecond}},
-		{"lost replies", provider.MetaCommit, providertest.Fault{Kind: providertest.LoseReply}},
-		{"a full disk", provider.LedgerAppend, providertest.Fault{Kind: providertest.Fail, Class: outcome.NoSpace}},
-		{"no fault", 0, providertest.Fault{}},
+		{"no fault", 0, faults.Fault{}},
+		{"a slow disk", provider.LedgerAppend, faults.Fault{Delay: 150 * time.Millisecond}},
+		{"slow metadata", provider.MetaCommit, faults.Fault{Delay: 150 * time.Millisecond}},
+		{"lost replies", provider.MetaCommit, faults.Fault{Kind: faults.LoseReply}},
+		{"a full disk", provider.LedgerAppend, faults.Fault{Kind: faults.Fail, Class: outcome.NoSpace}},
+		{"no fault", 0, faults.Fault{}},
 	} {
-		faulty.Inject(func(c providertest.Call) (fault providertest.Fault) {
+		faulty.Inject(func(c faults.Call) (fault faults.Fault) {
 			if c.Op == turn.op {
 				fault = turn.fault
 			}

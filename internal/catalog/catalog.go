@@ -23,6 +23,8 @@ type Catalog struct {
 	// Store is the store's ID.
 	Store  uint64
 	Opener format.Opener
+	// Now is the wall clock as records hold it: Unix nanoseconds. It may jump, and differ between processes.
+	Now func() int64
 }
 
 // Stored is embedded in each record that is read from the catalog.
@@ -84,8 +86,19 @@ func NewID() uint64 {
 	}
 }
 
-// Now is the time as records hold it: Unix nanoseconds.
-func Now() int64 { return time.Now().UnixNano() }
+type clockKey struct{}
+
+// WithClock has the catalogs that are opened with the returned context read another wall clock.
+func WithClock(ctx context.Context, now func() int64) context.Context {
+	return context.WithValue(ctx, clockKey{}, now)
+}
+
+func clockOf(ctx context.Context) func() int64 {
+	if now, ok := ctx.Value(clockKey{}).(func() int64); ok {
+		return now
+	}
+	return func() int64 { return time.Now().UnixNano() }
+}
 
 // notWritten states the outcome of a read's error.
 func notWritten(err error) error {

@@ -53,10 +53,10 @@ func (h *Head) Save(txn *provider.Txn) {
 }
 
 // Raise is Save that also ends the epoch, and records where the next begins.
-func (h *Head) Raise(txn *provider.Txn) {
+func (h *Head) Raise(txn *provider.Txn, now int64) {
 	h.Epoch++
 	h.Save(txn)
-	txn.Then = append(txn.Then, put(&Epoch{Stored: at(epochKey(h.ID(), h.Epoch)), Start: h.End, Began: Now()}))
+	txn.Then = append(txn.Then, put(&Epoch{Stored: at(epochKey(h.ID(), h.Epoch)), Start: h.End, Began: now}))
 }
 
 // Epoch is the offset at which an epoch began, and so at which the one before ended.
@@ -166,7 +166,7 @@ func (c *Catalog) Acquire(ctx context.Context, id stream.ID, term, token uint64)
 			return s.Refuse(outcome.Fenced, "term %d is below the stream's term %d", term, h.Term)
 		case h.Token != token:
 			h.Term, h.Token = term, token
-			h.Raise(txn)
+			h.Raise(txn, c.Now())
 		}
 		return nil
 	})
@@ -176,7 +176,7 @@ func (c *Catalog) Acquire(ctx context.Context, id stream.ID, term, token uint64)
 func (c *Catalog) EndEpoch(ctx context.Context, a stream.Attempt) error {
 	_, err := c.UpdateHead(ctx, a.Stream, func(s *Snapshot, txn *provider.Txn) error {
 		if s.Head.Epoch == a.Epoch && s.Head.End < a.Range.End {
-			s.Head.Raise(txn)
+			s.Head.Raise(txn, c.Now())
 		}
 		return nil
 	})

@@ -198,8 +198,8 @@ func (c *Catalog) SetCeiling(ctx context.Context, id stream.ID, ceiling stream.O
 // last, so that nothing late can bring a record back. It may be repeated.
 func (c *Catalog) Delete(ctx context.Context, id stream.ID) error {
 	_, err := c.UpdateHead(ctx, id, func(s *Snapshot, txn *provider.Txn) error {
-		s.Head.Deleted, s.Layout.Deleted, s.Layout.Due = true, true, Now()
-		s.Head.Raise(txn)
+		s.Head.Deleted, s.Layout.Deleted, s.Layout.Due = true, true, c.Now()
+		s.Head.Raise(txn, c.Now())
 		s.Layout.Save(txn)
 		// While the layout is unchanged, the name is this stream's.
 		txn.Then = append(txn.Then, provider.KV{Key: nameKey(s.Layout.Name)})

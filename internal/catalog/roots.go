@@ -72,9 +72,9 @@ func NewRoot(kind RootKind, owner uint64) Root {
 func (r *Root) ID() RootID { return RootID(number(r.KV.Key, 0)) }
 
 // Save adds to txn that the stored root is as it was read, and replaces it by r.
-func (r *Root) Save(txn *provider.Txn) {
+func (r *Root) Save(txn *provider.Txn, now int64) {
 	r.Counter++
-	r.Since = Now()
+	r.Since = now
 	txn.If = append(txn.If, r.KV)
 	txn.Then = append(txn.Then, put(r))
 }
@@ -140,9 +140,9 @@ func (r *Ref) Generation() uint64 { return number(r.KV.Key, 2) }
 func endOfRefs(root RootID) string { return key(kindRef, uint64(root), math.MaxUint64) }
 
 // Move is Save for a change of state.
-func (r *Root) Move(txn *provider.Txn, from outcome.RootState) {
+func (r *Root) Move(txn *provider.Txn, from outcome.RootState, now int64) {
 	end := Ref{Stored: at(endOfRefs(r.ID()))}
-	if r.Save(txn); r.State == outcome.RootMarked {
+	if r.Save(txn, now); r.State == outcome.RootMarked {
 		txn.Then = append(txn.Then, put(&end))
 	} else if from == outcome.RootMarked {
 		txn.Then = append(txn.Then, end.Delete())

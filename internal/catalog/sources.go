@@ -150,7 +150,7 @@ func (c *Catalog) SetQuarantine(ctx context.Context, id stream.ID, target *Gener
 		if g.View == stream.Committed {
 			s.Layout.Tidy = min(s.Layout.Tidy, g.Start)
 		}
-		s.Layout.DueBy(Now())
+		s.Layout.DueBy(c.Now())
 		s.Layout.Save(txn)
 		return nil
 	})

@@ -43,7 +43,7 @@ func Open(ctx context.Context, set provider.Set) (*Catalog, error) {
 	if set.Meta.Info().Shared && (!set.Objects.Info().Shared || (set.Ledgers != nil && !set.Ledgers.Info().Shared)) {
 		return nil, outcome.New(outcome.Invalid, "shared metadata must not point to data that only this machine can reach")
 	}
-	c := &Catalog{Set: set}
+	c := &Catalog{Set: set, Now: clockOf(ctx)}
 	if err := retry(ctx, func(int) error { return c.identify(ctx) }); err != nil {
 		return nil, err
 	}

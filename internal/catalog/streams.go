@@ -111,7 +111,7 @@ func (c *Catalog) Seal(ctx context.Context, id stream.ID) error {
 	_, err := c.UpdateHead(ctx, id, func(s *Snapshot, txn *provider.Txn) error {
 		if !s.Head.Sealed {
 			s.Head.Sealed = true
-			s.Head.Raise(txn)
+			s.Head.Raise(txn, c.Now())
 		}
 		return nil
 	})

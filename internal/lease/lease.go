@@ -60,7 +60,7 @@ func (h *Holder) Reserve(ctx context.Context, kind catalog.RootKind, n int) ([]c
 	var txn provider.Txn
 	for i := range roots {
 		roots[i] = catalog.NewRoot(kind, h.ID)
-		roots[i].Save(&txn)
+		roots[i].Save(&txn, h.cat.Now())
 		h.count(roots[i].ID(), 1)
 	}
 	if err := h.write(ctx, txn); err != nil {
@@ -129,7 +129,7 @@ func (h *Holder) write(ctx context.Context, txn provider.Txn) error {
 	switch {
 	case len(record.Roots) > 0:
 		record.Roots = record.Roots[:min(len(record.Roots), maxListed)]
-		record.Expires = time.Now().Add(TTL).UnixNano()
+		record.Expires = h.cat.Now() + int64(TTL)
 		txn.Then = append(txn.Then, record.Put())
 		if !h.stored {
 			h.stored = true

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/provider/local"
 	"github.com/headwater-log/headwater/provider/providertest"
 )
@@ -25,6 +26,6 @@ func TestConformance(t *testing.T) {
 	providertest.TestObjects(t, func(t *testing.T) provider.Objects { return open(t).Objects })
 	providertest.TestLedgers(t, open)
 	t.Run("wrapped", func(t *testing.T) {
-		providertest.TestLedgers(t, func(t *testing.T) provider.Set { return providertest.Wrap(open(t)).Set })
+		providertest.TestLedgers(t, func(t *testing.T) provider.Set { return faults.Wrap(open(t)).Set })
 	})
 }

@@ -1,4 +1,4 @@
-package providertest
+package faults
 
 import (
 	"bytes"

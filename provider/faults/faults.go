@@ -1,4 +1,5 @@
-package providertest
+// Package faults wraps providers so that their calls can be counted, delayed and made to fail.
+package faults
 
 import (
 	"cmp"
@@ -84,13 +85,17 @@ func (f *Faulty) Inject(decide func(Call) Fault) {
 	f.decide = decide
 }
 
-// Land makes the writes that [LandLate] held back, in order, and returns how many succeeded.
-func (f *Faulty) Land(ctx context.Context) (landed int) {
+// Late takes the writes that [LandLate] has held back, for the caller to make when and in what order it likes.
+func (f *Faulty) Late() (writes []func(context.Context) error) {
 	f.mu.Lock()
-	late := f.late
-	f.late = nil
-	f.mu.Unlock()
-	for _, write := range late {
+	defer f.mu.Unlock()
+	writes, f.late = f.late, nil
+	return writes
+}
+
+// Land makes those writes now, in order, and returns how many succeeded.
+func (f *Faulty) Land(ctx context.Context) (landed int) {
+	for _, write := range f.Late() {
 		if write(ctx) == nil {
 			landed++
 		}
@@ -106,7 +111,7 @@ func (f *Faulty) Count(op provider.Op) (calls, bytes int64) {
 }
 
 // errLost is foreign on purpose: engines must treat what they do not know as unknown.
-var errLost = errors.New("providertest: no reply")
+var errLost = errors.New("injected: no reply")
 
 // begin counts a call, chooses its fault and waits out the delay.
 func (f *Faulty) begin(ctx context.Context, call Call) Fault {
