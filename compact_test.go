@@ -254,3 +254,43 @@ func TestACompactionIsNotPublishedUnderOtherRules(t *testing.T) {
 		s.shows("0:a=1", "1:a=2")
 	})
 }
+
+func TestACompactionDuringAReadHidesNoKey(t *testing.T) {
+	for _, during := range []string{"a read", "a scan"} {
+		bubble(t, func(w *world) {
+			other, n := w.open(), w.open()
+			s := other.stream("s", compacting)
+			set := func(keys ...string) {
+				for _, key := range keys {
+					ok(w, second(s.Append(w.Context(), stream.Entry{Key: []byte(key), Value: noise(1, 700_000)})))
+				}
+				other.retire()
+			}
+			set("a", "b", "c")
+			if during == "a read" { // between its snapshot and its look at the generations
+				n.before(op(provider.MetaScan), func() { set("a", "b", "c") })
+			}
+			keys := map[string]bool{}
+			for e, err := range n.stream("s", compacting).Scan(w.Context(), stream.ScanRequest{View: stream.Compacted}) {
+				if ok(w, err); during == "a scan" && len(keys) == 0 {
+					set("c")
+				}
+				keys[string(e.Key)] = true
+			}
+			equal(w, len(keys), 3)
+		})
+	}
+	bubble(t, func(w *world) {
+		other, n := w.open(), w.open()
+		s := other.stream("s", compacting)
+		set := func() {
+			ok(w, second(s.Append(w.Context(), stream.Entry{Key: []byte("k"), Value: []byte("v")})))
+			other.materialize()
+		}
+		set()
+		n.before(op(provider.MetaScan), set)
+		res, err := n.stream("s", compacting).Read(w.Context(), stream.ReadRequest{View: stream.Compacted})
+		ok(w, err)
+		equal(w, []int{len(res.Entries), int(res.Coverage)}, []int{1, 1})
+	})
+}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -65,7 +66,7 @@ var bottleneckCases = []struct {
 	{diagnosis.Finding{Bottleneck: diagnosis.SlowMetadata}, nil, func(n *node) { // so slow that the survey fails
 		n.always(op(provider.MetaGet, provider.MetaScan), faults.Fault{Delay: time.Hour})
 	}},
-	{diagnosis.Finding{Bottleneck: diagnosis.SlowObjects, Operation: "object.put"}, []option{small}, func(n *node) {
+	{diagnosis.Finding{Bottleneck: diagnosis.SlowStorage, Operation: "object.put"}, []option{small}, func(n *node) {
 		n.always(op(provider.ObjectPut), faults.Fault{Delay: time.Hour})
 		traffic(n, "s", stream.Config{}, 90*time.Second)
 	}},
@@ -76,6 +77,36 @@ var bottleneckCases = []struct {
 	{diagnosis.Finding{Bottleneck: diagnosis.ProviderFailing, Operation: "meta.commit"}, nil, func(n *node) {
 		n.always(writing(commitKeys), faults.Fault{Kind: faults.LoseRequest})
 		traffic(n, "s", stream.Config{}, 20*time.Second)
+	}},
+	{diagnosis.Finding{Bottleneck: diagnosis.ProviderFailing, Operation: "meta.commit"}, nil, func(n *node) { // every retry succeeds
+		var calls atomic.Int64
+		n.always(func(c faults.Call) bool { return writing(commitKeys)(c) && calls.Add(1)%2 == 1 }, faults.Fault{Kind: faults.Fail})
+		for range 20 {
+			n.stream("s", stream.Config{}).add("a")
+		}
+	}},
+	{diagnosis.Finding{Operation: "ledger.create"}, nil, func(n *node) {
+		ok(n.w, n.Roll(n.w.Context()))
+		n.always(op(provider.LedgerCreate), faults.Fault{Delay: time.Hour})
+		traffic(n, "s", stream.Config{}, 3*time.Minute)
+	}},
+	{diagnosis.Finding{Bottleneck: diagnosis.SlowStorage, Operation: "object.read"}, nil, func(n *node) { // no reader waits for long
+		s := n.stream("s", objectWAL)
+		s.add("a")
+		n.always(op(provider.ObjectRead), faults.Fault{Delay: time.Hour})
+		for range 20 {
+			_, _ = s.Read(n.w.within(500*time.Millisecond), stream.ReadRequest{})
+		}
+	}},
+	{diagnosis.Finding{Bottleneck: diagnosis.SlowStorage, Operation: "ledger.read"}, nil, func(n *node) {
+		n.always(op(provider.LedgerRead), faults.Fault{Delay: time.Second})
+		traffic(n, "s", ledgerOnly, 20*time.Second)
+	}},
+	{diagnosis.Finding{Bottleneck: diagnosis.SlowWAL}, nil, func(n *node) { // beside a failure that only GC meets
+		n.Inject(func(c faults.Call) faults.Fault {
+			return map[provider.Op]faults.Fault{provider.ObjectDelete: {Kind: faults.Fail}, provider.LedgerAppend: {Delay: 2 * time.Second}}[c.Op]
+		})
+		traffic(n, "s", stream.Config{}, 3*time.Minute)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.StorageFull, Class: outcome.NoSpace}, nil, func(n *node) {
 		n.always(op(provider.ObjectPut), faults.Fault{Kind: faults.Fail, Class: outcome.NoSpace})
@@ -251,6 +282,39 @@ func TestFindingsEndWithTheirCause(t *testing.T) {
 		refused(w, second(s.Append(w.Context(), texts("c")...)), outcome.Fenced)
 		ok(w, s.Reclaim(w.Context()))
 		equal(w, n.diagnose().Findings, []diagnosis.Finding{})
+
+		for _, config := range []stream.Config{objectWAL, {Profile: stream.ObjectAsync, Compaction: compacting.Compaction}} {
+			lost := n.stream(fmt.Sprint(config), config)
+			w.flip(w.newObjects(func() { lost.add("abc") })[0], 3)
+			time.Sleep(3 * time.Minute)
+			ok(w, second(lost.Trim(w.Context(), 1)))
+			time.Sleep(2 * time.Minute)
+			equal(w, n.diagnose().Findings, []diagnosis.Finding{})
+			time.Sleep(10 * time.Minute)
+			equal(w, w.records(taskKeys), nil)
+		}
+	})
+}
+
+func TestSizeAndAbsenceAreNotFindings(t *testing.T) {
+	bubble(t, func(w *world) {
+		n := w.open()
+		for i := range 3000 {
+			s := n.stream(fmt.Sprint(i), stream.Config{Retention: stream.Retention{Age: time.Minute}})
+			ok(w, s.Hold(w.Context(), "cursor", s.add("a").End))
+		}
+		time.Sleep(time.Hour)
+		delaying(n, map[provider.Op]time.Duration{provider.MetaGet: 4 * time.Millisecond, provider.MetaScan: 4 * time.Millisecond})
+		report, err := n.Diagnose(w.within(10 * time.Second))
+		ok(w, err)
+		equal(w, report.Findings, []diagnosis.Finding{})
+
+		report, err = n.Diagnose(w.within(time.Millisecond))
+		refused(w, err, outcome.Timeout)
+		equal(w, []any{report.Findings, report.Incomplete != ""}, []any{[]diagnosis.Finding{}, true})
+
+		// Its materializer has not had a turn yet.
+		equal(w, w.open(background, func(o *headwater.Options) { o.Materialize.GenerationBytes = 1 }).diagnose().Findings, []diagnosis.Finding{})
 	})
 }
 

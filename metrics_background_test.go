@@ -52,8 +52,8 @@ var materializeConditions = map[string]func(*gauged){
 		other.stream("s", stream.Config{}).add("abc")
 		time.Sleep(time.Hour)
 		g.node()
-		time.Sleep(61 * time.Second)
-		g.want(3661, "materialize.lag.age", "s")
+		time.Sleep(2 * time.Second)
+		g.want(3602, "materialize.lag.age", "s")
 		other.retire()
 		time.Sleep(time.Minute)
 		g.want(0, "materialize.lag.age")
@@ -200,12 +200,15 @@ var gcConditions = map[string]func(*gauged){
 		ok(g, writer.Close(g.Context()))
 		g.open().stream("lease", ledgerOnly).add("a")
 		time.Sleep(time.Minute)
-		g.node().collect()
+		n := g.node()
+		n.collect()
 		for _, veto := range []string{"generation", "commit", "hold", "lease"} {
 			g.want(1, "gc.root.kept", veto)
 		}
 		g.want(4, "gc.root.count", "active")
 		g.want(2, "gc.trim.held", "held")
+		ok(g, n.stream("held", objectWAL).Delete(g.Context()))
+		g.want(0, "gc.trim.held")
 	},
 	"a pin": func(g *gauged) {
 		other := g.open()

@@ -44,7 +44,7 @@ func (s *Store) operate(ctx context.Context, name metrics.Word, stream string, d
 // so it suits a person or a slow poll.
 //
 // The report is usable beside an error: it then lacks what the catalog could not tell,
-// and has a finding that says so.
+// and says so.
 func (s *Store) Diagnose(ctx context.Context) (diagnosis.Report, error) {
 	if err := s.open(); err != nil {
 		return s.report(nil), err
@@ -56,17 +56,18 @@ func (s *Store) Diagnose(ctx context.Context) (diagnosis.Report, error) {
 		more, err = s.collector.Diagnose(ctx)
 		findings = append(findings, more...)
 	}
-	if err != nil {
-		f := diagnosis.Finding{
-			Bottleneck: diagnosis.ProviderFailing, Provider: s.cat.Meta.Info().Name, Class: outcome.ClassOf(err),
-			Evidence: "the catalog could not be surveyed, so findings may be missing: " + err.Error(),
-		}
-		if ctx.Err() != nil {
-			f.Bottleneck = diagnosis.SlowMetadata
-		}
-		findings, err = append(findings, f), outcome.Restate(err, outcome.KnownNotCommitted)
+	if err == nil {
+		return s.report(findings), nil
 	}
-	return s.report(findings), err
+	if findings = append(findings, s.remembered()...); ctx.Err() == nil {
+		findings = append(findings, diagnosis.Finding{
+			Bottleneck: diagnosis.ProviderFailing, Provider: s.cat.Meta.Info().Name, Class: outcome.ClassOf(err),
+			Evidence: "the catalog could not be read: " + err.Error(),
+		})
+	}
+	report, err := s.report(findings), cmp.Or(ctx.Err(), err)
+	report.Incomplete = metrics.Redact(err.Error())
+	return report, outcome.Restate(err, outcome.KnownNotCommitted)
 }
 
 // remembered returns the findings that need no I/O.

@@ -181,6 +181,7 @@ func (s *Store) forget(id stream.ID) {
 	s.mu.Unlock()
 	s.resolver.Forget(id)
 	s.materializer.Forget(id)
+	s.collector.Forget(id)
 }
 
 func (s *Store) complete(ctx context.Context, id stream.ID, profile stream.Profile, r stream.Range) error {

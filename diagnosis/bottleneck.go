@@ -13,7 +13,7 @@ const (
 	ProviderFailing
 	SlowWAL
 	SlowMetadata
-	SlowObjects
+	SlowStorage
 	Damage
 	Quarantine
 	SuspendedLane
@@ -49,8 +49,8 @@ var bottlenecks = [...]about{
 		"Every append waits for this write. Check the disk or service, batch more in each append, or use a ledger profile in place of an object one."},
 	SlowMetadata: {"slow_metadata", Warning, nil,
 		"Every append and read waits for the metadata. Check its disk, load and network."},
-	SlowObjects: {"slow_objects", Warning, nil,
-		"Cold reads, materialization and GC wait for the object store. Check its throttling and network."},
+	SlowStorage: {"slow_storage", Warning, nil,
+		"Cold reads and materialization wait for this call. Check that provider's load, throttling and network."},
 	Damage: {"damage", Critical, nil,
 		"Stored bytes are wrong or missing. Run verify for the ranges, then restore the objects or trim past them."},
 	Quarantine: {"quarantine", Warning, nil,
@@ -61,7 +61,7 @@ var bottlenecks = [...]about{
 		"Another writer has the stream. Send appends there, or take it back with Reclaim or NewWriter if that one is gone."},
 	FailedTask: {"failed_task", Warning, nil,
 		"Mend the cause that the class names. The task is tried again by itself, or at once by materialize."},
-	LagGate: {"lag_gate", Critical, []Bottleneck{SlowMetadata, SlowObjects, FailedTask},
+	LagGate: {"lag_gate", Critical, []Bottleneck{SlowMetadata, SlowStorage, FailedTask},
 		"Appends are refused until materialization catches up. See that a materializer runs, give it more Workers, or raise Append.MaxLagBytes."},
 	BufferFull: {"buffer_full", Warning, nil,
 		"Appends arrive faster than they commit. Slow the producers, or raise Append.BufferBytes to ride out bursts."},
@@ -76,7 +76,7 @@ var bottlenecks = [...]about{
 	GCVeto: {"gc_veto", Notice, nil,
 		"Space is kept because GC has no proof that it is free. Run gc explain on the root, and end the read or mend the failure."},
 	Hazard: {"hazard", Notice, nil,
-		"A ledger's creation had an unknown result, and GC watches for it until GC.HazardGrace ends. If these keep coming, check the ledger provider."},
+		"A ledger's creation had an unknown result, and GC watches for it until GC.HazardGrace ends. A crash can leave one. If more keep coming, check the ledger provider."},
 	Orphans: {"orphans", Notice, nil,
 		"If the metadata was restored from a backup, these may be the only copy of newer entries. If not, delete them with GC.DeleteOrphans."},
 }

@@ -18,9 +18,11 @@ type Report struct {
 	Health   Health    `json:"health"`
 	Findings []Finding `json:"findings"`
 	// Omitted counts the findings that [Rank] left out.
-	Omitted int     `json:"omitted"`
-	Build   Build   `json:"build"`
-	Limits  []Limit `json:"limits"`
+	Omitted int `json:"omitted"`
+	// Incomplete says why the catalog was not surveyed to the end, if it was not.
+	Incomplete string  `json:"incomplete,omitempty"`
+	Build      Build   `json:"build"`
+	Limits     []Limit `json:"limits"`
 }
 
 // Health sums up a report.

@@ -3,21 +3,21 @@ groups:
   - name: headwater
     rules:
       - alert: HeadwaterOpenFailed
-        expr: 'sum by (headwater_store, headwater_operation, error_type) (increase(headwater_store_operations_total{error_type=~"locked|wrong_store|newer_format"}[10m]) > 0 or (headwater_store_operations_total{error_type=~"locked|wrong_store|newer_format"} unless headwater_store_operations_total{error_type=~"locked|wrong_store|newer_format"} offset 10m))'
+        expr: 'sum by (headwater_store, headwater_operation, error_type) (increase(headwater_store_operations_total{error_type=~"locked|wrong_store|newer_format"}[10m]) > 0 or (headwater_store_operations_total{error_type=~"locked|wrong_store|newer_format"} unless last_over_time(headwater_store_operations_total{error_type=~"locked|wrong_store|newer_format"}[30m] offset 10m)))'
         for: 0m
         labels:
           severity: critical
         annotations:
           runbook: "The store did not open, and nothing was written. If it is locked, another process has the directory. If it is the wrong store, check the bucket, prefix and metadata that were given. If the format is newer, run the later version."
       - alert: HeadwaterProviderStopped
-        expr: 'sum by (headwater_store, headwater_provider_operation, headwater_provider, error_type) (increase(headwater_provider_requests_total{error_type=~"stopped"}[10m]) > 0 or (headwater_provider_requests_total{error_type=~"stopped"} unless headwater_provider_requests_total{error_type=~"stopped"} offset 10m))'
+        expr: 'sum by (headwater_store, headwater_provider_operation, headwater_provider, error_type) (increase(headwater_provider_requests_total{error_type=~"stopped"}[10m]) > 0 or (headwater_provider_requests_total{error_type=~"stopped"} unless last_over_time(headwater_provider_requests_total{error_type=~"stopped"}[30m] offset 10m)))'
         for: 0m
         labels:
           severity: critical
         annotations:
           runbook: "A flush failed, so the provider writes nothing more. Check the disk, reopen the store, and settle the appends that may have committed."
       - alert: HeadwaterStorageFull
-        expr: 'sum by (headwater_store, headwater_provider_operation, headwater_provider, error_type) (increase(headwater_provider_requests_total{error_type=~"no_space"}[10m]) > 0 or (headwater_provider_requests_total{error_type=~"no_space"} unless headwater_provider_requests_total{error_type=~"no_space"} offset 10m))'
+        expr: 'sum by (headwater_store, headwater_provider_operation, headwater_provider, error_type) (increase(headwater_provider_requests_total{error_type=~"no_space"}[10m]) > 0 or (headwater_provider_requests_total{error_type=~"no_space"} unless last_over_time(headwater_provider_requests_total{error_type=~"no_space"}[30m] offset 10m)))'
         for: 0m
         labels:
           severity: critical
@@ -66,14 +66,14 @@ groups:
         annotations:
           runbook: "Appends to a sync profile have committed, and wait for their index or generation. Look at the materializer's PUT and verification times."
       - alert: HeadwaterAppendsInDoubt
-        expr: 'sum by (headwater_store, headwater_outcome) (increase(headwater_append_requests_total{headwater_outcome=~"may_have_committed"}[10m]) > 0 or (headwater_append_requests_total{headwater_outcome=~"may_have_committed"} unless headwater_append_requests_total{headwater_outcome=~"may_have_committed"} offset 10m))'
+        expr: 'sum by (headwater_store, headwater_outcome) (increase(headwater_append_requests_total{headwater_outcome=~"may_have_committed"}[10m]) > 0 or (headwater_append_requests_total{headwater_outcome=~"may_have_committed"} unless last_over_time(headwater_append_requests_total{headwater_outcome=~"may_have_committed"}[30m] offset 10m)))'
         for: 0m
         labels:
           severity: warning
         annotations:
           runbook: "Callers were not told whether their appends committed. They must settle those attempts, and not send them again. The class says why."
       - alert: HeadwaterSettlementExpired
-        expr: 'sum by (headwater_store, error_type) (increase(headwater_append_settlements_total{error_type=~"expired"}[10m]) > 0 or (headwater_append_settlements_total{error_type=~"expired"} unless headwater_append_settlements_total{error_type=~"expired"} offset 10m))'
+        expr: 'sum by (headwater_store, error_type) (increase(headwater_append_settlements_total{error_type=~"expired"}[10m]) > 0 or (headwater_append_settlements_total{error_type=~"expired"} unless last_over_time(headwater_append_settlements_total{error_type=~"expired"}[30m] offset 10m)))'
         for: 0m
         labels:
           severity: warning
@@ -87,7 +87,7 @@ groups:
         annotations:
           runbook: "This stream takes no appends until its writer can read its head and commit. Doctor quotes the failure. It resumes by itself once that is mended."
       - alert: HeadwaterAppendsRefused
-        expr: 'sum by (headwater_store, error_type) (increase(headwater_append_refusals_total{error_type=~"lagging|suspended|buffer_full"}[10m]) > 0 or (headwater_append_refusals_total{error_type=~"lagging|suspended|buffer_full"} unless headwater_append_refusals_total{error_type=~"lagging|suspended|buffer_full"} offset 10m))'
+        expr: 'sum by (headwater_store, error_type) (increase(headwater_append_refusals_total{error_type=~"lagging|suspended|buffer_full"}[10m]) > 0 or (headwater_append_refusals_total{error_type=~"lagging|suspended|buffer_full"} unless last_over_time(headwater_append_refusals_total{error_type=~"lagging|suspended|buffer_full"}[30m] offset 10m)))'
         for: 0m
         labels:
           severity: critical
@@ -101,42 +101,42 @@ groups:
         annotations:
           runbook: "Appends arrive faster than they commit. If the WAL and the commit are fast, slow the producers or spread them over more stores."
       - alert: HeadwaterStaleWriter
-        expr: 'sum by (headwater_store, error_type) (increase(headwater_append_refusals_total{error_type=~"fenced"}[10m]) > 0 or (headwater_append_refusals_total{error_type=~"fenced"} unless headwater_append_refusals_total{error_type=~"fenced"} offset 10m))'
+        expr: 'sum by (headwater_store, error_type) (increase(headwater_append_refusals_total{error_type=~"fenced"}[10m]) > 0 or (headwater_append_refusals_total{error_type=~"fenced"} unless last_over_time(headwater_append_refusals_total{error_type=~"fenced"}[30m] offset 10m)))'
         for: 15m
         labels:
           severity: warning
         annotations:
           runbook: "A host goes on appending through a writer that has lost its stream. Send those appends to the new writer, or reclaim the stream."
       - alert: HeadwaterDamage
-        expr: 'sum by (headwater_store, error_type) (increase(headwater_read_requests_total{error_type=~"damaged"}[10m]) > 0 or (headwater_read_requests_total{error_type=~"damaged"} unless headwater_read_requests_total{error_type=~"damaged"} offset 10m))'
+        expr: 'sum by (headwater_store, error_type) (increase(headwater_read_requests_total{error_type=~"damaged"}[10m]) > 0 or (headwater_read_requests_total{error_type=~"damaged"} unless last_over_time(headwater_read_requests_total{error_type=~"damaged"}[30m] offset 10m)))'
         for: 0m
         labels:
           severity: critical
         annotations:
           runbook: "Committed entries cannot be read from any source. Run verify for the ranges, then restore the objects or trim past them."
       - alert: HeadwaterReadsOverBudget
-        expr: 'sum by (headwater_store, error_type) (increase(headwater_read_requests_total{error_type=~"over_budget"}[10m]) > 0 or (headwater_read_requests_total{error_type=~"over_budget"} unless headwater_read_requests_total{error_type=~"over_budget"} offset 10m))'
+        expr: 'sum by (headwater_store, error_type) (increase(headwater_read_requests_total{error_type=~"over_budget"}[10m]) > 0 or (headwater_read_requests_total{error_type=~"over_budget"} unless last_over_time(headwater_read_requests_total{error_type=~"over_budget"}[30m] offset 10m)))'
         for: 15m
         labels:
           severity: warning
         annotations:
           runbook: "Reads use up their metadata scans. Materialize the stream, so that it has fewer commits, or raise Read.MaxScans."
       - alert: HeadwaterReadsFailingOver
-        expr: 'sum by (headwater_store, headwater_read_event) (increase(headwater_read_events_total{headwater_read_event=~"provider_failure"}[10m]) > 0 or (headwater_read_events_total{headwater_read_event=~"provider_failure"} unless headwater_read_events_total{headwater_read_event=~"provider_failure"} offset 10m))'
+        expr: 'sum by (headwater_store, headwater_read_event) (increase(headwater_read_events_total{headwater_read_event=~"provider_failure"}[10m]) > 0 or (headwater_read_events_total{headwater_read_event=~"provider_failure"} unless last_over_time(headwater_read_events_total{headwater_read_event=~"provider_failure"}[30m] offset 10m)))'
         for: 15m
         labels:
           severity: warning
         annotations:
           runbook: "Reads keep meeting provider failures, and succeed only while another source is left. The provider's requests show which call fails."
       - alert: HeadwaterBadSource
-        expr: 'sum by (headwater_store, headwater_read_event) (increase(headwater_read_events_total{headwater_read_event=~"candidate_rejected|quarantine"}[10m]) > 0 or (headwater_read_events_total{headwater_read_event=~"candidate_rejected|quarantine"} unless headwater_read_events_total{headwater_read_event=~"candidate_rejected|quarantine"} offset 10m))'
+        expr: 'sum by (headwater_store, headwater_read_event) (increase(headwater_read_events_total{headwater_read_event=~"candidate_rejected|quarantine"}[10m]) > 0 or (headwater_read_events_total{headwater_read_event=~"candidate_rejected|quarantine"} unless last_over_time(headwater_read_events_total{headwater_read_event=~"candidate_rejected|quarantine"}[30m] offset 10m)))'
         for: 0m
         labels:
           severity: warning
         annotations:
           runbook: "A read found stored bytes wrong or missing. Run verify, and look for whatever else writes to or expires objects in that storage."
       - alert: HeadwaterQuarantined
-        expr: 'sum by (headwater_store, headwater_quarantine) (increase(headwater_read_quarantines_total{headwater_quarantine=~"set"}[10m]) > 0 or (headwater_read_quarantines_total{headwater_quarantine=~"set"} unless headwater_read_quarantines_total{headwater_quarantine=~"set"} offset 10m))'
+        expr: 'sum by (headwater_store, headwater_quarantine) (increase(headwater_read_quarantines_total{headwater_quarantine=~"set"}[10m]) > 0 or (headwater_read_quarantines_total{headwater_quarantine=~"set"} unless last_over_time(headwater_read_quarantines_total{headwater_quarantine=~"set"}[30m] offset 10m)))'
         for: 0m
         labels:
           severity: warning
@@ -157,14 +157,14 @@ groups:
         annotations:
           runbook: "A task failed in a way that waiting does not mend. Doctor names the stream and the class. It is tried again every ten minutes."
       - alert: HeadwaterBadMaterialization
-        expr: 'sum by (headwater_store, headwater_materialize_event) (increase(headwater_materialize_events_total{headwater_materialize_event=~"verification_mismatch|source_damaged"}[10m]) > 0 or (headwater_materialize_events_total{headwater_materialize_event=~"verification_mismatch|source_damaged"} unless headwater_materialize_events_total{headwater_materialize_event=~"verification_mismatch|source_damaged"} offset 10m))'
+        expr: 'sum by (headwater_store, headwater_materialize_event) (increase(headwater_materialize_events_total{headwater_materialize_event=~"verification_mismatch|source_damaged"}[10m]) > 0 or (headwater_materialize_events_total{headwater_materialize_event=~"verification_mismatch|source_damaged"} unless last_over_time(headwater_materialize_events_total{headwater_materialize_event=~"verification_mismatch|source_damaged"}[30m] offset 10m)))'
         for: 0m
         labels:
           severity: warning
         annotations:
           runbook: "Nothing wrong was published. After a mismatch, suspect the object store or this machine's memory. After a damaged source, run verify."
       - alert: HeadwaterRetirementBlocked
-        expr: 'sum by (headwater_store, headwater_blocker) (increase(headwater_materialize_blockers_total{headwater_blocker=~"replacement_quarantined|no_fallback|missing_codec"}[10m]) > 0 or (headwater_materialize_blockers_total{headwater_blocker=~"replacement_quarantined|no_fallback|missing_codec"} unless headwater_materialize_blockers_total{headwater_blocker=~"replacement_quarantined|no_fallback|missing_codec"} offset 10m))'
+        expr: 'sum by (headwater_store, headwater_blocker) (increase(headwater_materialize_blockers_total{headwater_blocker=~"replacement_quarantined|no_fallback|missing_codec"}[10m]) > 0 or (headwater_materialize_blockers_total{headwater_blocker=~"replacement_quarantined|no_fallback|missing_codec"} unless last_over_time(headwater_materialize_blockers_total{headwater_blocker=~"replacement_quarantined|no_fallback|missing_codec"}[30m] offset 10m)))'
         for: 15m
         labels:
           severity: warning
@@ -190,7 +190,7 @@ groups:
         labels:
           severity: notice
         annotations:
-          runbook: "A ledger's creation had an unknown result, and GC watches for it for GC.HazardGrace. Act only if the number keeps rising: check the ledger provider."
+          runbook: "A ledger's creation had an unknown result, and GC watches for it for GC.HazardGrace. A crash can leave one. Act only if the number keeps rising: check the ledger provider."
       - alert: HeadwaterOrphans
         expr: 'max by (headwater_store, headwater_orphan) (headwater_gc_orphans{headwater_orphan=~"past_grace"}) > 0'
         for: 60m
@@ -199,7 +199,7 @@ groups:
         annotations:
           runbook: "Storage holds the store's objects that the catalog does not know. After a restore of the metadata they may be the only copy of newer entries. Otherwise delete them with GC.DeleteOrphans."
       - alert: HeadwaterInventoryIncomplete
-        expr: 'sum by (headwater_store, headwater_gc_event) (increase(headwater_gc_events_total{headwater_gc_event=~"inventory_incomplete"}[10m]) > 0 or (headwater_gc_events_total{headwater_gc_event=~"inventory_incomplete"} unless headwater_gc_events_total{headwater_gc_event=~"inventory_incomplete"} offset 10m))'
+        expr: 'sum by (headwater_store, headwater_gc_event) (increase(headwater_gc_events_total{headwater_gc_event=~"inventory_incomplete"}[10m]) > 0 or (headwater_gc_events_total{headwater_gc_event=~"inventory_incomplete"} unless last_over_time(headwater_gc_events_total{headwater_gc_event=~"inventory_incomplete"}[30m] offset 10m)))'
         for: 0m
         labels:
           severity: notice

@@ -9,6 +9,7 @@ import (
 
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/parallel"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -21,12 +22,18 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 	findings := e.last.diagnose()
 	found := func(f diagnosis.Finding, err error) {
 		if class := outcome.ClassOf(err); err == nil && f.Bottleneck != 0 {
-			findings = append(findings, f)
+			p.record(func(*Report) { findings = append(findings, f) })
 		} else if class != outcome.Conflict && class != outcome.Damaged { // neither is a failure to look
 			p.note(err)
 		}
 	}
-	p.note(e.cat.VisitAll(ctx, func(s *catalog.Snapshot) { found(p.heldTrim(ctx, s)) }, func(stream.ID, error) {}))
+	longest := catalog.Suspects{Weight: func(s *catalog.Snapshot) int64 { return int64(s.Head.End - s.Layout.Trim) }}
+	p.note(e.cat.VisitAll(ctx, func(s *catalog.Snapshot) {
+		if l := &s.Layout; !l.Deleted && l.Holds > 0 && l.Retention != (stream.Retention{}) {
+			longest.Add(s)
+		}
+	}, func(stream.ID, error) {}))
+	parallel.Each(sideBySide, longest.Worst(), func(s *catalog.Snapshot) { found(p.heldTrim(ctx, s)) })
 	held, err := e.leased(ctx)
 	if p.note(err); len(held) > 0 {
 		roots, err := e.cat.Roots(ctx, slices.Sorted(maps.Keys(held))...)
@@ -41,9 +48,6 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 // heldTrim finds the hold that keeps a stream longer than its retention would.
 func (p *pass) heldTrim(ctx context.Context, s *catalog.Snapshot) (f diagnosis.Finding, err error) {
 	l := &s.Layout
-	if l.Deleted || l.Holds == 0 {
-		return f, nil
-	}
 	before, err := p.retained(ctx, s)
 	if err != nil || before <= l.Trim {
 		return f, err

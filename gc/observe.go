@@ -104,3 +104,10 @@ func (e *Engine) countDelete(root catalog.RootID, size int64) {
 	e.rec.Add(metrics.Deletes, 1, metrics.Labels{Kind: root.Kind()})
 	e.rec.Add(metrics.Freed, size, metrics.Labels{Kind: root.Kind()})
 }
+
+// Forget drops what the engine remembers of a stream that has been deleted.
+func (e *Engine) Forget(id stream.ID) {
+	e.last.mu.Lock()
+	defer e.last.mu.Unlock()
+	delete(e.last.whole.held, id)
+}

@@ -41,7 +41,7 @@ var alertCases = map[string]struct {
 	minute      int
 }{
 	"OpenFailed":      {fire: `store_operations_total error_type="locked" _x24 1+0x9`, quiet: `store_operations_total error_type="exists" 0+1x30`},
-	"ProviderStopped": {fire: `provider_requests_total error_type="stopped" _x24 1+0x9`, quiet: `provider_requests_total error_type="stopped" 1+0x30`},
+	"ProviderStopped": {fire: `provider_requests_total error_type="stopped" _x24 1+0x9`, quiet: `provider_requests_total error_type="stopped" 1+0x14 stale 1+0x15`},
 	"StorageFull":     {fire: `provider_requests_total error_type="no_space" 5+0x22 6+0x9`, quiet: `provider_requests_total error_type="not_found" 0+9x30`},
 	"ProviderFailing": {
 		fire:  `provider_requests_total error_type="timeout" 0+20x30; provider_requests_total error_type="" 0+80x30`,

@@ -15,12 +15,8 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-const (
-	// maxSuspects bounds the streams whose generations a diagnosis reads, and those whose lag it dates.
-	maxSuspects = 1000
-	// A task that waits for a retry is a finding from failedTries on.
-	failedTries = 3
-)
+// A task that waits for a retry is a finding from failedTries on.
+const failedTries = 3
 
 // diagnoser is one call of Diagnose.
 type diagnoser struct {
@@ -52,14 +48,14 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 			}
 		}
 	}
-	due := suspects{weight: func(s *catalog.Snapshot) int64 { return -s.Layout.Due }}
-	behind := suspects{weight: lagBytes}
+	due := catalog.Suspects{Weight: func(s *catalog.Snapshot) int64 { return -s.Layout.Due }}
+	behind := catalog.Suspects{Weight: lagBytes}
 	d.err = e.cat.VisitAll(ctx, func(s *catalog.Snapshot) {
 		l := &s.Layout
 		if l.Deleted {
 			return
 		}
-		if t := failed[s.ID]; t != nil {
+		if t := failed[s.ID]; t != nil && slices.ContainsFunc(t.Parts, func(p catalog.Part) bool { return p.Stream == s.ID && p.End > l.CompactedTrim }) {
 			d.add(s, diagnosis.Finding{Bottleneck: diagnosis.FailedTask, Class: t.Class, Weight: int64(t.Tries)},
 				"its task has failed %d×, last as class %s, and is tried again at %s", t.Tries, t.Class, time.Unix(0, t.NotBefore).UTC().Format(time.RFC3339))
 		}
@@ -68,16 +64,16 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 				"it needs codec %q, and is compacted up to offset %d of %d", c.Codec, l.Coverage, s.Head.End)
 		}
 		if l.Due != 0 && (l.Due <= e.cat.Now() || l.Checkpoint < l.Materialized) {
-			due.add(s)
+			due.Add(s)
 		}
-		if r := waiting(s); r.Start < r.End && (d.overdue || lagBytes(s) >= e.opts.GenerationBytes) {
-			behind.add(s)
+		if r := waiting(s); r.Start < r.End && (d.overdue || (e.opts.Manual && lagBytes(s) >= e.opts.GenerationBytes)) {
+			behind.Add(s)
 		}
 	}, func(id stream.ID, err error) {
 		d.findings = append(d.findings, diagnosis.Finding{Bottleneck: diagnosis.Damage, Stream: "ID " + id.String(), Class: outcome.ClassOf(err), Evidence: err.Error()})
 	})
-	parallel.Each(sideBySide, due.worst(), func(s *catalog.Snapshot) { d.note(s, d.generations(ctx, s)) })
-	parallel.Each(sideBySide, behind.worst(), func(s *catalog.Snapshot) { d.note(s, d.lag(ctx, s)) })
+	parallel.Each(sideBySide, due.Worst(), func(s *catalog.Snapshot) { d.note(s, d.generations(ctx, s)) })
+	parallel.Each(sideBySide, behind.Worst(), func(s *catalog.Snapshot) { d.note(s, d.lag(ctx, s)) })
 	return d.findings, d.err
 }
 
@@ -128,23 +124,6 @@ func (d *diagnoser) note(s *catalog.Snapshot, err error) {
 		defer d.mu.Unlock()
 		d.err = cmp.Or(d.err, err)
 	}
-}
-
-// suspects keeps the weightiest of the streams that it is given.
-type suspects struct {
-	weight func(*catalog.Snapshot) int64
-	kept   []*catalog.Snapshot
-}
-
-func (s *suspects) add(snapshot *catalog.Snapshot) {
-	if s.kept = append(s.kept, snapshot); len(s.kept) == 2*maxSuspects {
-		s.kept = s.worst()
-	}
-}
-
-func (s *suspects) worst() []*catalog.Snapshot {
-	slices.SortFunc(s.kept, func(a, b *catalog.Snapshot) int { return cmp.Compare(s.weight(b), s.weight(a)) })
-	return s.kept[:min(len(s.kept), maxSuspects)]
 }
 
 // Limits returns the options in force.

@@ -3,6 +3,7 @@ package materialize
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/idmap"
@@ -151,7 +152,7 @@ func (e *Engine) trackTasks(records []catalog.Task) {
 
 // followProgress stands in for surveys where there are none, so that the gauges show what other processes do.
 func (e *Engine) followProgress() {
-	for catalog.Sleep(e.ctx, e.opts.SurveyInterval) {
+	for wait := min(time.Second, e.opts.SurveyInterval); catalog.Sleep(e.ctx, wait); wait = e.opts.SurveyInterval {
 		ctx, cancel := context.WithTimeout(e.ctx, max(e.opts.SurveyInterval, 4*stepTimeout))
 		survey := e.progress.beginSurvey()
 		if e.cat.VisitAll(ctx, func(s *catalog.Snapshot) { e.track(ctx, s) }, func(stream.ID, error) {}) == nil {

@@ -170,7 +170,6 @@ func (p *pass) takeOver(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	records = slices.DeleteFunc(records, func(t catalog.Task) bool { return len(t.Parts) > 0 && !p.does(t.Parts[0].Work == catalog.Compact) })
 	if len(records) == 0 {
 		return nil
 	}
@@ -180,7 +179,13 @@ func (p *pass) takeOver(ctx context.Context) error {
 	}
 	for _, record := range records {
 		t := &task{Task: record, p: p}
-		if p.abandoned(&record, leases) {
+		abandoned := p.abandoned(&record, leases)
+		if len(t.Parts) > 0 && !p.does(t.Parts[0].Work == catalog.Compact) {
+			if abandoned && p.scope == routine { // its streams may never again call for a compaction that would find it
+				e.post(&e.toCompact, t.Parts[0].Stream)
+			}
+			continue
+		} else if abandoned {
 			if err := t.adopt(ctx); err != nil {
 				t.Task = record
 			}

@@ -169,7 +169,7 @@ func Catalogue() []Definition {
 		Settlements:   {"headwater.append.settlements", Counter, "{attempt}", by(result, class), "Calls of Settle, by their answer."},
 		FencedWriters: {"headwater.append.fenced", Counter, "{writer}", nil, "Writers that lost their stream to another."},
 
-		Reads:           {"headwater.read.requests", Counter, "{read}", by(view, class), "Reads. A follower that keeps up makes none."},
+		Reads:           {"headwater.read.requests", Counter, "{read}", by(view, class), "Reads, compaction's included. A follower that keeps up makes none."},
 		ReadPayload:     {"headwater.read.payload", Counter, "By", by(view), "Payload returned."},
 		ReadDuration:    {"headwater.read.duration", Histogram, "s", by(view), "Time to resolve, fetch and verify a read."},
 		ResolveDuration: {"headwater.read.resolve.duration", Histogram, "s", by(view), "The part of that time spent on finding where the entries are."},
@@ -225,7 +225,7 @@ func Catalogue() []Definition {
 		ProviderRequests: {"headwater.provider.requests", Counter, "{request}", by(op, perProvider, class), "Calls of a provider. A batch of transactions is one, with the class of its gravest result."},
 		ProviderIO:       {"headwater.provider.io", Counter, "By", by(op, perProvider), "Bytes sent in writes, or received from reads."},
 		ProviderDuration: {"headwater.provider.duration", Histogram, "s", by(op, perProvider), "Time that a call took."},
-		ProviderStall:    {"headwater.provider.stall", Gauge, "s", by(op, perProvider), "Time for which calls have been under way with none returning."},
+		ProviderStall:    {"headwater.provider.stall", Gauge, "s", by(op, perProvider), "Time for which calls have waited with none answered."},
 
 		Operations: {"headwater.store.operations", Counter, "{operation}",
 			by(words("operation", "open", "create", "take_over", "reconfigure", "seal", "trim", "hold", "release_hold", "set_ceiling", "delete", "backup"), class),

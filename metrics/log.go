@@ -10,11 +10,17 @@ const secretWords = `(?:password|passwd|pwd|secret|token|signature|credential|(?
 
 // secrets match up to a secret in their first group, and what follows it in their second.
 var secrets = []*regexp.Regexp{
-	regexp.MustCompile(`(://)[^/?#\s]*(@)`),                             // a URL's user and password
-	regexp.MustCompile(`(://)[^/?#\s:@]*:[^\s@"]*[^\s@"\d][^\s@"]*(@)`), // the same, where the password was not escaped
+	// A URL's user and password; the same where the password was not escaped; and MySQL's form.
+	regexp.MustCompile(`(://)[^/?#\s]*(@)`),
+	regexp.MustCompile(`(://)[^/?#\s:@]*:\d*[^\s@"\d/][^\s@"]*(@)`),
+	regexp.MustCompile(`(\w:)[^\s@"]+(@(?:tcp|unix)\()`),
+	// Headers, whose values may have spaces.
+	regexp.MustCompile(`(?i)(authorization\\?"?:\s*\[?\\?"?)[^\r\n"\]\\]+()`),
+	regexp.MustCompile(`(?i)(\bbearer\s+)[^\s"\]]+()`),
+	// Settings and queries; quoted values in JSON, Go and XML; and unquoted ones after a colon.
 	regexp.MustCompile(`(?i)((?:[?&;]sig|[?&;]key|` + secretWords + `[\w-]*"?\s*)=\s*)(?:"[^"]*"|'[^']*'|[^\s&;"']+)()`),
-	regexp.MustCompile(`(?i)(` + secretWords + `[\w-]*(?:"\s*:\s*"|>))[^"<]*("|</)`), // JSON and XML
-	regexp.MustCompile(`(?i)((?:authorization|-token|-key)"?:\s*\[?"?(?:(?:bearer|basic|sharedkey)\s+)?|\bbearer\s+)[^\s"\]]+()`),
+	regexp.MustCompile(`(?i)(` + secretWords + `[\w-]*(?:\\?"?\s*:\s*\\?"|>))[^"<]*?(\\?"|</)`),
+	regexp.MustCompile(`(?i)((?:^|[\s{\[,])(?:[\w-]*(?:password|passwd|secret|secret_access_key|session_?token)|x-[\w-]*(?:token|key)):\s*\[?)[^\s"\\,}\]]+()`),
 }
 
 var secretKey = regexp.MustCompile(`(?i)authorization|` + secretWords)

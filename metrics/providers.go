@@ -56,14 +56,14 @@ func (m meter) begin(ctx context.Context, op provider.Op, bytes int64) request {
 // end finishes a call that moved some bytes, and returns err.
 func (q *request) end(moved int64, err error) error {
 	took, class := time.Since(q.start), outcome.ClassOf(err)
-	blamed := failure(class)
 	if class == outcome.Unavailable && q.ctx.Err() != nil { // however the provider put it
 		class = outcome.ClassOf(q.ctx.Err())
 	}
-	if _, limit := q.r.slow(q.op); q.ctx.Err() != nil && (class == outcome.Canceled || (class == outcome.Timeout && took < limit)) {
-		blamed = 0 // the caller gave it no chance
+	c, gaveUp := call{q.start.Add(took), took, q.bytes, failure(class)}, q.ctx.Err() != nil && (class == outcome.Canceled || class == outcome.Timeout)
+	if _, limit := q.r.slow(q.op); gaveUp && took < limit { // the caller gave it no fair chance
+		c.failure = 0
 	}
-	q.r.recent.methods[q.op].end(call{q.start.Add(took), took, q.bytes, blamed}, err)
+	q.r.recent.methods[q.op].end(c, err, !gaveUp)
 	labels := Labels{Kind: q.op, Provider: q.provider}
 	q.r.Record(ProviderDuration, took.Seconds(), labels)
 	q.r.Add(ProviderIO, moved, labels)
@@ -189,7 +189,7 @@ func (l ledgers) SetMarker(ctx context.Context, marker []byte) error {
 }
 
 func (l ledgers) Create(ctx context.Context, id provider.LedgerID, size int64) (provider.LedgerWriter, error) {
-	q := l.begin(ctx, provider.LedgerCreate, 0)
+	q := l.begin(ctx, provider.LedgerCreate, size)
 	w, err := l.Ledgers.Create(q.ctx, id, size)
 	if q.end(0, err) != nil {
 		return nil, err

@@ -44,10 +44,12 @@ type method struct {
 	provider string
 	calls    [lastCalls]call
 	next     int
-	err      error // of the latest
-	// running calls have been under way since moved, with none returning. They carry bytes.
+	err      error // the latest failure
+	// running calls have been under way since moved. They carry bytes. Before that, and
+	// since the last answer, callers that gave up had waited for unanswered.
 	running, bytes int64
 	moved          time.Time
+	unanswered     time.Duration
 }
 
 type call struct {
@@ -66,19 +68,32 @@ func (m *method) begin(provider string, bytes int64, now time.Time) {
 	}
 }
 
-func (m *method) end(c call, err error) {
+// end finishes a call. One that got no answer adds to the stall, and unless it counts as
+// a failure it proves the provider neither well nor failing.
+func (m *method) end(c call, err error, answered bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if m.unanswered += c.ended.Sub(m.moved); answered {
+		m.unanswered = 0
+	}
 	m.running, m.bytes, m.moved = m.running-1, m.bytes-c.bytes, c.ended
-	m.calls[m.next], m.next, m.err = c, (m.next+1)%lastCalls, err
+	if c.failure != 0 {
+		m.err = err
+	}
+	if answered || c.failure != 0 {
+		m.calls[m.next], m.next = c, (m.next+1)%lastCalls
+	}
 }
 
-// stall returns for how long no call has returned. The caller holds the lock.
-func (m *method) stall() time.Duration {
-	if m.running == 0 {
-		return 0
+// stall returns for how long calls have waited with no answer. The caller holds the lock.
+func (m *method) stall(window time.Duration) time.Duration {
+	since := time.Since(m.moved)
+	if m.running > 0 {
+		return m.unanswered + since
+	} else if since <= window {
+		return m.unanswered
 	}
-	return time.Since(m.moved)
+	return 0
 }
 
 // failure returns the class of a provider's error, or zero if the provider did its job:
@@ -98,7 +113,7 @@ func (r *Recorder) WroteObject(provider string, bytes int64, took time.Duration)
 	if r != nil {
 		now := time.Now()
 		r.recent.walObjects.begin(provider, bytes, now)
-		r.recent.walObjects.end(call{ended: now, took: took, bytes: bytes}, nil)
+		r.recent.walObjects.end(call{ended: now, took: took, bytes: bytes}, nil, true)
 	}
 }
 
@@ -179,10 +194,14 @@ func (r *Recorder) slow(op provider.Op) (diagnosis.Bottleneck, time.Duration) {
 	switch op {
 	case provider.MetaGet, provider.MetaScan, provider.MetaCommit:
 		return diagnosis.SlowMetadata, r.opts.SlowMetadata
-	case provider.ObjectPut, provider.ObjectRead, provider.ObjectStat, provider.ObjectDelete:
-		return diagnosis.SlowObjects, r.opts.SlowObjects
-	case provider.LedgerAppend, provider.LedgerRead:
+	case provider.ObjectPut, provider.ObjectRead:
+		return diagnosis.SlowStorage, r.opts.SlowObjects
+	case provider.LedgerRead:
+		return diagnosis.SlowStorage, r.opts.SlowLedger
+	case provider.LedgerAppend:
 		return diagnosis.SlowWAL, r.opts.SlowLedger
+	case provider.LedgerCreate: // it runs ahead of appends, which wait only if it is very late
+		return diagnosis.SlowWAL, 10 * r.opts.SlowLedger
 	default:
 		return 0, 0
 	}
@@ -198,10 +217,18 @@ func (r *Recorder) judge(m *method, op provider.Op, slow diagnosis.Bottleneck, l
 	}
 	var times []time.Duration
 	var failed, late int
-	var latest outcome.Class
+	// streak counts the failures in a row up to the latest call, however old; healed, the good calls.
+	var streak, healed int
+	var class outcome.Class
 	for i := range lastCalls {
-		if c := &m.calls[(m.next+i)%lastCalls]; !c.ended.IsZero() && (time.Since(c.ended) <= r.opts.Window || c.failure == outcome.Stopped) {
-			if times, latest = append(times, c.took), c.failure; latest != 0 {
+		c := &m.calls[(m.next+i)%lastCalls]
+		if streak, healed = streak+1, healed+1; c.failure == 0 {
+			streak = 0
+		} else {
+			healed, class = 0, c.failure
+		}
+		if time.Since(c.ended) <= r.opts.Window {
+			if times = append(times, c.took); c.failure != 0 {
 				failed++
 			}
 			if c.took-time.Duration(c.bytes)*perByte >= limit {
@@ -209,18 +236,24 @@ func (r *Recorder) judge(m *method, op provider.Op, slow diagnosis.Bottleneck, l
 			}
 		}
 	}
-	switch calls := len(times); {
-	case latest == outcome.Stopped:
-		found(diagnosis.ProviderStopped, latest, int64(failed), "it refuses every call until it is reopened: "+Redact(m.err.Error()))
-	case latest == outcome.NoSpace:
-		found(diagnosis.StorageFull, latest, int64(failed), "the last call found no space: "+Redact(m.err.Error()))
-	case latest != 0 && failed >= leastCalls:
-		found(diagnosis.ProviderFailing, latest, int64(failed), fmt.Sprintf("%d of the last %d calls failed, the latest with: %s", failed, calls, Redact(m.err.Error())))
+	switch {
+	case streak > 0 && class == outcome.Stopped:
+		found(diagnosis.ProviderStopped, class, int64(streak), "it refuses every call until it is reopened: "+Redact(m.err.Error()))
+	case failed == 0:
+	case streak > 0 && class == outcome.NoSpace:
+		found(diagnosis.StorageFull, class, int64(streak), "the last call found no space: "+Redact(m.err.Error()))
+	case max(failed, streak) >= leastCalls && healed < lastCalls/2:
+		failing := diagnosis.ProviderFailing
+		if slow == 0 { // no append or read needs it
+			failing = diagnosis.GCVeto
+		}
+		failed = max(failed, streak)
+		found(failing, class, int64(failed), fmt.Sprintf("%d of the last %d calls failed, the latest with: %s", failed, max(len(times), streak), Redact(m.err.Error())))
 	}
-	switch stall := m.stall(); {
+	switch stall := m.stall(r.opts.Window); {
 	case slow == 0:
 	case stall-time.Duration(m.bytes)*perByte >= 5*limit:
-		found(slow, 0, int64(stall), fmt.Sprintf("no call has returned for %v, with %d under way", stall.Round(time.Millisecond), m.running))
+		found(slow, 0, int64(stall), fmt.Sprintf("calls have waited for %v with no answer, and %d are under way", stall.Round(time.Millisecond), m.running))
 	case late >= leastCalls && 2*late > len(times):
 		slices.Sort(times)
 		median := times[len(times)/2]
@@ -233,7 +266,7 @@ func (r *Recorder) observeStalls(g *Gauges) {
 	for _, op := range outcome.All[provider.Op]() {
 		m := &r.recent.methods[op]
 		m.mu.Lock()
-		name, stall, used := m.provider, m.stall(), !m.moved.IsZero()
+		name, stall, used := m.provider, m.stall(r.opts.Window), !m.moved.IsZero()
 		m.mu.Unlock()
 		if used {
 			g.Set(ProviderStall, int64(stall), Labels{Kind: op, Provider: name})

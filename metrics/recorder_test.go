@@ -37,12 +37,16 @@ func TestRedact(t *testing.T) {
 		"GET https://h/k?X-Amz-Credential=HUSH%2F&X-Amz-Signature=HUSH&X-Amz-Security-Token=HUSH", "https://h/c?sv=1&sig=HUSH", "https://h/?key=HUSH",
 		"AccountName=a;AccountKey=HUSH==;Suffix=x", "Authorization: Bearer HUSH", `map[Authorization:[Basic HUSH]]`, "X-Api-Key: HUSH",
 		`{"client_secret": "HUSH"}`, "<AWSAccessKeyId>HUSH</AWSAccessKeyId>", "AWS_SECRET_ACCESS_KEY=HUSH",
+		"Authorization: Token HUSH", "Authorization: AWS HUSH:HUSH", "password: HUSH", "{User:bob Password:HUSH}", `Config{Password:"HUSH"}`,
+		"aws_secret_access_key: HUSH", `{\"password\":\"HUSH\"}`, "bob:HUSH@tcp(db)/x",
 	} {
 		if got := metrics.Redact(text); strings.Contains(got, "HUSH") || !strings.Contains(got, "REDACTED") {
 			t.Errorf("%q became %q", text, got)
 		}
 	}
-	for _, text := range []string{`stream "orders": offsets [0, 5) in object-00ff`, "dial tcp 127.0.0.1:2379: refused", "https://h:9000/b/k?uploads=1", `catalog key "h\x01"`} {
+	for _, text := range []string{`stream "orders": offsets [0, 5) in object-00ff`, "dial tcp 127.0.0.1:2379: refused", "https://h:9000/b/k?uploads=1", `catalog key "h\x01"`,
+		`stream "api-key": a newer writer has it`, `stream "secret": it is sealed`, "open /data/by-key: permission denied", "http://minio:9000/bucket/a@b",
+	} {
 		if got := metrics.Redact(text); got != text {
 			t.Errorf("%q became %q", text, got)
 		}

@@ -17,7 +17,7 @@ import (
 // Scan yields entries in order. An error ends the sequence; reaching the end is not one.
 func (e *Engine) Scan(ctx context.Context, id stream.ID, req stream.ScanRequest) iter.Seq2[stream.Entry, error] {
 	return func(yield func(stream.Entry, error) bool) {
-		s := scanner{e: e, id: id, follow: req.Follow, req: stream.ReadRequest{From: req.From, Until: req.Until, View: req.View}}
+		s := scanner{e: e, id: id, follow: req.Follow, whole: req.Until == 0, req: stream.ReadRequest{From: req.From, Until: req.Until, View: req.View}}
 		defer s.close()
 		for !s.done {
 			entries, err := s.next(ctx)
@@ -39,6 +39,7 @@ type scanner struct {
 	id     stream.ID
 	req    stream.ReadRequest
 	follow bool
+	whole  bool // the caller set no end
 	done   bool
 
 	watch *Watch        // once a follower has caught up
@@ -61,6 +62,9 @@ func (s *scanner) next(ctx context.Context) ([]stream.Entry, error) {
 	res, err := s.e.Read(ctx, s.id, s.req)
 	if err != nil && outcome.ClassOf(err) != outcome.EndOfStream {
 		return nil, err
+	}
+	if s.whole && s.req.Until != 0 { // what compaction has dropped since the scan began, later entries replace
+		s.req.Until = max(s.req.Until, res.Coverage)
 	}
 	if !s.follow || res.Sealed {
 		s.req.Until = min(cmp.Or(s.req.Until, res.End), res.End)

@@ -169,7 +169,8 @@ func (w *walker) generations(ctx context.Context, view stream.View, at stream.Of
 	}
 	var found []*source
 	for i := range w.gens {
-		if g := &w.gens[i]; g.Contains(at) {
+		// A later compaction may have dropped entries for others that lie past the snapshot's coverage, or its end.
+		if g := &w.gens[i]; g.Contains(at) && (view == stream.Committed || g.Number <= w.snap.Layout.Generations) {
 			found = append(found, &source{&g.Source, g})
 		}
 	}

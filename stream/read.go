@@ -41,7 +41,8 @@ type ScanRequest struct {
 	Until Offset
 	View  View
 	// Follow waits for more at the end of a stream that is not sealed.
-	// Without it the scan ends where the stream ended when the scan began.
+	// Without it the scan ends where the stream ended when the scan began, or in the
+	// compacted view at its coverage, if that has since moved further.
 	Follow bool
 }
 

@@ -44,6 +44,8 @@ func (a *app) doctorCommand() *cobra.Command {
 			}
 			if err = cmp.Or(report(a, r, describe(&r, limits)), err); err == nil && r.Health != diagnosis.Healthy {
 				err = fmt.Errorf("the store is %s", plain(string(r.Health)))
+			} else if err == nil && r.Incomplete != "" {
+				err = errors.New("the diagnosis is incomplete")
 			}
 			return err
 		})
@@ -95,7 +97,9 @@ func describe(r *diagnosis.Report, limits bool) string {
 		}
 		fmt.Fprintf(&text, "\n   evidence: %s\n   advice:   %s\n", plain(f.Evidence), plain(f.Advice))
 	}
-	if r.Omitted > 0 {
+	if r.Incomplete != "" {
+		fmt.Fprintf(&text, "\nfindings may be missing: %s\n", plain(r.Incomplete))
+	} else if r.Omitted > 0 {
 		fmt.Fprintf(&text, "\nand %d more like those\n", r.Omitted)
 	} else if len(r.Findings) == 0 {
 		text.WriteString("nothing is holding it back\n")

@@ -1,8 +1,8 @@
-// Package providertest certifies providers, and breaks them on purpose.
+// Package providertest certifies providers.
 //
 // [TestMeta], [TestObjects] and [TestLedgers] check an implementation against the
-// contract in package provider. Each takes a function that returns an empty
-// provider and cleans up after it through t. [Wrap] injects faults.
+// contract in package provider, and [TestWorkload] runs stores on it under faults. Each
+// takes a function that returns an empty provider and cleans up after it through t.
 package providertest
 
 import (

@@ -74,7 +74,7 @@ func alerts() []alert {
 		{"GCInDoubt", warning, of(m.KeptRoots, o.VetoDoubt).above(0), 30,
 			"GC keeps roots because it cannot read what would prove them dead. Doctor quotes the failure, and gc explain shows one root's."},
 		{"LedgerHazard", notice, of(m.Hazards).above(0), 60,
-			"A ledger's creation had an unknown result, and GC watches for it for GC.HazardGrace. Act only if the number keeps rising: check the ledger provider."},
+			"A ledger's creation had an unknown result, and GC watches for it for GC.HazardGrace. A crash can leave one. Act only if the number keeps rising: check the ledger provider."},
 		{"Orphans", notice, of(m.Orphans, m.Word("past_grace")).above(0), 60,
 			"Storage holds the store's objects that the catalog does not know. After a restore of the metadata they may be the only copy of newer entries. Otherwise delete them with GC.DeleteOrphans."},
 		{"InventoryIncomplete", notice, of(m.GCEvents, o.GCInventoryIncomplete).rises(), 0,

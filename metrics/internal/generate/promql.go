@@ -64,9 +64,9 @@ type condition struct {
 }
 
 // rises holds for ten minutes after a counter rises. A series begins with its first
-// event, which increase alone would miss.
+// event, which increase alone would miss. A missed scrape does not make it new.
 func (s signal) rises() condition {
-	return condition{s, fmt.Sprintf("sum %s (increase(%[2]s[10m]) > 0 or (%[2]s unless %[2]s offset 10m))", s.by(), s.selector(""))}
+	return condition{s, fmt.Sprintf("sum %s (increase(%[2]s[10m]) > 0 or (%[2]s unless last_over_time(%[2]s[30m] offset 10m)))", s.by(), s.selector(""))}
 }
 
 func (s signal) above(limit float64) condition {

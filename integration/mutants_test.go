@@ -1,0 +1,74 @@
+package integration
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+// Each mutant breaks the protocol in a copy of one source file, which the compiler is
+// given in place of the real one. So the library itself has no switch for any of them.
+var mutants = []struct{ name, file, old, new, complaint string }{
+	{"acknowledge without the flush", "wal/ledger.go", "g.err = err\n", "g.err = nil\n", "live data is gone|verify found"},
+	{
+		"acknowledge an unknown result", "wal/group.go", "w, err := s.w, results[0]\n",
+		"w, err := s.w, results[0]\nif outcome.Of(err) == outcome.MayHaveCommitted { err = nil }\n", "two appends|disagree|not linearizable",
+	},
+	{
+		"call a timeout not committed", "wal/writer.go", "w.refuse(ctx.Err(), outcome.MayHaveCommitted)", "w.refuse(ctx.Err(), outcome.KnownNotCommitted)",
+		"said not to have committed|disagree",
+	},
+	{"reuse an offset within an epoch", "wal/lane.go", "w.rewind = w.rewind || w.offered > 0\n", "", "two appends|disagree"},
+	{"settle without ending the epoch", "wal/settle.go", "case a.Range.End <= end || s.Next.Exists():", "case known:", "said not to have committed|disagree|not linearizable"},
+	{"skip the head condition", "internal/catalog/append.go", "append(a.ops, before,", "append(a.ops, root.KV,", "two appends|fenced writer"},
+	{"skip the root condition", "internal/catalog/append.go", "provider.KV{Key: k.yield}, root.KV,", "provider.KV{Key: k.yield}, before,", "live data is gone|verify found"},
+	{"skip the scan after the mark", "gc/decide.go", "switch f.veto {", "switch outcome.Veto(0) {", "live data is gone|verify found"},
+	{"free a ref one offset early", "gc/decide.go", "n.End > n.Layout.Checkpoint", "n.End > n.Layout.Checkpoint+1", "live data is gone|verify found"},
+	{"publish without reading back", "materialize/build.go", "err = e.verify(ctx, root.ID(), out, sections, digests)", "_ = digests", "live data is gone|verify found"},
+	{"compact away a key's last entry", "materialize/compact.go", "it[:keyHashBytes], this[:keyHashBytes]", "it[:0], this[:0]", "compaction lost"},
+	{"trust a short scan of holds", "internal/catalog/retention.go", "found != l.Holds", "found > l.Holds", "passed a hold"},
+	{"let a lower term in", "internal/catalog/head.go", "case term < h.Term:", "case false:", "lower term"},
+	{"go on after a failure in a pipeline", "wal/lane.go", "if r.pipelined {\n\t\tw.broken", "if false {\n\t\tw.broken", "in its pipeline"},
+	{"report a conflict from a stale head", "wal/lane.go", "w.offered == 0 && !r.checked", "false", "not linearizable"},
+	{"count an append twice", "wal/lane.go", "if !w.pending[n].exposed {", "if true {", "the metrics count"},
+	{"never forget a root", "gc/decide.go", "return step{forget: true}", "return step{veto: outcome.VetoGrace}", "garbage stays"},
+}
+
+func TestTheSimulatorCatchesEachBrokenProtocol(t *testing.T) {
+	root, err := filepath.Abs("..")
+	ok(t, err)
+	for _, m := range mutants {
+		t.Run(m.name, func(t *testing.T) {
+			t.Parallel()
+			original, dir := filepath.Join(root, m.file), t.TempDir()
+			source, err := os.ReadFile(original)
+			if ok(t, err); strings.Count(string(source), m.old) != 1 {
+				t.Fatalf("%s does not have %q exactly once", m.file, m.old)
+			}
+			broken, overlay, binary := filepath.Join(dir, "broken.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "sim")
+			replace, err := json.Marshal(map[string]map[string]string{"Replace": {original: broken}})
+			ok(t, err)
+			ok(t, os.WriteFile(overlay, replace, 0o644))
+			ok(t, os.WriteFile(broken, []byte(strings.Replace(string(source), m.old, m.new, 1)), 0o644))
+			build := exec.CommandContext(t.Context(), "go", "-C", root, "test", "-c", "-vet=off", "-ldflags=-s", "-overlay", overlay, "-o", binary, "./internal/sim")
+			if out, err := build.CombinedOutput(); err != nil {
+				t.Fatalf("%v\n%s", err, out)
+			}
+			// The first complaint may be a symptom, so it goes on until the checker names the cause.
+			for seed := 0; seed < 2000; seed += 10 {
+				out, _ := exec.CommandContext(t.Context(), binary, "-test.run", "TestSeeds", "-seed", strconv.Itoa(seed), "-seeds", "10").CombinedOutput()
+				if found := regexp.MustCompile(`(?m)^.*(` + m.complaint + `).*$`).Find(out); found != nil {
+					t.Logf("caught within %d seeds: %.120s", seed+10, bytes.TrimSpace(found))
+					return
+				}
+			}
+			t.Error("it was not caught")
+		})
+	}
+}

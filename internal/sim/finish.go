@@ -1,0 +1,210 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/gc"
+	"github.com/headwater-log/headwater/materialize"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// finish demands progress now that the faults have stopped. Old requests still land, to the very end.
+func (r *run) finish() {
+	d := r.dice(999)
+	var nodes []*node
+	for i := range r.nodes {
+		nodes = append(nodes, r.nodes[i].Load())
+		nodes[i].skew.Store(0)
+	}
+	for _, step := range []func(){
+		func() { r.resume(d, nodes) },
+		func() { r.settleAll(nodes[0]) },
+		func() { r.converge(nodes) },
+		func() { r.readBack(nodes[0]) },
+		func() { r.drain(d, nodes) },
+	} {
+		if r.land(d, 3); !r.failed() {
+			step()
+		}
+	}
+}
+
+// all returns a client of each stream.
+func (n *node) all() (clients []client) {
+	page, err := n.List(n.r.ctx, headwater.ListRequest{})
+	if err != nil {
+		n.r.fail("%s cannot list the streams: %w", n.name, err)
+	}
+	for _, status := range page.Streams {
+		if s, err := n.Open(n.r.ctx, status.Name); err == nil { // or it has just been deleted
+			clients = append(clients, client{n, s})
+		}
+	}
+	return clients
+}
+
+// eventually waits until nothing is amiss. The longest that background work rests is ten minutes.
+func (r *run) eventually(promise string, nodes []*node, amiss func() error) {
+	tries, err := 60, amiss()
+	for wait := time.Second; err != nil && tries > 0; wait, tries = min(wait+wait/2, time.Minute), tries-1 {
+		if !r.RealTime {
+			time.Sleep(wait)
+		} else {
+			time.Sleep(min(wait/100, 200*time.Millisecond))
+			for _, n := range nodes {
+				n.skew.Add(int64(time.Minute))
+			}
+			_, _ = nodes[0].Materialize(r.ctx, materialize.PassOptions{}) // what they leave undone is amiss
+			for _, n := range nodes {
+				_, _ = n.Collect(r.ctx, gc.PassOptions{NoGrace: true})
+			}
+		}
+		err = amiss()
+	}
+	if err != nil {
+		r.fail("after the faults, %s: %w", promise, err)
+	}
+}
+
+// resume has every writer that is still alive commit, with no help from a takeover or a Settle.
+func (r *run) resume(d dice, nodes []*node) {
+	definite := func(try func(context.Context) *op) {
+		r.eventually("a lane does not resume", nodes, func() error {
+			ctx, cancel := context.WithTimeout(r.ctx, 10*time.Second)
+			defer cancel()
+			o := try(ctx)
+			if class := outcome.ClassOf(o.err); (class.Transient() || class == outcome.PipelineBroken) && !(r.rot && class == outcome.Lagging) {
+				return o.err
+			}
+			return nil
+		})
+	}
+	for _, n := range nodes {
+		for _, w := range n.writers {
+			if w.Err() == nil {
+				definite(func(ctx context.Context) *op { return w.pipeline(ctx, d, 1, nil) })
+			}
+		}
+	}
+	// A shared writer that has never appended takes the stream, so those that have go first.
+	var shared []*op
+	for _, o := range r.ops {
+		if o.kind == appending && o.of == nil && o.result.Attempt.Valid() && slices.Contains(nodes, o.node) {
+			shared = append(shared, o)
+		}
+	}
+	for _, n := range nodes {
+		for _, c := range n.all() {
+			if slices.ContainsFunc(shared, func(o *op) bool { return o.node == n && o.stream == c.s.ID() }) {
+				definite(func(ctx context.Context) *op { return c.append(ctx, d, nil) })
+			}
+		}
+	}
+}
+
+func (r *run) settleAll(n *node) {
+	for _, o := range slices.Clone(r.attempts) {
+		if outcome.Of(o.err) == outcome.MayHaveCommitted {
+			if s := n.settle(r.ctx, o); outcome.Of(s.err) == outcome.MayHaveCommitted && outcome.ClassOf(s.err) != outcome.Expired {
+				r.fail("after the faults, an attempt does not settle: %v", s)
+			}
+		}
+	}
+}
+
+// converge waits for every stream to be done with its primary WAL, and for every store to say so.
+func (r *run) converge(nodes []*node) {
+	for _, c := range r.auditor.all() {
+		if last := c.readAll(r.ctx, stream.Committed); r.rot { // what is lost can only be trimmed
+			c.release(r.ctx)
+			c.trim(r.ctx, last.read.End, 0)
+		}
+	}
+	r.eventually("a stream stays behind", nodes, func() error {
+		page, err := r.auditor.List(r.ctx, headwater.ListRequest{})
+		for _, s := range page.Streams {
+			if s.Config.Profile != stream.LedgerOnly && s.Checkpoint != s.End {
+				return fmt.Errorf("%+v", s)
+			}
+		}
+		return err
+	})
+	r.eventually("a store still reports trouble", nodes, func() error {
+		for _, n := range nodes {
+			if report, err := n.Diagnose(r.ctx); err != nil || report.Health != diagnosis.Healthy {
+				return fmt.Errorf("%s: %+v", n.name, report.Findings)
+			}
+		}
+		for name, value := range r.totals() {
+			if value != 0 && slices.Contains([]string{"materialize.lag.records", "append.buffer.usage", "append.suspended", "append.retained"}, name) {
+				return fmt.Errorf("%s is %d", name, value)
+			}
+		}
+		return nil
+	})
+}
+
+// readBack reads both views in their final state, in which the compacted one must be exact.
+func (r *run) readBack(n *node) {
+	r.verify()
+	r.eventually("a stream is not compacted", []*node{n}, func() error {
+		_, err := n.Materialize(r.ctx, materialize.PassOptions{NoGrace: true})
+		for _, c := range r.auditor.all() {
+			if s, _ := c.s.Status(r.ctx); s.Config.Compaction.Enabled && s.Compacted.End != s.End {
+				return fmt.Errorf("%+v (%w)", s, err)
+			}
+		}
+		return nil
+	})
+	for _, c := range r.auditor.all() {
+		for _, view := range []stream.View{stream.Committed, stream.Compacted} {
+			o := c.readAll(r.ctx, view)
+			if o.text = final; o.err != nil && outcome.ClassOf(o.err) != outcome.EndOfStream {
+				r.fail("after the faults, a read fails: %v", o)
+			}
+		}
+	}
+}
+
+const final = "final"
+
+// drain deletes every stream, and waits for storage to hold only what an empty store does.
+func (r *run) drain(d dice, nodes []*node) {
+	for _, n := range nodes {
+		n.stop()
+	}
+	last := r.start(janitor)
+	r.eventually("garbage stays", []*node{last}, func() error {
+		for _, c := range r.auditor.all() {
+			c.delete(r.ctx)
+		}
+		err := r.leftovers()
+		if err == nil && len(r.late) > 0 {
+			r.land(d, 1)
+			err = r.leftovers()
+		}
+		return err
+	})
+}
+
+func (r *run) leftovers() error {
+	records, err := r.Set.Meta.Scan(r.ctx, "\x00", "\xff\xff", 10)
+	if err != nil || len(records) != 1 {
+		return fmt.Errorf("records %q (%w)", records, err)
+	}
+	if objects, _, err := r.Set.Objects.List(r.ctx, "", "", 10); err != nil || len(objects) != 1 {
+		return fmt.Errorf("objects %v (%w)", objects, err)
+	}
+	if r.Set.Ledgers != nil {
+		if ledgers, err := r.Set.Ledgers.List(r.ctx, 0, 10); err != nil || len(ledgers) != 0 {
+			return fmt.Errorf("ledgers %v (%w)", ledgers, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,239 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/gc"
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/materialize"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
+	"github.com/headwater-log/headwater/read"
+	"github.com/headwater-log/headwater/wal"
+)
+
+type role uint8
+
+const (
+	worker  role = iota // takes every role, and has faults
+	auditor             // only reads
+	janitor             // cleans up at the end
+)
+
+// node is one process: a store, with its own faults and its own clock.
+type node struct {
+	*headwater.Store
+	r         *run
+	name      string
+	role      role
+	faulty    *faults.Faulty
+	skew      atomic.Int64
+	down      chan struct{} // closed by a crash
+	cut, once sync.Once
+
+	mu          sync.Mutex
+	d           dice
+	pausedUntil time.Time
+	outage      outage
+	handles     map[string]*headwater.Stream
+	writers     []*writer
+}
+
+// outage has every call of one provider go wrong for a time.
+type outage struct {
+	prefix string // of its methods' names
+	kind   faults.Kind
+	until  time.Time
+}
+
+// start opens a store, however many tries that takes.
+func (r *run) start(role role) *node {
+	n := &node{r: r, role: role, faulty: faults.Wrap(r.Set), down: make(chan struct{}), handles: map[string]*headwater.Stream{}}
+	r.mu.Lock()
+	n.name, n.d = fmt.Sprint("n", len(r.started)), r.dice(1000+uint64(len(r.started)))
+	r.started = append(r.started, n)
+	r.mu.Unlock()
+	opts := n.options()
+	if role == worker {
+		n.faulty.Inject(n.fault)
+	}
+	ctx := catalog.WithClock(r.ctx, func() int64 { return time.Now().UnixNano() + n.skew.Load() })
+	var err error
+	for range 500 {
+		if n.Store, err = headwater.New(ctx, n.faulty.Set, opts); err == nil {
+			return n
+		} else if isClosed(n.down) {
+			return r.start(role)
+		}
+	}
+	r.fail("%s cannot open the store: %w", n.name, err)
+	return n
+}
+
+// options makes everything small and soon, so that a minute has many of each thing.
+func (n *node) options() headwater.Options {
+	r, d, second := n.r, n.d, n.r.scale(time.Second)
+	opts := headwater.Options{
+		Metrics: metrics.Options{Name: n.name, Window: 2 * second},
+		Append:  wal.Options{LedgerBytes: pick[int64](d, 1500, 20_000), Linger: second / 20, RequestTimeout: 5 * time.Second, FailFast: d.chance(4)},
+		Read:    read.Options{CacheBytes: pick[int64](d, 1, 1<<20), PollInterval: second / 2},
+		Materialize: materialize.Options{
+			Interval: pick(d, second, 8*second), SurveyInterval: 10 * second, MergeAfter: 5 * second, FallbackWindow: pick(d, 1, 2*second),
+			GenerationBytes: pick[int64](d, 4000, 1<<20), Manual: n.role == auditor,
+		},
+		GC: gc.Options{
+			Interval: second, Grace: pick(d, second, 20*second), HazardGrace: 60 * second, Manual: n.role == auditor,
+			InventoryInterval: 20 * second, DeleteOrphans: true, OrphanGrace: pick(d, 1, 10*second),
+		},
+	}
+	if r.tight {
+		opts.Append.BufferBytes, opts.Append.MaxLagBytes = 1500, 1500
+	}
+	if n.role == worker {
+		opts.MeterProvider = r.meters
+	} else {
+		opts.Read.CacheBytes = 1
+	}
+	return opts
+}
+
+func isClosed(c chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+// fault holds a call while the node is paused, refuses it once the node has crashed, and otherwise draws.
+func (n *node) fault(c faults.Call) faults.Fault {
+	n.mu.Lock()
+	wait := time.Until(n.pausedUntil)
+	n.mu.Unlock()
+	if wait > 0 {
+		select {
+		case <-time.After(wait):
+		case <-n.down:
+		case <-n.r.calm:
+		}
+	}
+	switch {
+	case isClosed(n.down):
+		return faults.Fault{Kind: faults.Fail, Class: outcome.Stopped}
+	case isClosed(n.r.calm):
+		return faults.Fault{}
+	}
+	return n.r.draw(n, c)
+}
+
+func (n *node) randomFault(c faults.Call) (f faults.Fault) {
+	r, d := n.r, n.d
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	// Delays order the calls of different goroutines by the seed, and open the windows in which races happen.
+	if f.Delay = d.upTo(4 * time.Millisecond); d.chance(40) {
+		f.Delay = d.upTo(time.Second)
+	}
+	f.Delay = r.scale(f.Delay)
+	if o := n.outage; time.Now().Before(o.until) && strings.HasPrefix(c.Op.String(), o.prefix) {
+		f.Kind = o.kind
+	} else if len(r.kinds) > 0 && d.chance(r.odds) {
+		f.Kind = pick(d, r.kinds...)
+		if spared := d.Uint64(); len(c.Txns) > 1 && d.chance(2) { // part of a batch
+			f.Only = func(provider.Txn) bool { spared >>= 1; return spared&1 == 0 }
+		}
+	}
+	if f.Class = pick(d, outcome.Unavailable, outcome.Timeout); stores(c) && d.chance(5) {
+		f.Class = outcome.NoSpace
+	}
+	if !r.allows(c, f.Kind) {
+		f.Kind = 0
+	}
+	return f
+}
+
+func stores(c faults.Call) bool {
+	return slices.Contains([]provider.Op{provider.MetaCommit, provider.ObjectPut, provider.LedgerCreate, provider.LedgerAppend}, c.Op)
+}
+
+// allows reports whether the plan lets a call have a fault. Beyond errors and delays, it
+// allows only what a store is meant to survive: no metadata hides a record that it is
+// asked for by key, and no scan comes back short but those that deletion rests on.
+func (p *plan) allows(c faults.Call, kind faults.Kind) bool {
+	reads := c.Op == provider.ObjectRead || c.Op == provider.LedgerRead || c.Op == provider.LedgerMarker
+	switch kind {
+	case faults.Vanish:
+		switch c.Op {
+		case provider.ObjectList, provider.LedgerList, provider.ObjectDelete, provider.LedgerDelete, provider.ObjectStat, provider.LedgerStat:
+			return true
+		case provider.MetaScan: // refs and holds
+			return strings.HasPrefix(c.Key, "f") || strings.HasPrefix(c.Key, "k")
+		default:
+			return p.lies && reads
+		}
+	case faults.Corrupt:
+		switch c.Op {
+		case provider.ObjectPut:
+			return (p.rot || p.badOutputs) && strings.Contains(c.Key, "/") // not the store's marker
+		case provider.LedgerAppend:
+			return p.rot
+		default:
+			return p.lies && (reads || c.Op == provider.MetaGet || c.Op == provider.MetaScan)
+		}
+	default:
+		return true
+	}
+}
+
+func (n *node) pause(d time.Duration) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.pausedUntil = time.Now().Add(n.r.scale(d))
+}
+
+// cutOff stops the node's calls from reaching its providers. Those that it has sent still land.
+func (n *node) cutOff() { n.cut.Do(func() { close(n.down) }) }
+
+func (n *node) crash() {
+	n.cutOff()
+	n.once.Do(func() {
+		gone, cancel := context.WithCancel(n.r.ctx)
+		if cancel(); n.Store != nil {
+			_ = n.Close(gone)
+		}
+	})
+}
+
+func (n *node) stop() {
+	n.once.Do(func() {
+		if n.Store != nil {
+			_ = n.Close(n.r.ctx) // appends that it left undecided have been told so
+		}
+	})
+}
+
+// land makes some of the writes that are still on their way, from any node, in any order.
+func (r *run) land(d dice, odds int) {
+	r.mu.Lock()
+	for _, n := range r.started {
+		r.late = append(r.late, n.faulty.Late()...)
+	}
+	late := r.late
+	d.Shuffle(len(late), func(i, j int) { late[i], late[j] = late[j], late[i] })
+	now := (len(late) + odds - 1) / odds
+	r.late = slices.Clone(late[now:])
+	r.mu.Unlock()
+	for _, write := range late[:now] {
+		_ = write(r.ctx) // most no longer apply
+	}
+}

@@ -1,0 +1,181 @@
+// Package sim runs several stores on shared providers under faults, and checks what
+// they told their callers.
+//
+//	plan (from the seed) → workload and faults → calm → settle → converge → drain → check
+//
+// It uses only the public API, and its checker shares no logic with the engines.
+// The seed fixes the plan and every draw. It does not fix the order of goroutines that
+// are ready at once, so a failure may take a few runs of its seed to recur.
+package sim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	sdk "go.opentelemetry.io/otel/sdk/metric"
+
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// Config says what to run on.
+type Config struct {
+	Seed uint64
+	// Set is empty at first.
+	Set provider.Set
+	// RealTime is for a run outside a synctest bubble. It shortens every wait, and
+	// at the end calls for the passes that the background would get to minutes later.
+	RealTime bool
+}
+
+// Run plays one seed. Its error lists the broken promises, then the plan and the history.
+func Run(ctx context.Context, config Config) error {
+	r := newRun(ctx, config)
+	r.plan = newPlan(r.dice(0), config.Set.Ledgers != nil)
+	r.draw = (*node).randomFault
+	return r.play(3, r.workload)
+}
+
+// plan is what a seed chooses before it begins. Each leaves some faults out, because
+// a run with all of them at once rarely gets far enough to meet the subtle cases.
+type plan struct {
+	streams []streamPlan
+	// One call in odds has one of kinds.
+	odds  int
+	kinds []faults.Kind
+
+	pauses, crashes, outages, skews bool
+	// lies has reads come back corrupt or not found. badOutputs corrupts objects as they are
+	// written, where all of them are generations; rot corrupts any write, and so loses data.
+	lies, badOutputs, rot bool
+	// tight makes the buffer and the lag gate small.
+	tight    bool
+	profiles []stream.Profile
+}
+
+type streamPlan struct {
+	name   string
+	config stream.Config
+	// terms says that its writers carry terms, which shuts the shared writer out.
+	terms bool
+}
+
+func newPlan(d dice, ledgers bool) plan {
+	p := plan{
+		odds: pick(d, 12, 40, 150), pauses: d.chance(2), crashes: d.chance(2), outages: d.chance(2), skews: d.chance(2),
+		lies: d.chance(4), badOutputs: ledgers && d.chance(8), rot: d.chance(12), tight: d.chance(6),
+	}
+	for _, kind := range []faults.Kind{faults.Fail, faults.LoseRequest, faults.LoseReply, faults.LandLate, faults.Vanish, faults.Corrupt} {
+		if !d.chance(4) {
+			p.kinds = append(p.kinds, kind)
+		}
+	}
+	if ledgers {
+		p.profiles = []stream.Profile{stream.LedgerAsyncObject, stream.LedgerSyncObject, stream.LedgerOnly}
+	}
+	if !p.badOutputs {
+		p.profiles = append(p.profiles, stream.ObjectAsync, stream.ObjectSync)
+	}
+	for i := range 1 + d.IntN(3) {
+		s := streamPlan{name: fmt.Sprint("s", i), terms: d.chance(3), config: stream.Config{Profile: pick(d, p.profiles...)}}
+		if d.chance(2) {
+			s.config.Compaction = stream.Compaction{Enabled: true, TombstoneAge: 3 * time.Second}
+		}
+		if d.chance(4) {
+			s.config.Retention.Bytes = 1 + d.Int64N(2000)
+		}
+		p.streams = append(p.streams, s)
+	}
+	return p
+}
+
+// dice is one goroutine's share of the seed.
+type dice struct{ *rand.Rand }
+
+func (d dice) chance(odds int) bool { return d.IntN(odds) == 0 }
+
+func (d dice) upTo(limit time.Duration) time.Duration {
+	return 1 + time.Duration(d.Int64N(int64(limit)))
+}
+
+func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
+
+// run is one simulation.
+type run struct {
+	Config
+	plan
+	history
+	ctx context.Context
+	// draw chooses the fault of a call, until calm is closed.
+	draw   func(*node, faults.Call) faults.Fault
+	calm   chan struct{}
+	reader *sdk.ManualReader
+	meters *sdk.MeterProvider
+
+	// nodes are the stores that are up. The auditor is one more, with no faults and no cache.
+	nodes   []atomic.Pointer[node]
+	auditor *node
+
+	mu       sync.Mutex
+	started  []*node
+	late     []func(context.Context) error
+	problems []error
+}
+
+func newRun(ctx context.Context, config Config) *run {
+	r := &run{Config: config, ctx: ctx, calm: make(chan struct{}), reader: sdk.NewManualReader()}
+	r.meters, r.began = sdk.NewMeterProvider(sdk.WithReader(r.reader)), time.Now()
+	return r
+}
+
+func (r *run) dice(share uint64) dice { return dice{rand.New(rand.NewPCG(r.Seed, share))} }
+
+// scale shortens a wait if time is real.
+func (r *run) scale(d time.Duration) time.Duration {
+	if r.RealTime {
+		return d / 25
+	}
+	return d
+}
+
+func (r *run) sleep(d time.Duration) { time.Sleep(r.scale(d)) }
+
+// fail records a broken promise.
+func (r *run) fail(format string, args ...any) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.problems) < 10 {
+		r.problems = append(r.problems, fmt.Errorf(format, args...))
+	}
+}
+
+func (r *run) failed() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.problems) > 0
+}
+
+func (r *run) play(nodes int, work func()) error {
+	r.nodes = make([]atomic.Pointer[node], nodes)
+	for i := range r.nodes {
+		r.nodes[i].Store(r.start(worker))
+	}
+	if r.auditor = r.start(auditor); !r.failed() {
+		work()
+		r.finish()
+	}
+	for _, n := range r.started {
+		n.stop()
+	}
+	r.check()
+	if r.checkMetrics(); len(r.problems) == 0 {
+		return nil
+	}
+	return fmt.Errorf("seed %d:\n%w\nplan: %+v\nhistory:\n%s", r.Seed, errors.Join(r.problems...), r.plan, &r.history)
+}

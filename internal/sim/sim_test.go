@@ -1,0 +1,43 @@
+package sim
+
+import (
+	"flag"
+	"fmt"
+	"runtime"
+	"testing"
+	"testing/cryptotest"
+	"testing/synctest"
+
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/memory"
+)
+
+var (
+	first = flag.Uint64("seed", 0, "the first seed")
+	seeds = flag.Uint64("seeds", 200/slowdown, "how many seeds to run")
+)
+
+// bubble runs one simulation on fake time. One processor and seeded IDs make it as repeatable as Go allows.
+func bubble(t *testing.T, seed uint64, play func(*testing.T, provider.Set) error) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	cryptotest.SetGlobalRandom(t, seed)
+	synctest.Test(t, func(t *testing.T) {
+		set := memory.New()
+		if seed%3 == 1 {
+			set = oneFlush(set)
+		} else if seed%9 == 2 {
+			set.Ledgers = nil
+		}
+		if err := play(t, set); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func TestSeeds(t *testing.T) {
+	for seed := *first; seed < *first+*seeds; seed++ {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			bubble(t, seed, func(t *testing.T, set provider.Set) error { return Run(t.Context(), Config{Seed: seed, Set: set}) })
+		})
+	}
+}
