@@ -28,6 +28,7 @@ import (
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/blobstore"
 	"github.com/headwater-log/headwater/provider/faults"
+	"github.com/headwater-log/headwater/provider/memory"
 	"github.com/headwater-log/headwater/provider/providertest"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
@@ -225,4 +226,14 @@ func TestTheCommandOnABucket(t *testing.T) {
 	if out, err := run("", "read", "s"); err == nil || !strings.Contains(out, "wrong store") {
 		t.Fatalf("without its bucket: %v, %s", err, out)
 	}
+}
+
+func TestTheFaultWorkloadOnABucket(t *testing.T) {
+	providertest.TestWorkload(t, func(t *testing.T) provider.Set {
+		set := memory.New()
+		var err error
+		set.Objects, err = objectsIn(t, client(endpoint(t), "testsecret"), newBucket(t), "")
+		ok(t, err)
+		return set
+	}, 3)
 }

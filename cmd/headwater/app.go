@@ -18,7 +18,9 @@ import (
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/blobstore"
+	"github.com/headwater-log/headwater/provider/local"
 )
 
 // app is what the commands share.
@@ -28,6 +30,9 @@ type app struct {
 
 	dir, objects string
 	json         bool
+	// args is the command line, and wrap, if set, goes round the providers.
+	args []string
+	wrap func(provider.Set) provider.Set
 }
 
 // command returns a command with the flags that choose a store.
@@ -70,10 +75,21 @@ func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*he
 			return err
 		}
 	}
+	open := func() (*headwater.Store, error) { return headwater.Open(ctx, a.dir, opts) }
+	if a.wrap != nil {
+		dir, err := local.Open(ctx, a.dir, local.Options{})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = dir.Close() }() // after the store's own Close, whose error is the one to report
+		set := dir.Set()
+		set.Objects, opts.Objects = cmp.Or(opts.Objects, set.Objects), nil
+		open = func() (*headwater.Store, error) { return headwater.New(ctx, a.wrap(set), opts) }
+	}
 	// Another command, such as a follower, may have the directory for a moment.
-	store, err := headwater.Open(ctx, a.dir, opts)
+	store, err := open()
 	for until := time.Now().Add(2 * time.Second); outcome.ClassOf(err) == outcome.Locked && time.Now().Before(until) && pause(ctx, 20*time.Millisecond); {
-		store, err = headwater.Open(ctx, a.dir, opts)
+		store, err = open()
 	}
 	if err != nil {
 		return err

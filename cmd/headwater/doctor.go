@@ -107,18 +107,21 @@ func describe(r *diagnosis.Report, limits bool) string {
 	if limits {
 		var rows []string
 		for _, l := range r.Limits {
-			value := strconv.FormatInt(l.Value, 10)
-			switch l.Unit {
-			case "bytes":
-				value = size(l.Value)
-			case "ns":
-				value = time.Duration(l.Value).String()
-			}
-			rows = append(rows, display(l.Name)+"\t"+value)
+			rows = append(rows, display(l.Name)+"\t"+limitValue(l))
 		}
 		text.WriteString("\n" + table(rows))
 	}
 	return text.String()
+}
+
+func limitValue(l diagnosis.Limit) string {
+	switch l.Unit {
+	case "bytes":
+		return size(l.Value)
+	case "ns":
+		return time.Duration(l.Value).String()
+	}
+	return strconv.FormatInt(l.Value, 10)
 }
 
 // plain keeps a sentence from elsewhere from acting on the terminal.

@@ -24,7 +24,7 @@ func main() {
 
 // run executes a command line and returns its exit status.
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, args: args}
 	root := &cobra.Command{
 		Use:           "headwater",
 		Short:         "Durable append-only streams in a directory",
@@ -32,7 +32,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		SilenceErrors: true,
 	}
 	root.AddCommand(a.appendCommand(), a.readCommand(), a.streamsCommand(), a.statCommand(), a.verifyCommand(),
-		a.materializeCommand(), a.trimCommand(), a.deleteCommand(), a.gcCommand(), a.backupCommand(), a.doctorCommand())
+		a.materializeCommand(), a.trimCommand(), a.deleteCommand(), a.gcCommand(), a.backupCommand(), a.doctorCommand(), a.benchCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

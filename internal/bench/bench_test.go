@@ -1,0 +1,253 @@
+package bench
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"reflect"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
+	"github.com/headwater-log/headwater/provider/memory"
+	"github.com/headwater-log/headwater/stream"
+)
+
+func equal[T any](t *testing.T, got, want T) {
+	if t.Helper(); !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %+v, want %+v", got, want)
+	}
+}
+
+// near allows for the histogram's three digits.
+func near(t *testing.T, got, want time.Duration) {
+	if t.Helper(); (got - want).Abs() > want/500+time.Microsecond {
+		t.Fatalf("got %v, want %v", got, want)
+	}
+}
+
+// bubble gives a test a run that has yet to begin: 100 requests a second for 10 s, of which each takes 1 ms.
+func bubble(t *testing.T, test func(*testing.T, *run)) {
+	synctest.Test(t, func(t *testing.T) {
+		faulty := faults.Wrap(memory.New())
+		store, err := headwater.New(t.Context(), faulty.Set, headwater.Options{})
+		equal(t, err, nil)
+		defer func() { equal(t, store.Close(t.Context()), nil) }()
+		w := Workload{Seed: 1, Streams: 4, Batch: 1, Sizes: Sizes{{100, 100, 1}}, Skew: 50, Rate: 100, Writers: 4, Duration: 10 * time.Second, Drain: time.Second}
+		r := newRun(store, w, Options{Dir: t.TempDir(), Faulty: faulty, OnProgress: func(c Counts) { equal(t, c.check(false), nil) }})
+		send := r.send
+		r.send = func(ctx context.Context, s *headwater.Stream, entries []stream.Entry) (stream.Result, error) {
+			time.Sleep(time.Millisecond)
+			return send(ctx, s, entries)
+		}
+		test(t, r)
+	})
+}
+
+// tamper has the requests that begin with some entry IDs go wrong.
+func tamper(r *run, wrong func(id int64, send func() (stream.Result, error)) (stream.Result, error)) {
+	send := r.send
+	r.send = func(ctx context.Context, s *headwater.Stream, entries []stream.Entry) (stream.Result, error) {
+		return wrong(r.gen.identify(&entries[0], &stream.Entry{}), func() (stream.Result, error) { return send(ctx, s, entries) })
+	}
+}
+
+func dropThreeAndDoubleThree(id int64, send func() (stream.Result, error)) (stream.Result, error) {
+	switch id {
+	case 5, 500, 999:
+		return stream.Result{}, nil
+	case 0, 77, 998:
+		_, _ = send()
+	}
+	return send()
+}
+
+func TestACleanRunIsMeasuredVerifiedAndRemoved(t *testing.T) {
+	for _, rate := range []int{100, 0} {
+		bubble(t, func(t *testing.T, r *run) {
+			r.Rate, r.Batch, r.Keys, r.Duration = rate, 3, 10, 2*time.Second
+			report, err := r.measure(t.Context())
+			equal(t, err, nil)
+			requests := map[int]int64{100: 200, 0: 8000}[rate]
+			equal(t, report.Load.Counts, Counts{At: 2 * time.Second, Attempted: requests, Acknowledged: requests})
+			equal(t, *report.Verdict, Verdict{Stored: 3 * requests})
+			equal(t, *report.Headline, Headline{float64(3 * requests / 2), float64(3 * requests * 105 / 2)})
+			near(t, report.Load.Append.Max.Value, time.Millisecond)
+			near(t, report.Load.Readable.P50.Value, time.Millisecond)
+			equal(t, report.Load.Readable.Samples, requests/4)
+			page, _ := r.store.List(t.Context(), headwater.ListRequest{})
+			files, _ := os.ReadDir(r.opts.Dir)
+			equal(t, len(page.Streams)+len(files), 0)
+		})
+	}
+}
+
+func TestLossAndDuplicationAreFoundThoughTheTotalsMatch(t *testing.T) {
+	bubble(t, func(t *testing.T, r *run) {
+		tamper(r, dropThreeAndDoubleThree)
+		report, err := r.measure(t.Context())
+		var stored stream.Offset
+		for _, s := range r.streams {
+			status, _ := s.Status(t.Context())
+			stored += status.End
+		}
+		equal(t, []int64{int64(stored), report.Load.Counts.Acknowledged}, []int64{1000, 1000})
+		equal(t, *report.Verdict, Verdict{Stored: 997, Missing: Found{3, []int64{5, 500, 999}}, Duplicated: Found{3, []int64{0, 77, 998}}})
+		equal(t, []bool{errors.Is(err, outcome.Damaged), report.Headline == nil}, []bool{true, true})
+	})
+}
+
+func TestEveryOtherLieIsFound(t *testing.T) {
+	bubble(t, func(t *testing.T, r *run) {
+		doubt := outcome.Restate(outcome.Timeout, outcome.MayHaveCommitted)
+		tamper(r, func(id int64, send func() (stream.Result, error)) (stream.Result, error) {
+			if id == 1 {
+				return stream.Result{}, outcome.New(outcome.Sealed, "truly")
+			} else if id == 999 {
+				return stream.Result{Attempt: stream.Attempt{Epoch: 1, Range: stream.Range{Start: 249, End: 250}}}, doubt
+			}
+			res, err := send()
+			switch id {
+			case 2:
+				return stream.Result{}, outcome.New(outcome.BufferFull, "falsely")
+			case 3:
+				res.Range.Start += 7
+			case 4:
+				return stream.Result{Attempt: res.Attempt}, doubt
+			case 8:
+				_, _ = r.streams[0].Append(t.Context(), stream.Entry{Value: make([]byte, 100)})
+			}
+			return res, err
+		})
+		report, _ := r.measure(t.Context())
+		equal(t, report.Load.Counts, Counts{At: 10 * time.Second, Attempted: 1000, Acknowledged: 996, RefusedRetryably: 1, RefusedForGood: 1, Ambiguous: 2})
+		equal(t, *report.Verdict, Verdict{
+			Stored: 998, Refused: Found{1, []int64{2}}, Misplaced: Found{1, []int64{3}}, Foreign: 1, AmbiguousCommitted: 1, AmbiguousNotCommitted: 1,
+		})
+	})
+}
+
+func TestAnUnfinishedScanConcludesNothingAndResumes(t *testing.T) {
+	bubble(t, func(t *testing.T, r *run) {
+		r.Batch, r.journal.pages = 50, make([]page, 2) // far more entries than the cache holds
+		tamper(r, func(id int64, send func() (stream.Result, error)) (stream.Result, error) {
+			return dropThreeAndDoubleThree(id/50, send)
+		})
+		ctx, stop := context.WithCancel(t.Context())
+		defer stop()
+		var reads atomic.Int64
+		r.opts.OnProgress = func(c Counts) {
+			if c.Acknowledged == 1000 {
+				r.opts.Faulty.Inject(func(c faults.Call) faults.Fault {
+					if c.Op == provider.MetaGet && reads.Add(1) == 20 {
+						stop()
+					}
+					return faults.Fault{}
+				})
+			}
+		}
+		report, err := r.measure(ctx)
+		equal(t, []bool{errors.Is(err, outcome.Canceled), report.Verdict == nil, report.Headline == nil, r.Scan.Next[0] > 0}, []bool{true, true, true, true})
+
+		// The second time is as after a crash between the journal's write and the checkpoint's.
+		path := filepath.Join(r.opts.Dir, checkpointName)
+		earlier, _ := os.ReadFile(path)
+		for range 2 {
+			equal(t, os.WriteFile(path, earlier, 0o644), nil)
+			report, _ = Resume(t.Context(), r.store, r.opts)
+			v := report.Verdict
+			equal(t, []int64{v.Stored, v.Missing.Count, v.Duplicated.Count, v.Misplaced.Count, v.Refused.Count}, []int64{997 * 50, 150, 150, 0, 0})
+		}
+
+		equal(t, os.Truncate(filepath.Join(r.opts.Dir, journalName), 0), nil)
+		report, err = Resume(t.Context(), r.store, r.opts)
+		equal(t, []bool{err != nil, report.Verdict == nil}, []bool{true, true})
+	})
+}
+
+func TestAStallIsNotHiddenAndRecoveryIsTimed(t *testing.T) {
+	bubble(t, func(t *testing.T, r *run) {
+		r.Writers, r.Faults = 1, []Fault{{"stall", 2 * time.Second, 3 * time.Second}, {"somebody's", 9 * time.Second, 0}}
+		report, err := r.measure(t.Context())
+		equal(t, err, nil)
+		// One request met the stall, but 300 were due during it. They catch up at 9 ms each.
+		load := report.Load
+		near(t, load.Append.Max.Value, 3*time.Second)
+		near(t, load.Append.P90.Value, 2100*time.Millisecond)
+		near(t, load.Lag.Max.Value, 2990*time.Millisecond)
+		near(t, *load.Recoveries[0].Appends, 0)
+		if backlog := *load.Recoveries[0].Backlog; backlog < 315*time.Millisecond || backlog > 335*time.Millisecond {
+			t.Fatal(backlog)
+		}
+		equal(t, []bool{load.Recoveries[0].Injected, load.Recoveries[1].Injected}, []bool{true, false})
+	})
+}
+
+func TestEachInjectedFaultIsSurvived(t *testing.T) {
+	for _, name := range Injected() {
+		bubble(t, func(t *testing.T, r *run) {
+			r.Profile, r.Writers, r.Timeout, r.Faults = stream.ObjectAsync, 200, 300*time.Millisecond, []Fault{{name, 2 * time.Second, 3 * time.Second}}
+			report, err := r.measure(t.Context())
+			equal(t, err, nil)
+			if load := report.Load; load.Recoveries[0].Backlog == nil || (load.Counts.Acknowledged == 1000 && name != "lost-replies") {
+				t.Fatalf("%s: %+v", name, load)
+			}
+		})
+	}
+}
+
+func TestWhatTheEndCutsOffIsCensored(t *testing.T) {
+	bubble(t, func(t *testing.T, r *run) {
+		r.Writers, r.Drain, r.Faults = 1, 0, []Fault{{"a hang", 8 * time.Second, time.Second}}
+		stuck := r.send
+		r.send = func(ctx context.Context, s *headwater.Stream, entries []stream.Entry) (stream.Result, error) {
+			if r.gen.identify(&entries[0], &stream.Entry{}) == 800 {
+				<-ctx.Done()
+			}
+			return stuck(ctx, s, entries)
+		}
+		report, err := r.measure(t.Context())
+		equal(t, err, nil)
+		load := report.Load
+		equal(t, []int64{load.Counts.Attempted, load.Unsent, load.Append.Samples, load.Append.Censored}, []int64{801, 199, 1000, 200})
+		equal(t, []bool{load.Append.P50.LowerBound, load.Append.P90.LowerBound, load.Recoveries[0].Appends == nil}, []bool{false, true, true})
+		if longest := 2001 * time.Millisecond; load.Append.Max.Value > longest {
+			t.Fatalf("a lower bound of %v was rounded up to %v", longest, load.Append.Max.Value)
+		}
+		near(t, load.Append.P90.Value, time.Second)
+	})
+}
+
+func TestCountsThatDoNotAddUpAreAnError(t *testing.T) {
+	equal(t, Counts{Attempted: 3, Acknowledged: 1, InFlight: 1}.check(false) != nil, true)
+	equal(t, Counts{Attempted: 2, Acknowledged: 1, InFlight: 1}.check(true) != nil, true)
+}
+
+func TestTheSeedFixesEveryByte(t *testing.T) {
+	w := Workload{Seed: 7, Keys: 1000, Skew: 80}
+	equal(t, w.Sizes.UnmarshalText([]byte("100:9, 4000-8000:1")), nil)
+	g, sum := newGenerator(&w), sha256.New()
+	var large, hot int
+	for id := range int64(10_000) {
+		var e stream.Entry
+		g.fill(&e, id)
+		_, _ = sum.Write(append(e.Key, e.Value...))
+		var key int
+		if _, _ = fmt.Sscanf(string(e.Key), "key-%d", &key); key < 200 {
+			hot++
+		}
+		if len(e.Value) >= 4000 {
+			large++
+		}
+	}
+	equal(t, []int{(large + 100) / 200 * 200, (hot + 100) / 200 * 200}, []int{1000, 8000})
+	equal(t, fmt.Sprintf("%.8x", sum.Sum(nil)), "7dc3981044b6dabf")
+}
