@@ -419,3 +419,20 @@ func TestAnOldFailureToPrepareALedgerRefusesNothing(t *testing.T) {
 		equal(w, n.calls(provider.LedgerCreate), 3)
 	})
 }
+
+func TestAWriterBehindTheLagGateSeesItsHeadChange(t *testing.T) {
+	for want, change := range map[outcome.Class]func(*handle) error{
+		0:              func(s *handle) error { return s.Reconfigure(s.w.Context(), ledgerOnly) },
+		outcome.Fenced: func(s *handle) error { return s.Reclaim(s.w.Context()) },
+		outcome.Sealed: func(s *handle) error { return s.Seal(s.w.Context()) },
+	} {
+		bubble(t, func(w *world) {
+			s := w.open(func(o *headwater.Options) { o.Append.MaxLagBytes = 1 }).stream("s", stream.Config{})
+			s.add("a")
+			ok(w, change(w.open().stream("s", stream.Config{})))
+			_, _ = s.Append(w.Context(), texts("b")...)
+			time.Sleep(time.Second)
+			equal(w, outcome.ClassOf(second(s.Append(w.Context(), texts("c")...))), want)
+		})
+	}
+}

@@ -175,7 +175,9 @@ func (w *Writer) readLag(ctx context.Context) {
 	w.e.mu.Lock()
 	if err == nil {
 		w.drained = max(w.drained, s.Layout.MaterializedTotal)
-	} else if outcome.ClassOf(err) == outcome.NotFound {
+	}
+	// Behind a closed gate no commit can find out that the head has changed.
+	if outcome.ClassOf(err) == outcome.NotFound || (err == nil && (s.Head.Profile != w.head.Profile || s.Head.Epoch > w.head.Epoch)) {
 		w.suspend(nil)
 	}
 	// Only a verdict of lagging is kept for a while, so the first refusal rests on a fresh read.

@@ -179,11 +179,14 @@ func (fault Fault) refusal() error {
 	return outcome.Wrap(fault.Class, fault.Err, "injected")
 }
 
+// Reads and writes flip different bits, or one fault could undo another.
+const readBit, writeBit = 0x10, 0x20
+
 // spoil flips a bit of p if the fault is Corrupt. It picks the first byte, which in
 // a frame or an object belongs to an entry.
-func (fault Fault) spoil(p []byte) []byte {
+func (fault Fault) spoil(p []byte, bit byte) []byte {
 	if fault.Kind == Corrupt && len(p) > 0 {
-		p[0] ^= 0x10
+		p[0] ^= bit
 	}
 	return p
 }

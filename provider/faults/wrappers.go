@@ -27,7 +27,7 @@ func (m faultyMeta) Get(ctx context.Context, keys ...string) ([][]byte, error) {
 	}
 	values, err := m.Meta.Get(ctx, keys...)
 	for i := range values {
-		if values[i] = fault.spoil(bytes.Clone(values[i])); fault.Kind == Vanish {
+		if values[i] = fault.spoil(bytes.Clone(values[i]), readBit); fault.Kind == Vanish {
 			values[i] = nil
 		}
 	}
@@ -41,7 +41,7 @@ func (m faultyMeta) Scan(ctx context.Context, start, end string, limit int) ([]p
 	}
 	page, err := m.Meta.Scan(ctx, start, end, limit)
 	for i := range page {
-		page[i].Value = fault.spoil(bytes.Clone(page[i].Value))
+		page[i].Value = fault.spoil(bytes.Clone(page[i].Value), readBit)
 	}
 	return page, err
 }
@@ -96,7 +96,7 @@ func (o faultyObjects) Put(ctx context.Context, key string, body *io.SectionRead
 		if err != nil {
 			return err
 		}
-		body = Body(fault.spoil(data))
+		body = Body(fault.spoil(data, writeBit))
 	}
 	return o.f.write(ctx, fault, func(ctx context.Context) error { return o.Objects.Put(ctx, key, body) })
 }
@@ -111,7 +111,7 @@ func (o faultyObjects) Read(ctx context.Context, key string, off int64, p []byte
 	if err := fault.unfound(); err != nil {
 		return err
 	}
-	defer fault.spoil(p)
+	defer fault.spoil(p, readBit)
 	return o.Objects.Read(ctx, key, off, p)
 }
 
@@ -176,7 +176,7 @@ func (l faultyLedgers) Read(ctx context.Context, id provider.LedgerID, pos int64
 	if err := fault.unfound(); err != nil {
 		return err
 	}
-	defer fault.spoil(p)
+	defer fault.spoil(p, readBit)
 	return l.Ledgers.Read(ctx, id, pos, p)
 }
 
@@ -221,7 +221,7 @@ func (w *faultyWriter) send(ctx context.Context, fault Fault, do func(context.Co
 func (w *faultyWriter) Append(ctx context.Context, frame []byte) error {
 	fault := w.f.begin(ctx, Call{Op: provider.LedgerAppend, Ledger: w.id, Bytes: int64(len(frame))})
 	if fault.Kind != 0 {
-		frame = fault.spoil(bytes.Clone(frame))
+		frame = fault.spoil(bytes.Clone(frame), writeBit)
 	}
 	return w.send(ctx, fault, func(ctx context.Context) error { return w.LedgerWriter.Append(ctx, frame) })
 }
@@ -230,7 +230,7 @@ func (w *faultyWriter) AppendCommit(ctx context.Context, frame []byte, txns []pr
 	fault := w.f.begin(ctx, Call{Op: provider.LedgerAppend, Ledger: w.id, Txns: txns, Bytes: int64(len(frame))})
 	if fault.Kind == 0 || fault.Kind == Vanish || fault.Kind == Corrupt {
 		if fault.Kind == Corrupt {
-			frame = fault.spoil(bytes.Clone(frame))
+			frame = fault.spoil(bytes.Clone(frame), writeBit)
 		}
 		return w.LedgerWriter.AppendCommit(ctx, frame, txns)
 	}
