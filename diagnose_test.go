@@ -1,6 +1,7 @@
 package headwater_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -196,6 +197,13 @@ var bottleneckCases = []struct {
 		n.stream("s", objectWAL).add("a")
 		ok(n.w, n.w.set.Objects.Delete(n.w.Context(), "headwater.store"))
 		time.Sleep(5 * time.Minute)
+	}},
+	{diagnosis.Finding{Bottleneck: diagnosis.ProviderUpkeep, Evidence: "one; two"}, nil, func(n *node) {
+		n.w.set.Meta = declaredMeta{n.w.set.Meta, provider.Info{Check: func(context.Context) []*outcome.Error {
+			return []*outcome.Error{outcome.New(outcome.Unavailable, "one"), outcome.New(outcome.Unavailable, "two")}
+		}}}
+		ok(n.w, n.Close(n.w.Context()))
+		n.Store = n.w.open().Store
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.Hazard}, nil, func(n *node) {
 		ok(n.w, n.Roll(n.w.Context()))

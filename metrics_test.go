@@ -2,6 +2,7 @@ package headwater_test
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
@@ -131,6 +133,25 @@ var storeConditions = map[string]func(*gauged){
 		ok(g, n.Close(ctx))
 		_ = s.Hold(ctx, "h", 0)
 		g.want(1, "store.operations", "hold", "closed")
+	},
+	"coordination": func(g *gauged) {
+		n, ctx := g.node(), g.Context()
+		ns, create := n.Namespace("ns"), coord.Txn{Changes: []coord.Change{{Old: coord.Record{Key: "k"}, Blob: []byte("b")}}}
+		for range 2 {
+			_, _ = ns.Commit(ctx, create)
+		}
+		g.want(1, "coord.commits", "known_committed")
+		g.want(1, "coord.commits", "conflict")
+		time.Sleep(2 * time.Second)
+		n.collect()
+		g.want(1, "gc.root.kept", "blob")
+		lease, err := ns.Acquire(ctx, "a", coord.LeaseOptions{})
+		ok(g, errors.Join(err, lease.Release(ctx), second(ns.Acquire(ctx, "b", coord.LeaseOptions{}))))
+		n.always(op(provider.MetaCommit), faults.Fault{Kind: faults.Fail})
+		time.Sleep(time.Minute)
+		g.want(2, "coord.leases", "acquired")
+		g.want(1, "coord.leases", "released")
+		g.want(1, "coord.leases", "lost")
 	},
 	"failed opens": func(g *gauged) {
 		ctx, opts, dir := g.Context(), headwater.Options{MeterProvider: g.provider}, g.TempDir()

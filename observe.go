@@ -3,6 +3,7 @@ package headwater
 import (
 	"cmp"
 	"context"
+	"math"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 )
 
 func (o *Options) recorder() (*metrics.Recorder, error) {
@@ -31,6 +33,9 @@ func (o *Options) failedOpen(err error) error {
 func (s *Store) operate(ctx context.Context, name metrics.Word, stream string, do func(context.Context) error) error {
 	ctx, span := s.rec.Span(ctx, "headwater."+name.String(), stream)
 	err := s.open()
+	if name != "backup" {
+		err = s.writable()
+	}
 	if err == nil {
 		err = do(ctx)
 	}
@@ -51,6 +56,7 @@ func (s *Store) Diagnose(ctx context.Context) (diagnosis.Report, error) {
 	}
 	// Memory goes first: the survey's own calls would push those that matter out of it.
 	findings := s.remembered()
+	findings = append(s.checked(ctx), findings...)
 	more, err := s.materializer.Diagnose(ctx)
 	if findings = append(findings, more...); err == nil {
 		more, err = s.collector.Diagnose(ctx)
@@ -68,6 +74,31 @@ func (s *Store) Diagnose(ctx context.Context) (diagnosis.Report, error) {
 	report, err := s.report(findings), cmp.Or(ctx.Err(), err)
 	report.Incomplete = metrics.Redact(err.Error())
 	return report, outcome.Restate(err, outcome.KnownNotCommitted)
+}
+
+// checked returns what the providers say of themselves.
+func (s *Store) checked(ctx context.Context) (findings []diagnosis.Finding) {
+	infos := []provider.Info{s.cat.Meta.Info(), s.cat.Objects.Info()}
+	if s.cat.Ledgers != nil {
+		infos = append(infos, s.cat.Ledgers.Info())
+	}
+	for _, info := range infos {
+		if info.Check == nil {
+			continue
+		}
+		for _, trouble := range info.Check(ctx) {
+			f := diagnosis.Finding{Bottleneck: diagnosis.ProviderUpkeep, Provider: info.Name, Weight: math.MaxInt64, Evidence: trouble.Detail}
+			if trouble.Class == outcome.NoSpace {
+				f.Bottleneck, f.Class = diagnosis.StorageFull, trouble.Class
+			}
+			if i := slices.IndexFunc(findings, func(o diagnosis.Finding) bool { return o.Bottleneck == f.Bottleneck }); i >= 0 {
+				findings[i].Evidence += "; " + f.Evidence
+			} else {
+				findings = append(findings, f)
+			}
+		}
+	}
+	return findings
 }
 
 // remembered returns the findings that need no I/O.

@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/format"
@@ -38,7 +39,9 @@ type Options struct {
 	// Metrics names the store in all three, and tunes the gauges and [Store.Diagnose].
 	Metrics metrics.Options
 
-	// MustExist makes [Open] refuse a directory that holds no store yet.
+	// Roles is what this process does. The default is everything.
+	Roles Roles
+	// MustExist refuses a directory, or providers, that hold no store yet.
 	MustExist bool
 	// Objects makes [Open] keep objects there, in a bucket say, instead of in the
 	// directory. A store needs the same one at every Open.
@@ -60,6 +63,8 @@ type Store struct {
 	resolver     *read.Engine
 	materializer *materialize.Engine
 	collector    *gc.Engine
+	coordinator  *coord.Engine
+	roles        Roles
 	dir          *local.Provider // nil unless the store opened it
 	// selfContained says that the directory holds the objects too.
 	selfContained bool
@@ -116,14 +121,23 @@ func locate(err error) error {
 // refuses providers that do not belong together before it writes anything. The host
 // closes them, after the store.
 func New(ctx context.Context, set provider.Set, opts Options) (*Store, error) {
-	if opts.Objects != nil || opts.MustExist {
-		return nil, outcome.New(outcome.Invalid, "the options Objects and MustExist are for Open")
+	if opts.Objects != nil {
+		return nil, outcome.New(outcome.Invalid, "the option Objects is for Open")
+	} else if opts.MustExist && set.Meta != nil {
+		if found, err := catalog.Exists(ctx, set.Meta); err != nil || !found {
+			return nil, opts.failedOpen(cmp.Or[error](err, outcome.New(outcome.NotFound, "the metadata holds no store")))
+		}
 	}
 	return start(ctx, set, opts, nil)
 }
 
 func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provider) (_ *Store, err error) {
-	s := &Store{}
+	if opts.Roles > Reader|Writer|Materializer|Collector {
+		return nil, outcome.New(outcome.Invalid, "there are no roles %#x", opts.Roles)
+	}
+	opts.Materialize.Manual = opts.Materialize.Manual || !opts.Roles.has(Materializer)
+	opts.GC.Manual = opts.GC.Manual || !opts.Roles.has(Collector)
+	s := &Store{roles: opts.Roles}
 	defer func() {
 		if err != nil {
 			_ = s.Close(ctx) // the first error is the one to report
@@ -161,6 +175,9 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 	}
 	opts.Append.Recorder, opts.Append.OnCommit, opts.Append.OnDelete, opts.Append.Complete = s.rec, s.committed, s.forget, s.complete
 	if s.appender, err = wal.New(ctx, set, opts.Append); err != nil {
+		return nil, err
+	}
+	if s.coordinator, err = coord.New(ctx, set, coord.Options{ReadOnly: !opts.Roles.has(Writer), Recorder: s.rec}); err != nil {
 		return nil, err
 	}
 	s.dir, s.selfContained = dir, dir != nil && opts.Objects == nil
@@ -201,6 +218,9 @@ func (s *Store) Close(ctx context.Context) error {
 		if s.appender != nil {
 			note(s.appender.Close(ctx))
 		}
+		if s.coordinator != nil { // after the appends that its leases guard
+			note(s.coordinator.Close(ctx))
+		}
 		if s.collector != nil {
 			note(s.collector.Close(ctx))
 		}
@@ -232,3 +252,6 @@ func (s *Store) Settle(ctx context.Context, attempt stream.Attempt) (stream.Resu
 
 // Watch returns a watch, to which any number of streams can be added.
 func (s *Store) Watch() *read.Watch { return s.resolver.Watch() }
+
+// Namespace returns a set of the host's own records, leases and blobs.
+func (s *Store) Namespace(name string) *coord.Namespace { return s.coordinator.Namespace(name) }

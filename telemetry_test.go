@@ -35,7 +35,7 @@ func decisions(t *testing.T, failing provider.Op, kind faults.Kind, text string)
 			n.once(op(failing), faults.Fault{Kind: kind, Err: errors.New(text)})
 			err := step()
 			n.Inject(nil)
-			time.Sleep(time.Second)
+			time.Sleep(1300 * time.Millisecond) // past the gauges' first survey, which must not take a fault
 			said = append(said, fmt.Sprint(outcome.Of(err), outcome.ClassOf(err), outcome.Retryable(err), len(w.objects()), len(w.ledgers()), len(w.records(rootKeys))))
 			for _, f := range n.diagnose().Findings {
 				said = append(said, fmt.Sprint(f.Bottleneck, f.Class))

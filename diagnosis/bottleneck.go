@@ -24,6 +24,7 @@ const (
 	BlockedRetirement
 	MissingCodec
 	MaterializeLag
+	ProviderUpkeep
 	TrimHeld
 	GCVeto
 	Hazard
@@ -71,6 +72,8 @@ var bottlenecks = [...]about{
 		"This process cannot compact the stream. Add the codec to Materialize.Codecs, unless another process has it."},
 	MaterializeLag: {"materialize_lag", Warning, nil,
 		"The primary WAL grows until this is rewritten. See that a materializer runs, or give it more Workers."},
+	ProviderUpkeep: {"provider_upkeep", Warning, nil,
+		"The provider works now, and will not for good. Do what the evidence says."},
 	TrimHeld: {"trim_held", Notice, nil,
 		"Space is kept for this hold. Move it on, or release it if its owner is gone."},
 	GCVeto: {"gc_veto", Notice, nil,

@@ -107,6 +107,13 @@ groups:
           severity: warning
         annotations:
           runbook: "A host goes on appending through a writer that has lost its stream. Send those appends to the new writer, or reclaim the stream."
+      - alert: HeadwaterLeaseLost
+        expr: 'sum by (headwater_store, headwater_lease) (increase(headwater_coord_leases_total{headwater_lease=~"lost"}[10m]) > 0 or (headwater_coord_leases_total{headwater_lease=~"lost"} unless last_over_time(headwater_coord_leases_total{headwater_lease=~"lost"}[30m] offset 10m)))'
+        for: 0m
+        labels:
+          severity: warning
+        annotations:
+          runbook: "This process could not renew a lease in time, so its work has moved to another. Look for a pause of the process, or slow metadata."
       - alert: HeadwaterDamage
         expr: 'sum by (headwater_store, error_type) (increase(headwater_read_requests_total{error_type=~"damaged"}[10m]) > 0 or (headwater_read_requests_total{error_type=~"damaged"} unless last_over_time(headwater_read_requests_total{error_type=~"damaged"}[30m] offset 10m)))'
         for: 0m

@@ -15,6 +15,8 @@ func over(wait, since, now int64) bool { return wait == 0 || now-since >= wait }
 // a checkpoint or trim never moves back, and a stream or generation never returns.
 func live(n *catalog.Need) bool {
 	switch {
+	case n.Stream() == 0: // a blob's ref goes with the blob
+		return true
 	case n.Layout.Gone():
 		return false
 	case n.Generation() == 0:

@@ -48,7 +48,7 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 // heldTrim finds the hold that keeps a stream longer than its retention would.
 func (p *pass) heldTrim(ctx context.Context, s *catalog.Snapshot) (f diagnosis.Finding, err error) {
 	l := &s.Layout
-	before, err := p.retained(ctx, s)
+	before, _, err := p.retained(ctx, s)
 	if err != nil || before <= l.Trim {
 		return f, err
 	}

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/lease"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -95,6 +96,8 @@ type Engine struct {
 	wake      chan struct{}
 	appended  atomic.Int64
 	last      last
+	lease     *lease.Holder
+	memory    memory // of background passes; guarded by passing
 	unobserve func()
 
 	ctx    context.Context
@@ -117,18 +120,20 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder, passing: make(chan struct{}, 1), wake: make(chan struct{}, 1)}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.unobserve = e.rec.Observe(e.observe)
-	if !opts.Manual {
+	if e.lease = lease.New(cat, nil); !opts.Manual {
+		e.lease.Offer(catalog.Collector)
 		e.wg.Go(e.run)
 	}
 	return e, nil
 }
 
 // Close abandons the pass in progress, which any engine can take up. It may be repeated.
-func (e *Engine) Close(context.Context) error {
+func (e *Engine) Close(ctx context.Context) error {
 	e.once.Do(func() {
 		e.cancel()
 		e.wg.Wait()
 		e.passing <- struct{}{}
+		e.lease.Close(ctx)
 		e.unobserve()
 	})
 	return nil
@@ -165,7 +170,9 @@ func (e *Engine) run() {
 		}
 		start := time.Now()
 		thorough := !start.Before(inventoryAt)
-		report, err := e.collect(e.ctx, PassOptions{}, thorough)
+		p := e.newPass(PassOptions{})
+		p.thorough, p.memory, p.share = thorough, &e.memory, e.cat.Share(e.ctx, catalog.Collector, e.lease.ID)
+		report, err := e.collect(e.ctx, p)
 		if err != nil && e.ctx.Err() == nil {
 			e.rec.Log().Warn("a GC pass failed, and will be tried again", "error", err)
 		}
@@ -241,10 +248,12 @@ func (e *Engine) Collect(ctx context.Context, opts PassOptions) (Report, error) 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(e.ctx, cancel)()
-	return e.collect(ctx, opts, true)
+	p := e.newPass(opts)
+	p.thorough, p.memory = true, &memory{}
+	return e.collect(ctx, p)
 }
 
-func (e *Engine) collect(ctx context.Context, opts PassOptions, thorough bool) (Report, error) {
+func (e *Engine) collect(ctx context.Context, p *pass) (Report, error) {
 	if e.ctx.Err() != nil {
 		return Report{}, errClosed()
 	}
@@ -254,13 +263,13 @@ func (e *Engine) collect(ctx context.Context, opts PassOptions, thorough bool) (
 	case <-ctx.Done():
 		return Report{}, outcome.Restate(ctx.Err(), outcome.KnownNotCommitted)
 	}
-	p := e.newPass(opts)
-	p.thorough = thorough
+	p.memory.begin(p.thorough)
 	ctx, span := e.rec.Span(ctx, "headwater.gc.pass", "")
 	err := p.streams(ctx)
 	p.note(err)
 	err = cmp.Or(p.roots(ctx), err)
-	if p.note(err); thorough {
+	p.memory.end(err == nil)
+	if p.note(err); p.thorough && p.share.Has(0) {
 		p.note(p.deadRecords(ctx))
 		p.note(p.inventory(ctx))
 	}
@@ -286,6 +295,8 @@ type pass struct {
 	e        *Engine
 	waits    waits
 	thorough bool
+	share    catalog.Share
+	memory   *memory // guarded by mu
 
 	mu     sync.Mutex
 	report Report

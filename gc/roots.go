@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"maps"
+	"slices"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/parallel"
@@ -36,13 +37,14 @@ func (p *pass) roots(ctx context.Context) error {
 		step, cancel := context.WithTimeout(ctx, stepTimeout)
 		page, last, err := p.e.cat.RootPage(step, after, rootPage, p.note)
 		var held leased
-		if err == nil && len(page) > 0 {
+		if err == nil && slices.ContainsFunc(page, func(root catalog.Root) bool { return p.memory.keeper(&root) == 0 }) {
 			held, err = p.e.leased(step) // after the roots, so that it lists those just reserved
 		}
 		cancel()
 		if err != nil {
 			return err
 		}
+		page = slices.DeleteFunc(page, func(root catalog.Root) bool { return !p.share.Has(uint64(root.ID())) })
 		parallel.Each(sideBySide, page, func(root catalog.Root) { p.root(ctx, root, held) })
 		if p.OnProgress != nil {
 			report := p.report
@@ -59,7 +61,7 @@ func (p *pass) roots(ctx context.Context) error {
 func (p *pass) root(ctx context.Context, root catalog.Root, held leased) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	var veto outcome.Veto
+	veto := p.memory.keeper(&root)
 	var deleted bool
 	// A Deleted root whose bytes keep coming back must not hold the pass.
 	for steps := 0; veto == 0 && root.Exists() && steps < 8; steps++ {
@@ -91,6 +93,7 @@ func (p *pass) root(ctx context.Context, root catalog.Root, held leased) {
 			r.Kept[veto]++
 		}
 		p.census.count(&root)
+		p.memory.keep(root.ID(), veto)
 	})
 }
 
@@ -135,7 +138,7 @@ func (p *pass) examine(ctx context.Context, root *catalog.Root, held leased) (f 
 			if err != nil {
 				return facts{veto: outcome.VetoDoubt}, freed, err
 			}
-			if n := reason.need; n != nil && n.End <= p.census.held[n.Stream()].End { // retention would have freed it
+			if n := reason.need; n != nil && n.Stream() != 0 && n.End <= p.census.held[n.Stream()].End { // retention would have freed it
 				return facts{veto: outcome.VetoHold}, freed, nil
 			}
 			return facts{veto: reason.Veto}, freed, nil

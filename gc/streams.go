@@ -1,7 +1,9 @@
 package gc
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"slices"
 
 	"github.com/headwater-log/headwater/internal/catalog"
@@ -19,13 +21,17 @@ func (p *pass) streams(ctx context.Context) error {
 	for after := stream.ID(0); ; {
 		var page []*catalog.Snapshot
 		step, cancel := context.WithTimeout(ctx, stepTimeout)
-		ids, err := p.e.cat.StreamIDs(step, after, catalog.StreamPage)
+		layouts, err := p.e.cat.Layouts(step, after, catalog.StreamPage)
+		var ids []stream.ID
+		for i := range layouts {
+			l := &layouts[i]
+			wanted := p.thorough || l.Err != nil || l.Deleted || l.TrimPending || l.Swept < l.Checkpoint || l.Retention != (stream.Retention{})
+			if p.memory.add(l); wanted && p.share.Has(uint64(l.ID())) {
+				ids = append(ids, l.ID())
+			}
+		}
 		if err == nil {
-			err = p.e.cat.Visit(step, ids, func(s *catalog.Snapshot) {
-				if l := &s.Layout; p.thorough || l.Deleted || l.TrimPending || l.Swept < l.Checkpoint || l.Retention != (stream.Retention{}) {
-					page = append(page, s)
-				}
-			}, func(_ stream.ID, err error) { p.note(err) })
+			err = p.e.cat.Visit(step, ids, func(s *catalog.Snapshot) { page = append(page, s) }, func(_ stream.ID, err error) { p.note(err) })
 		}
 		cancel()
 		parallel.Each(sideBySide, page, func(s *catalog.Snapshot) {
@@ -34,10 +40,10 @@ func (p *pass) streams(ctx context.Context) error {
 				p.note(outcome.About(err, s.Layout.Name))
 			}
 		})
-		if err != nil || len(ids) < catalog.StreamPage {
+		if err != nil || len(layouts) < catalog.StreamPage {
 			return err
 		}
-		after = ids[len(ids)-1]
+		after = layouts[len(layouts)-1].ID()
 	}
 }
 
@@ -59,7 +65,9 @@ func (p *pass) stream(ctx context.Context, s *catalog.Snapshot) error {
 	if err := p.trim(ctx, s); err != nil || p.DryRun {
 		return err
 	}
-	if err := cat.SweepCommits(ctx, s); err != nil || !p.thorough || s.Head.Epoch == 0 {
+	// Pruning takes a scan, so in the background each stream has its turn in one thorough pass of 24.
+	prune := p.thorough && s.Head.Epoch > 0 && (p.memory != &p.e.memory || (uint64(s.ID)+p.memory.passes)%24 == 0)
+	if err := cat.SweepCommits(ctx, s); err != nil || !prune {
 		return err
 	}
 	return cat.PruneEpochs(ctx, s.ID, p.e.cat.Now()-int64(p.e.opts.SettleWindow))
@@ -68,10 +76,20 @@ func (p *pass) stream(ctx context.Context, s *catalog.Snapshot) error {
 // trim applies retention to a stream, and retires what any trim has freed.
 func (p *pass) trim(ctx context.Context, s *catalog.Snapshot) error {
 	cat := p.e.cat
-	before, err := p.retained(ctx, s)
-	if err != nil {
-		return err
+	var before stream.Offset
+	var err error
+	rest := p.memory.was.Get(s.ID)
+	if rest.head != s.Head.Counter || rest.layout != s.Layout.Counter || rest.until <= cat.Now() {
+		rest.head, rest.layout = s.Head.Counter, s.Layout.Counter
+		if before, rest.until, err = p.retained(ctx, s); err != nil {
+			return err
+		}
 	}
+	p.record(func(*Report) {
+		if before == 0 && rest.until != 0 && p.memory.is.Len() < maxRemembered {
+			p.memory.is.Set(s.ID, rest)
+		}
+	})
 	var trimmed bool
 	keep := s.Layout.Retention
 	change := func(s *catalog.Snapshot, txn *provider.Txn) error {
@@ -110,30 +128,37 @@ func (p *pass) trim(ctx context.Context, s *catalog.Snapshot) error {
 	return nil
 }
 
-// retained returns the offset from which retention keeps a stream, or 0 if it has nothing to trim.
-func (p *pass) retained(ctx context.Context, s *catalog.Snapshot) (stream.Offset, error) {
+// retained returns the offset from which retention keeps a stream, or 0 if it has nothing
+// to trim. If it took a scan to find that, until is when time alone could change it.
+func (p *pass) retained(ctx context.Context, s *catalog.Snapshot) (before stream.Offset, until int64, err error) {
 	keep, now := s.Layout.Retention, p.e.cat.Now()
 	kept := func(source *catalog.Source) bool {
+		if ripe := source.Latest + int64(keep.Age); keep.Age == 0 || ripe < source.Latest { // or it overflows
+			until = cmp.Or(until, math.MaxInt64)
+		} else {
+			until = min(cmp.Or(until, ripe), ripe)
+		}
 		return (keep.Age == 0 || source.Latest >= now-int64(keep.Age)) && (keep.Bytes == 0 || s.Head.Total-source.Total < keep.Bytes)
 	}
 	l := &s.Layout
 	if keep.Age == 0 && (keep.Bytes == 0 || s.Head.Total <= keep.Bytes) {
-		return 0, nil
+		return 0, 0, nil
 	}
 	if l.Trim < s.Head.End {
 		if first, err := p.e.cat.SourceAt(ctx, s, l.Trim); err != nil {
-			return 0, err
+			return 0, 0, err
 		} else if !kept(&first) {
-			return p.e.cat.Search(ctx, s, kept)
+			before, err = p.e.cat.Search(ctx, s, kept)
+			return before, 0, err
 		}
 	}
 	if l.CompactedTrim < l.Trim { // what only the compacted view still holds is judged as one
 		gens, err := p.e.cat.Generations(ctx, s.ID, stream.Compacted, l.Trim-1, 1)
 		if err != nil || (len(gens) == 1 && !kept(&gens[0].Source)) {
-			return l.Trim, err
+			return l.Trim, 0, err
 		}
 	}
-	return 0, nil
+	return 0, until, nil
 }
 
 // retire builds the transaction that moves the checkpoint up to the last commit

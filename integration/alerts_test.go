@@ -58,6 +58,7 @@ var alertCases = map[string]struct {
 	"AppendsRefused":      {fire: `append_refusals_total error_type="lagging" 0+1x30`, quiet: `append_refusals_total error_type="invalid" 0+1x30`},
 	"AppendsWaiting":      {fire: `append_admission_waiting job="j" 3+0x30`, quiet: `append_admission_waiting job="j" 3+0x19 0 3+0x9`},
 	"StaleWriter":         {fire: `append_refusals_total error_type="fenced" 0+1x30`, quiet: `append_refusals_total error_type="fenced" _x10 50+0x20`},
+	"LeaseLost":           {fire: `coord_leases_total headwater_lease="lost" _x24 1+0x9`, quiet: `coord_leases_total headwater_lease="released" 0+1x30`},
 	"Damage":              {fire: `read_requests_total error_type="damaged" _x24 1+0x9`, quiet: `read_requests_total error_type="trimmed" 0+1x30`},
 	"ReadsOverBudget":     {fire: `read_requests_total error_type="over_budget" 0+1x30`, quiet: `read_requests_total error_type="over_budget" _x20 1+0x9`},
 	"ReadsFailingOver":    {fire: `read_events_total headwater_read_event="provider_failure" 0+1x30`, quiet: `read_events_total headwater_read_event="provider_failure" _x20 1+0x9`},

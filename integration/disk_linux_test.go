@@ -28,14 +28,6 @@ import (
 
 const tracedDir = "HEADWATER_TEST_TRACED"
 
-func TestMain(m *testing.M) {
-	if dir := os.Getenv(tracedDir); dir != "" {
-		traced(dir)
-		return
-	}
-	os.Exit(m.Run())
-}
-
 // traced appends from 64 writers to 64 streams, and prints how many groups that took.
 func traced(dir string) {
 	must := func(err error) {

@@ -37,6 +37,10 @@ var mutants = []struct{ name, file, old, new, complaint string }{
 	{"go on after a failure in a pipeline", "wal/lane.go", "if r.pipelined {\n\t\tw.broken", "if false {\n\t\tw.broken", "in its pipeline"},
 	{"report a conflict from a stale head", "wal/lane.go", "w.offered == 0 && !r.checked", "false", "not linearizable"},
 	{"count an append twice", "wal/lane.go", "if !w.pending[n].exposed {", "if true {", "the metrics count"},
+	{"end a read that has entries", "read/reading.go", "case from == end:", "case from == end || r.req.From == stream.Oldest:", "its own bounds"},
+	{"trim the compacted view with the committed", "internal/catalog/retention.go", "before > l.CompactedTrim && !keepCompacted", "before > l.CompactedTrim", "not linearizable"},
+	{"drop a tombstone at once", "materialize/compact.go", "(tombstone && offset < c.j.DropBelow)", "tombstone", "before its time"},
+	{"collect a live blob", "gc/decide.go", "case n.Stream() == 0:", "case false:", "blob of counter"},
 	{"never forget a root", "gc/decide.go", "return step{forget: true}", "return step{veto: outcome.VetoGrace}", "garbage stays"},
 }
 

@@ -10,8 +10,6 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -34,7 +32,7 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-func ok(t *testing.T, err error) {
+func ok(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -43,7 +41,7 @@ func ok(t *testing.T, err error) {
 
 func second[T any](_ T, err error) error { return err }
 
-func endpoint(t *testing.T) string {
+func endpoint(t testing.TB) string {
 	address := os.Getenv("HEADWATER_S3")
 	if address == "" {
 		t.Skip("no S3 server: run this through integration/with-servers")
@@ -61,7 +59,7 @@ func client(address, secret string) *s3.Client {
 
 func fresh() string { return strings.ToLower(rand.Text()) }
 
-func newBucket(t *testing.T) string {
+func newBucket(t testing.TB) string {
 	name := fresh()
 	ok(t, second(client(endpoint(t), "testsecret").CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: &name})))
 	return name
@@ -202,15 +200,9 @@ func TestTwoStoresShareABucketUnderEveryProfile(t *testing.T) {
 
 func TestTheCommandOnABucket(t *testing.T) {
 	address := fmt.Sprintf("s3://%s?endpoint=%s&use_path_style=true&region=us-east-1&prefix=app/", newBucket(t), endpoint(t))
-	binary, dir := filepath.Join(t.TempDir(), "headwater"), t.TempDir()
-	build := exec.CommandContext(t.Context(), "go", "build", "-C", "..", "-o", binary, "./cmd/headwater")
-	if out, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
+	call, dir := command(t), t.TempDir()
 	run := func(input string, args ...string) (string, error) {
-		cmd := exec.CommandContext(t.Context(), binary, append(args, "--store", dir)...)
-		// With static credentials in its environment, the SDK looks no further.
-		cmd.Env = []string{"AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=testsecret", "AWS_REGION=us-east-1", "AWS_EC2_METADATA_DISABLED=true", "HOME=" + dir}
+		cmd := call(append(args, "--store", dir)...)
 		cmd.Stdin = strings.NewReader(input)
 		out, err := cmd.CombinedOutput()
 		return string(out), err

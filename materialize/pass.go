@@ -68,6 +68,12 @@ func (p *pass) does(compact bool) bool {
 	return p.scope == everything || compact == (p.scope == compaction)
 }
 
+// has reports whether it falls to this engine to look for work on a stream.
+func (p *pass) has(id stream.ID) bool {
+	share := p.e.share.Load()
+	return p.scope == everything || share == nil || share.Has(uint64(id))
+}
+
 // locked runs work once no other pass in this engine could do the same.
 func (p *pass) locked(ctx context.Context, work func() error) error {
 	for i, lock := range []chan struct{}{p.e.rewriting, p.e.compacting} {
@@ -94,7 +100,12 @@ func (p *pass) survey(ctx context.Context) error {
 			return err
 		}
 		last := len(page) < catalog.StreamPage
-		if ids = append(ids, page...); last || len(ids) >= surveyStreams {
+		for _, id := range page {
+			if p.has(id) || p.e.progress.has(id) {
+				ids = append(ids, id)
+			}
+		}
+		if last || len(ids) >= surveyStreams {
 			if err := p.run(ctx, ids); err != nil {
 				return err
 			} else if last {

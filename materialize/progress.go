@@ -45,6 +45,12 @@ func (p *progress) committed(c *stream.Commit, now int64) {
 	b.End, b.total, b.survey = max(b.End, c.Range.End), max(b.total, c.Total), p.surveys
 }
 
+func (p *progress) has(id stream.ID) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.backlogs.Get(id) != nil
+}
+
 func (p *progress) forget(id stream.ID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/headwater-log/headwater/internal/catalog"
@@ -24,6 +25,8 @@ type schedule struct {
 	wake  chan struct{}
 
 	toCompact, toHurry inbox
+	// share is the streams that the last survey looked at. The engine also builds those that its own process writes.
+	share atomic.Pointer[catalog.Share]
 }
 
 // agendum is when a stream next needs a look.
@@ -57,6 +60,7 @@ func (e *Engine) startLoops() {
 	e.toCompact.wake, e.toHurry.wake = make(chan struct{}, 1), make(chan struct{}, 1)
 	e.wg.Go(func() { e.serve(&e.toHurry, hurry) })
 	if !e.opts.Manual {
+		e.lease.Offer(catalog.Materializer)
 		e.wg.Go(func() { e.serve(&e.toCompact, compaction) })
 		e.wg.Go(e.runAgenda)
 	} else if e.rec.Metering() {
@@ -223,6 +227,8 @@ func (e *Engine) runAgenda() {
 			}
 			earliest = time.Now().Add(spacing)
 		case <-survey.C:
+			share := e.cat.Share(e.ctx, catalog.Materializer, e.lease.ID)
+			e.share.Store(&share)
 			p.note(p.locked(e.ctx, func() error { return p.survey(e.ctx) }))
 			survey.Reset(e.opts.SurveyInterval)
 		case <-e.ctx.Done():

@@ -179,7 +179,8 @@ func (p *pass) takeOver(ctx context.Context) error {
 	}
 	for _, record := range records {
 		t := &task{Task: record, p: p}
-		abandoned := p.abandoned(&record, leases)
+		// Whoever ends a task must also plan its work again, or its failures are forgotten.
+		abandoned := p.abandoned(&record, leases) && (len(t.Parts) == 0 || t.Owner == e.lease.ID || p.has(t.Parts[0].Stream))
 		if len(t.Parts) > 0 && !p.does(t.Parts[0].Work == catalog.Compact) {
 			if abandoned && p.scope == routine { // its streams may never again call for a compaction that would find it
 				e.post(&e.toCompact, t.Parts[0].Stream)

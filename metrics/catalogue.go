@@ -91,6 +91,9 @@ const (
 	ProviderDuration
 	ProviderStall
 
+	RecordCommits
+	LeaseEvents
+
 	Operations
 
 	instruments
@@ -207,7 +210,7 @@ func Catalogue() []Definition {
 		MaterializeEvents: {"headwater.materialize.events", Counter, "{event}", by(enum[outcome.MaterializeEvent]("headwater.materialize_event")),
 			"Times that a stream's part of a task did not go straight through."},
 
-		Roots:             {"headwater.gc.root.count", Gauge, "{root}", by(root), "Objects and ledgers in the catalog, as the last pass left them."},
+		Roots:             {"headwater.gc.root.count", Gauge, "{root}", by(root), "Objects and ledgers in this collector's share of the catalog, as the last pass left them."},
 		RootTransitions:   {"headwater.gc.root.transitions", Counter, "{root}", by(root), "Roots that this process moved into each state."},
 		KeptRoots:         {"headwater.gc.root.kept", Gauge, "{root}", by(enum[outcome.Veto]("headwater.veto")), "Roots that the last pass kept, by the first veto found."},
 		TrimHeld:          {"headwater.gc.trim.held", Gauge, "{offset}", by(perStream), "Offsets that retention would trim but for a hold."},
@@ -226,6 +229,9 @@ func Catalogue() []Definition {
 		ProviderIO:       {"headwater.provider.io", Counter, "By", by(op, perProvider), "Bytes sent in writes, or received from reads."},
 		ProviderDuration: {"headwater.provider.duration", Histogram, "s", by(op, perProvider), "Time that a call took."},
 		ProviderStall:    {"headwater.provider.stall", Gauge, "s", by(op, perProvider), "Time for which calls have waited with none answered."},
+
+		RecordCommits: {"headwater.coord.commits", Counter, "{transaction}", by(result, class), "Transactions on a host's records."},
+		LeaseEvents:   {"headwater.coord.leases", Counter, "{event}", by(words("lease", "acquired", "released", "lost")), "A host's leases that this process took, gave up or lost."},
 
 		Operations: {"headwater.store.operations", Counter, "{operation}",
 			by(words("operation", "open", "create", "take_over", "reconfigure", "seal", "trim", "hold", "release_hold", "set_ceiling", "delete", "backup"), class),

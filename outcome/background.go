@@ -51,6 +51,7 @@ type Veto uint8
 const (
 	VetoCommit     Veto = iota + 1 // a stream still reads its commits from it
 	VetoGeneration                 // a generation in it is not retired
+	VetoBlob                       // it is the blob of one of a host's records
 	VetoHold                       // a retention hold keeps those offsets from being trimmed
 	VetoLease                      // a live process is writing or reading it
 	VetoPin                        // a read in this process is using it
@@ -60,7 +61,7 @@ const (
 )
 
 func (v Veto) String() string {
-	return name(v, "commit", "generation", "hold", "lease", "pin", "grace", "late_create_hazard", "doubt")
+	return name(v, "commit", "generation", "blob", "hold", "lease", "pin", "grace", "late_create_hazard", "doubt")
 }
 
 // MarshalText returns the blocker's name.

@@ -12,6 +12,12 @@
 // effect at any later time. A provider never sends a transaction twice.
 package provider
 
+import (
+	"context"
+
+	"github.com/headwater-log/headwater/outcome"
+)
+
 // Set is the storage of one store. Whoever opened the providers closes them.
 type Set struct {
 	Meta    Meta
@@ -32,6 +38,15 @@ type Info struct {
 	// Journal, when it is the same non-zero value in a Meta and a Ledgers, says
 	// that [LedgerWriter.AppendCommit] commits to that Meta.
 	Journal uint64
+
+	// Hints, if a Meta has it, tells of changes by any process until ctx ends or it fails. It
+	// calls hint with "" once it is listening, and then, one call at a time, with keys that begin
+	// with prefix and may have changed: at least the first that each transaction writes.
+	// A hint can be lost, and engines poll behind them.
+	Hints func(ctx context.Context, prefix string, hint func(key string)) error
+	// Check, if a provider has it, returns what its operator should see to, for a diagnosis.
+	// Class NoSpace says that writes are refused already.
+	Check func(ctx context.Context) []*outcome.Error
 }
 
 // OneFlush reports whether a frame and its transactions can be written together.

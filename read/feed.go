@@ -7,7 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/idmap"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -139,23 +138,4 @@ func (e *Engine) look(ctx context.Context, ids []stream.ID) error {
 		}
 	}
 	return err
-}
-
-// poll finds the commits that came with no hint, in one request for all watched streams.
-func (e *Engine) poll() {
-	fs := &e.feeds
-	for catalog.Sleep(e.ctx, e.opts.PollInterval) {
-		fs.mu.Lock()
-		ids := fs.byStream.IDs()
-		fs.polling = len(ids) > 0
-		fs.mu.Unlock()
-		if len(ids) == 0 {
-			return
-		}
-		ctx, cancel := context.WithTimeout(e.ctx, backgroundTimeout)
-		if err := e.look(ctx, ids); err != nil && e.ctx.Err() == nil {
-			e.rec.Log().Warn("watched streams could not be read", "error", err)
-		}
-		cancel()
-	}
 }

@@ -35,7 +35,8 @@ type Options struct {
 	// TailBytes bounds the recent commits kept for watched streams. The default is 32 MiB.
 	TailBytes int64
 	// PollInterval is how often watches look for commits that this engine was not
-	// told of, such as another process's. The default is 250 ms.
+	// told of, such as another process's. While the metadata gives hints, they look
+	// 40 times less often. The default is 250 ms.
 	PollInterval time.Duration
 	// MaxScans bounds the metadata scans of one read. The default is 64.
 	MaxScans int

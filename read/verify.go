@@ -30,7 +30,7 @@ type VerifyReport struct {
 	Damaged     int64 `json:"damaged"`
 }
 
-// Verify reads every live commit and generation past the caches, and checks that the
+// Verify reads every live commit, generation and blob past the caches, and checks that the
 // catalog covers each stream with no gap and protects every root that it uses. It
 // quarantines the generations that are bad, and lifts that from those that are sound.
 // It goes on past damage, and at the end returns class Damaged if there was any.
@@ -45,6 +45,7 @@ func (e *Engine) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport, 
 		}
 	}, func(id stream.ID, err error) { v.note(fmt.Sprint("ID ", id), err) })
 	if err == nil {
+		v.blobs(ctx)
 		err = v.err
 	}
 	if err == nil && v.report.Damaged > 0 {
@@ -72,6 +73,20 @@ func (v *verifier) note(name string, err error) bool {
 		v.err = outcome.About(err, name)
 	}
 	return v.err == nil
+}
+
+func (v *verifier) blobs(ctx context.Context) {
+	for r, err := range v.e.cat.AllHostRecords(ctx) {
+		if err == nil && r.Blob.Root != 0 {
+			_, err = v.e.cat.ReadBlob(ctx, &r)
+			v.report.Bytes += r.Blob.Size
+		}
+		if namespace, key := r.Name(); err != nil && outcome.ClassOf(err) != outcome.Conflict {
+			if !v.note("", outcome.Wrap(outcome.ClassOf(err), err, "record %q of namespace %q", key, namespace)) {
+				return
+			}
+		}
+	}
 }
 
 func (v *verifier) stream(ctx context.Context, s *catalog.Snapshot) {

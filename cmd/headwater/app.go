@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -17,10 +18,7 @@ import (
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/materialize"
-	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
-	"github.com/headwater-log/headwater/provider/blobstore"
-	"github.com/headwater-log/headwater/provider/local"
 )
 
 // app is what the commands share.
@@ -28,8 +26,8 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 
-	dir, objects string
-	json         bool
+	dir, meta, objects string
+	json               bool
 	// args is the command line, and wrap, if set, goes round the providers.
 	args []string
 	wrap func(provider.Set) provider.Set
@@ -45,11 +43,16 @@ func (a *app) command(use, short string, args cobra.PositionalArgs, do func(ctx 
 			}
 			return nil
 		},
-		RunE: func(cmd *cobra.Command, args []string) error { return do(cmd.Context(), args) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if a.dir == "" {
+				a.meta = cmp.Or(a.meta, os.Getenv("HEADWATER_META"))
+			}
+			return do(cmd.Context(), args)
+		},
 	}
 	cmd.Flags().StringVar(&a.dir, "store", "", "the store's `directory`")
+	cmd.Flags().StringVar(&a.meta, "meta", "", "in place of --store, share the store through this etcd:// or postgres:// `URL` (default $HEADWATER_META)")
 	cmd.Flags().StringVar(&a.objects, "objects", "", "keep objects in this bucket: an s3://, gs:// or azblob:// `URL`")
-	_ = cmd.MarkFlagRequired("store") // fails only for a flag that does not exist
 	return cmd
 }
 
@@ -62,40 +65,6 @@ func (a *app) reporting(cmd *cobra.Command) *cobra.Command {
 // existing is the options of a command that does one thing to a store that is there already.
 func existing() headwater.Options {
 	return headwater.Options{MustExist: true, Materialize: materialize.Options{Manual: true}, GC: gc.Options{Manual: true}}
-}
-
-func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*headwater.Store) error) error {
-	if a.objects != "" {
-		bucket, err := openBucket(ctx, a.objects)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = bucket.Close() }() // every write has been answered by then
-		if opts.Objects, err = blobstore.New(ctx, bucket); err != nil {
-			return err
-		}
-	}
-	open := func() (*headwater.Store, error) { return headwater.Open(ctx, a.dir, opts) }
-	if a.wrap != nil {
-		dir, err := local.Open(ctx, a.dir, local.Options{})
-		if err != nil {
-			return err
-		}
-		defer func() { _ = dir.Close() }() // after the store's own Close, whose error is the one to report
-		set := dir.Set()
-		set.Objects, opts.Objects = cmp.Or(opts.Objects, set.Objects), nil
-		open = func() (*headwater.Store, error) { return headwater.New(ctx, a.wrap(set), opts) }
-	}
-	// Another command, such as a follower, may have the directory for a moment.
-	store, err := open()
-	for until := time.Now().Add(2 * time.Second); outcome.ClassOf(err) == outcome.Locked && time.Now().Before(until) && pause(ctx, 20*time.Millisecond); {
-		store, err = open()
-	}
-	if err != nil {
-		return err
-	}
-	err = do(store)
-	return cmp.Or(err, store.Close(context.WithoutCancel(ctx)))
 }
 
 func (a *app) withStream(ctx context.Context, name string, do func(*headwater.Stream) error) error {

@@ -76,7 +76,15 @@ func (a *app) append(ctx context.Context, store *headwater.Store, name string, c
 		return err
 	}
 	// The directory's lock makes us the only writer, so we may continue the last one's term.
-	w, err := s.NewWriter(ctx, wal.WriterOptions{Term: status.Term})
+	// In a shared store that writer may be alive, and a host's leader is not ours to fence.
+	var writer wal.WriterOptions
+	if a.meta == "" {
+		writer.Term = status.Term
+	}
+	w, err := s.NewWriter(ctx, writer)
+	if err == nil { // until now another could move the end
+		status, err = s.Status(ctx)
+	}
 	if err != nil {
 		return err
 	}

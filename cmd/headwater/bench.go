@@ -15,7 +15,7 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/internal/bench"
-	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
 )
@@ -36,7 +36,10 @@ func (a *app) benchCommand() *cobra.Command {
 		if w.Rate > 0 && !cmd.Flags().Changed("writers") {
 			w.Writers = 1024
 		}
-		if resume && opts.Dir == "" {
+		workload := []string{"duration", "drain", "timeout", "rate", "writers", "streams", "batch", "size", "keys", "skew", "seed", "profile", "fault"}
+		if i := slices.IndexFunc(workload, cmd.Flags().Changed); resume && i >= 0 {
+			return fmt.Errorf("--resume takes the workload from the checkpoint, and no --%s", workload[i])
+		} else if resume && opts.Dir == "" {
 			return errors.New("--resume needs --checkpoint")
 		} else if err := w.Check(); err != nil {
 			return err
@@ -73,7 +76,7 @@ func (a *app) bench(ctx context.Context, w bench.Workload, opts bench.Options, r
 	}
 	words := []string{"headwater"}
 	for _, arg := range a.args {
-		words = append(words, display(metrics.Redact(arg)))
+		words = append(words, display(a.redact(arg)))
 	}
 	opts.Command = strings.Join(words, " ")
 	opts.OnProgress = func(c bench.Counts) { _, _ = fmt.Fprintf(a.stderr, "%6.1fs  %v\n", c.At.Seconds(), c) }
@@ -92,8 +95,8 @@ func (a *app) bench(ctx context.Context, w bench.Workload, opts bench.Options, r
 		}
 		if r == nil {
 			return err
-		} else if r.Verdict == nil {
-			err = fmt.Errorf("%w\nto go on, add: --resume --checkpoint %s", err, display(opts.Dir))
+		} else if outcome.ClassOf(err).Transient() && (r.Verdict == nil || r.Headline != nil) {
+			err = fmt.Errorf("%w\nto go on, run bench on the same store with only: --resume --checkpoint %s", err, display(opts.Dir))
 		}
 		return cmp.Or(report(a, r, describeRun(r)), err)
 	})
@@ -121,7 +124,7 @@ func describeRun(r *bench.Report) string {
 	}
 	row("workload", "%s for %v, %d writers, %d %s streams, %d × %s bytes a request, %d keys (skew %d), seed %d",
 		loop, r.Duration, r.Writers, r.Streams, r.Profile, r.Batch, r.Sizes, r.Keys, r.Skew, r.Seed)
-	row("requests", "%v", load.Counts)
+	row("requests", "%v, in %v%s", load.Counts, load.Counts.At.Round(time.Millisecond), map[bool]string{true: ", interrupted"}[load.Interrupted])
 	if load.Unsent > 0 {
 		row("unsent", "%d were due, and had no writer before the end", load.Unsent)
 	}
@@ -162,6 +165,9 @@ func describeRun(r *bench.Report) string {
 }
 
 func describeLatency(l bench.Latency) string {
+	if l.Samples == 0 {
+		return "no samples"
+	}
 	var text strings.Builder
 	for i, q := range []bench.Quantile{l.P50, l.P90, l.P99, l.P999, l.Max} {
 		// A lower bound is rounded down, and any other up.

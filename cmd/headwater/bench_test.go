@@ -32,7 +32,7 @@ func TestBenchFailsWhenTheStreamsChangeUnderIt(t *testing.T) {
 	out = s.fails("", "do not hold what their sender was told", "bench", "--resume", "--checkpoint", checkpoint)
 	s.matches(out, `1 foreign\nambiguous [^\n]*\n$`)
 	s.ok("", "delete", r.Prefix+"1")
-	s.matches(s.fails("", "not found", "bench", "--resume", "--checkpoint", checkpoint), "nothing is concluded\n$")
+	s.same(s.fails("", "not found", "bench", "--resume", "--checkpoint", checkpoint), "")
 }
 
 func TestBenchRefusesBadFlagsBeforeItOpensTheStore(t *testing.T) {
@@ -40,7 +40,7 @@ func TestBenchRefusesBadFlagsBeforeItOpensTheStore(t *testing.T) {
 	for flags, want := range map[string]string{
 		"--duration 0s": "duration", "--streams 0": "streams is 0", "--rate -1": "rate is -1", "--size 4": "sizes from 8", "--size 9-8": "is not like",
 		"--skew 100": "skew", "--fault outage": "not a fault", "--fault outage@9s+2s": "ends after the run", "--resume": "needs --checkpoint",
-		"--writers 100000 --size 1000000": "too large",
+		"--writers 100000 --size 1000000": "too large", "--size 16777216 --batch 8 --writers 1": "a request's size", "--resume --seed 2": "no --seed",
 	} {
 		s.fails("", want, append([]string{"bench"}, strings.Fields(flags)...)...)
 	}

@@ -27,14 +27,15 @@ const (
 
 func (a *app) doctorCommand() *cobra.Command {
 	var limits bool
-	cmd := a.command("doctor {DIR | URL | --store DIR}", "Say what is holding a store back", cobra.MaximumNArgs(1),
+	var cmd *cobra.Command
+	cmd = a.command("doctor {DIR | URL | --store DIR}", "Say what is holding a store back", cobra.MaximumNArgs(1),
 		func(ctx context.Context, args []string) error {
-			if (len(args) == 1) == (a.dir != "") {
+			if len(args) == 1 && (a.dir != "" || cmd.Flags().Changed("meta")) {
 				return errors.New("name one store: a directory, or the URL at which a running one serves its Handler")
 			} else if len(args) == 1 {
-				a.dir = args[0]
+				a.dir, a.meta = args[0], ""
 			}
-			examine := a.examineDirectory
+			examine := a.examineStore
 			if scheme, _, _ := strings.Cut(strings.ToLower(a.dir), "://"); scheme == "http" || scheme == "https" {
 				examine = a.examineURL
 			}
@@ -50,12 +51,11 @@ func (a *app) doctorCommand() *cobra.Command {
 			return err
 		})
 	cmd.Long = cmd.Short + ". A store that is open in another process is reached by its URL.\nThe exit status is 1 unless the store is healthy."
-	delete(cmd.Flag("store").Annotations, cobra.BashCompOneRequiredFlag)
 	cmd.Flags().BoolVar(&limits, "limits", false, "also list the limits in force")
 	return a.reporting(cmd)
 }
 
-func (a *app) examineDirectory(ctx context.Context) (r diagnosis.Report, err error) {
+func (a *app) examineStore(ctx context.Context) (r diagnosis.Report, err error) {
 	err = a.withStore(ctx, existing(), func(store *headwater.Store) error {
 		_, _ = store.Collect(ctx, gc.PassOptions{DryRun: true}) // the diagnosis tells what this found, a failure too
 		r, err = store.Diagnose(ctx)

@@ -10,8 +10,6 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-
-	"github.com/headwater-log/headwater/metrics"
 )
 
 func main() {
@@ -27,7 +25,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, args: args}
 	root := &cobra.Command{
 		Use:           "headwater",
-		Short:         "Durable append-only streams in a directory",
+		Short:         "Durable append-only streams, in a directory or shared between machines",
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -37,7 +35,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	if err := root.ExecuteContext(ctx); err != nil {
-		_, _ = fmt.Fprintln(stderr, "headwater:", metrics.Redact(err.Error()))
+		_, _ = fmt.Fprintln(stderr, "headwater:", a.redact(err.Error()))
 		return 1
 	}
 	return 0

@@ -24,7 +24,7 @@ func (a *app) readCommand() *cobra.Command {
 			if !cmd.Flags().Changed("from") {
 				req.From = stream.Oldest
 			}
-			if follow {
+			if req.Follow = follow && a.meta != ""; follow && !req.Follow {
 				return a.follow(ctx, args[0], &req, f)
 			}
 			return a.withStream(ctx, args[0], func(s *headwater.Stream) error { return a.read(ctx, s, &req, f) })
@@ -73,13 +73,18 @@ func (a *app) read(ctx context.Context, s *headwater.Stream, req *stream.ScanReq
 	defer bar.clear()
 	quiet := isTerminal(a.stdout) // the entries themselves show progress there
 	for entry, err := range s.Scan(ctx, *req) {
-		if err != nil {
+		if err != nil && req.Follow && ctx.Err() != nil { // an interrupt is how following ends
+			break
+		} else if err != nil {
 			return cmp.Or(out.Flush(), err)
 		}
 		if f == formatJSONL {
 			err = encoder.Encode(encodeEntry(&entry))
 		} else if _, err = out.Write(entry.Value); err == nil && f == formatLines {
 			err = out.WriteByte('\n')
+		}
+		if req.Follow && err == nil { // the next may be long in coming
+			err = out.Flush()
 		}
 		if req.From = entry.End(); err != nil {
 			return err

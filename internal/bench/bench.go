@@ -7,10 +7,8 @@
 package bench
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -62,12 +60,6 @@ type Headline struct {
 	Bytes   float64 `json:"bytes_per_second"`
 }
 
-// state is what a checkpoint holds.
-type state struct {
-	Report `json:"report"`
-	Scan   scan `json:"scan"`
-}
-
 type run struct {
 	state
 	opts    Options
@@ -77,8 +69,6 @@ type run struct {
 	journal journal
 	send    func(context.Context, *headwater.Stream, []stream.Entry) (stream.Result, error)
 }
-
-const journalName, checkpointName = "journal", "checkpoint.json"
 
 // Run measures and verifies a workload. Once anything was sent it returns a report, also
 // beside an error; and if that has no verdict, [Resume] can go on from the directory.
@@ -109,6 +99,10 @@ func (r *run) measure(ctx context.Context) (_ *Report, err error) {
 	}
 	defer func() { _ = r.journal.file.Close() }() // a checkpoint has synced it
 	r.Scan.Next, r.streams = make([]stream.Offset, r.Streams), make([]*headwater.Stream, r.Streams)
+	r.Phase = sending
+	if err := r.checkpoint(); err != nil {
+		return nil, err
+	}
 	if err := r.each(func(i int) (err error) {
 		if r.streams[i], err = r.store.Create(ctx, fmt.Sprint(r.Prefix, i), stream.Config{Profile: r.Profile}); err == nil {
 			err = r.streams[i].Reclaim(ctx) // so that the first append does not pay for taking the stream
@@ -123,40 +117,41 @@ func (r *run) measure(ctx context.Context) (_ *Report, err error) {
 	r.gen = newGenerator(&r.Workload)
 	err = r.load(ctx)
 	r.Store, _ = r.store.Diagnose(ctx) // the report tells of its own error
+	r.Phase = verifying
 	if err = cmp.Or(err, r.checkpoint()); err != nil {
 		return &r.Report, err
 	}
-	return &r.Report, r.conclude(ctx)
+	return &r.Report, r.conclude(ctx, false)
 }
 
-// Resume goes on with the verification of the run whose checkpoint is in the directory.
+// Resume goes on with the run whose checkpoint is in the directory. One that has a verdict is verified afresh.
 func Resume(ctx context.Context, store *headwater.Store, opts Options) (*Report, error) {
 	r := newRun(store, Workload{}, opts)
-	data, err := os.ReadFile(filepath.Join(opts.Dir, checkpointName))
-	if err == nil {
-		err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &r.state)
-	}
-	if err == nil {
-		err = r.Check()
-	}
-	if err == nil {
-		r.journal.file, err = os.OpenFile(filepath.Join(opts.Dir, journalName), os.O_RDWR, 0)
-	}
-	if err != nil {
+	if err := r.restore(); err != nil {
 		return nil, outcome.Wrap(outcome.Invalid, err, "%s holds no checkpoint to resume from", opts.Dir)
 	}
 	defer func() { _ = r.journal.file.Close() }() // a checkpoint has synced it
-	if len(r.Scan.Next) != r.Streams {
-		return nil, outcome.New(outcome.Invalid, "the checkpoint has %d positions for %d streams", len(r.Scan.Next), r.Streams)
-	}
-	r.Verdict, r.Headline, r.gen, r.streams = nil, nil, newGenerator(&r.Workload), make([]*headwater.Stream, r.Streams)
-	if err := r.each(func(i int) (err error) {
-		r.streams[i], err = store.Open(ctx, fmt.Sprint(r.Prefix, i))
+	r.gen, r.streams = newGenerator(&r.Workload), make([]*headwater.Stream, r.Streams)
+	err := r.each(func(i int) (err error) {
+		if r.streams[i], err = store.Open(ctx, fmt.Sprint(r.Prefix, i)); outcome.ClassOf(err) == outcome.NotFound && r.Phase != verifying {
+			return nil
+		}
 		return err
-	}); err != nil {
-		return &r.Report, err
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case r.Phase == sending:
+		return nil, cmp.Or[error](r.cleanUp(ctx), outcome.New(outcome.Aborted, "that run was killed while it sent, so nothing can be verified; its streams are now deleted"))
+	case r.Phase == cleaning:
+		return &r.Report, r.cleanUp(ctx)
+	case r.Verdict != nil:
+		if err := r.rewind(); err != nil {
+			return nil, err
+		}
+		return &r.Report, r.conclude(ctx, false)
 	}
-	return &r.Report, r.conclude(ctx)
+	return &r.Report, r.conclude(ctx, true)
 }
 
 // each runs do for every stream's number, until one fails.
@@ -176,36 +171,28 @@ func (r *run) each(do func(i int) error) error {
 	return *cmp.Or(failure.Load(), new(error))
 }
 
-func (r *run) conclude(ctx context.Context) (err error) {
-	if r.Verdict, err = r.verify(ctx); err != nil {
+func (r *run) conclude(ctx context.Context, resumed bool) (err error) {
+	r.Verdict, err = r.verify(ctx)
+	if resumed && err == nil && !r.Verdict.Clean() { // the store is not accused on the word of an earlier scan's marks
+		if err = r.rewind(); err == nil {
+			r.Verdict, err = r.verify(ctx)
+		}
+	}
+	if err != nil {
 		return errors.Join(fmt.Errorf("verification did not finish, and concludes nothing: %w", err), r.checkpoint())
 	} else if !r.Verdict.Clean() {
 		return errors.Join(outcome.New(outcome.Damaged, "the streams do not hold what their sender was told"), r.checkpoint())
 	}
-	seconds := r.Load.Counts.At.Seconds()
-	r.Headline = &Headline{float64(r.Load.Counts.Acknowledged*int64(r.Batch)) / seconds, float64(r.Load.Bytes) / seconds}
+	if seconds := r.Load.Counts.At.Seconds(); r.Load.Counts.Acknowledged == 0 {
+		err = errors.New("no request was acknowledged")
+	} else {
+		r.Headline = &Headline{float64(r.Load.Counts.Acknowledged*int64(r.Batch)) / seconds, float64(r.Load.Bytes) / seconds}
+	}
 	if r.opts.Keep {
-		return r.checkpoint()
+		return cmp.Or(r.checkpoint(), err)
 	}
-	return r.cleanUp(ctx)
-}
-
-// checkpoint stores the journal, and only then the positions that rest on it.
-func (r *run) checkpoint() error {
-	data, err := json.Marshal(&r.state)
-	if err = cmp.Or(err, r.journal.sync()); err != nil {
-		return err
-	}
-	path := filepath.Join(r.opts.Dir, checkpointName)
-	f, err := os.Create(path + ".new")
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(data)
-	if err = cmp.Or(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
+	r.Phase = cleaning
+	return cmp.Or(r.checkpoint(), r.cleanUp(ctx), err)
 }
 
 // cleanUp deletes the streams and the checkpoint, and gives the space back.

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -173,9 +174,62 @@ func TestAnUnfinishedScanConcludesNothingAndResumes(t *testing.T) {
 	})
 }
 
+func TestResumingRereadsAFinishedRunAndTrustsNoChangedCheckpoint(t *testing.T) {
+	bubble(t, func(t *testing.T, r *run) {
+		r.opts.Keep, r.Profile = true, stream.LedgerOnly
+		_, err := r.measure(t.Context())
+		equal(t, err, nil)
+		_, err = r.streams[0].Trim(t.Context(), 7)
+		equal(t, err, nil)
+		report, _ := Resume(t.Context(), r.store, r.opts)
+		equal(t, []any{report.Verdict.Missing.Count, report.Headline == nil}, []any{int64(7), true})
+
+		path := filepath.Join(r.opts.Dir, checkpointName)
+		text, _ := os.ReadFile(path)
+		equal(t, os.WriteFile(path, bytes.Replace(text, []byte(`"seed":1`), []byte(`"seed":2`), 1), 0o644), nil)
+		_, err = Resume(t.Context(), r.store, r.opts)
+		equal(t, outcome.ClassOf(err), outcome.Invalid)
+	})
+}
+
+func TestUnreadableEntriesAreMissing(t *testing.T) {
+	bubble(t, func(t *testing.T, r *run) {
+		r.Profile, r.Duration = stream.LedgerOnly, time.Second
+		var appends atomic.Int64
+		r.opts.Faulty.Inject(func(c faults.Call) faults.Fault {
+			return only(c.Op == provider.LedgerAppend && appends.Add(1) == 10, faults.Fault{Kind: faults.Corrupt})
+		})
+		report, _ := r.measure(t.Context())
+		equal(t, *report.Verdict, Verdict{Stored: 99, Missing: Found{1, []int64{9}}})
+	})
+}
+
+func TestResumingCleansUpAfterARunThatWasCutShort(t *testing.T) {
+	for _, during := range []phase{sending, cleaning} {
+		bubble(t, func(t *testing.T, r *run) {
+			r.opts.Keep, r.Duration = true, time.Second
+			_, _ = r.measure(t.Context())
+			equal(t, r.restore(), nil)
+			r.Phase = during
+			equal(t, errors.Join(r.checkpoint(), r.journal.file.Close(), r.streams[1].Delete(t.Context())), nil)
+			report, err := Resume(t.Context(), r.store, r.opts)
+			page, _ := r.store.List(t.Context(), headwater.ListRequest{})
+			equal(t, []bool{err == nil, report != nil, len(page.Streams) == 0}, []bool{during == cleaning, during == cleaning, true})
+		})
+	}
+}
+
+func TestARunWithNothingAcknowledgedHasNoRate(t *testing.T) {
+	bubble(t, func(t *testing.T, r *run) {
+		r.Timeout = time.Nanosecond
+		report, err := r.measure(t.Context())
+		equal(t, []bool{err != nil, report.Headline == nil}, []bool{true, true})
+	})
+}
+
 func TestAStallIsNotHiddenAndRecoveryIsTimed(t *testing.T) {
 	bubble(t, func(t *testing.T, r *run) {
-		r.Writers, r.Faults = 1, []Fault{{"stall", 2 * time.Second, 3 * time.Second}, {"somebody's", 9 * time.Second, 0}}
+		r.Writers, r.Faults = 1, []Fault{{"stall", 2 * time.Second, 3 * time.Second}, {"somebody's", 9991 * time.Millisecond, 0}}
 		report, err := r.measure(t.Context())
 		equal(t, err, nil)
 		// One request met the stall, but 300 were due during it. They catch up at 9 ms each.
@@ -187,7 +241,7 @@ func TestAStallIsNotHiddenAndRecoveryIsTimed(t *testing.T) {
 		if backlog := *load.Recoveries[0].Backlog; backlog < 315*time.Millisecond || backlog > 335*time.Millisecond {
 			t.Fatal(backlog)
 		}
-		equal(t, []bool{load.Recoveries[0].Injected, load.Recoveries[1].Injected}, []bool{true, false})
+		equal(t, []bool{load.Recoveries[0].Injected, load.Recoveries[1].Injected, load.Recoveries[1].Backlog != nil}, []bool{true, false, true})
 	})
 }
 
@@ -218,6 +272,7 @@ func TestWhatTheEndCutsOffIsCensored(t *testing.T) {
 		equal(t, err, nil)
 		load := report.Load
 		equal(t, []int64{load.Counts.Attempted, load.Unsent, load.Append.Samples, load.Append.Censored}, []int64{801, 199, 1000, 200})
+		equal(t, []int64{load.Readable.Samples, load.Readable.Censored}, []int64{250, 50})
 		equal(t, []bool{load.Append.P50.LowerBound, load.Append.P90.LowerBound, load.Recoveries[0].Appends == nil}, []bool{false, true, true})
 		if longest := 2001 * time.Millisecond; load.Append.Max.Value > longest {
 			t.Fatalf("a lower bound of %v was rounded up to %v", longest, load.Append.Max.Value)

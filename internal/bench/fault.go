@@ -43,7 +43,8 @@ var injections = map[string]func(c faults.Call, left time.Duration) faults.Fault
 		return only(strings.HasPrefix(c.Op.String(), "object."), faults.Fault{Kind: faults.Fail})
 	},
 	"lost-replies": func(c faults.Call, _ time.Duration) faults.Fault {
-		return only(len(c.Txns) > 0, faults.Fault{Kind: faults.LoseReply})
+		// Those that write a head. A lost reservation would only have appends refused.
+		return only(len(c.Txns) > 0 && strings.HasPrefix(c.Txns[0].Then[0].Key, "h"), faults.Fault{Kind: faults.LoseReply})
 	},
 	"no-space": func(c faults.Call, _ time.Duration) faults.Fault {
 		writes := c.Op == provider.ObjectPut || c.Op == provider.LedgerCreate || c.Op == provider.LedgerAppend

@@ -37,6 +37,11 @@ type record struct {
 
 func (r *record) promised() bool { return r.fate == acknowledged || r.fate == settledCommitted }
 
+// sum hashes what the sender was told, which neither settling nor a scan changes.
+func (r *record) sum(id int64) uint64 {
+	return (uint64(id)*0x9e3779b97f4a7c15 | 1) * (uint64(r.offset)<<3 | uint64(min(r.fate, ambiguous)))
+}
+
 func (r *record) see(at stream.Offset) {
 	switch {
 	case r.promised() && at == r.offset:

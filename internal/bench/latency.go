@@ -38,7 +38,7 @@ func newWaits() waits { return waits{histogram: hdrhistogram.New(1, int64(2*maxR
 func (w *waits) add(d time.Duration, n int64, censored bool) {
 	d = min(max(d, 0), 2*maxRunLength)
 	_ = w.histogram.RecordValues(int64(d), n) // it is within range
-	if censored {
+	if censored && n > 0 {
 		if w.censored == 0 || d < w.leastCensored {
 			w.leastCensored = d
 		}

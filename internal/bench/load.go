@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -40,6 +41,8 @@ func (c Counts) check(last bool) error {
 // Load is what the sending measured.
 type Load struct {
 	Counts Counts `json:"counts"`
+	// Interrupted says that the run was stopped before its time.
+	Interrupted bool `json:"interrupted"`
 	// Unsent requests were due, and still had no writer when the run was cut off.
 	Unsent int64 `json:"unsent"`
 	// Errors counts requests by the class of their error.
@@ -47,6 +50,8 @@ type Load struct {
 	// Bytes is the payload acknowledged, and Claimed how many request numbers were given out.
 	Bytes   int64 `json:"bytes"`
 	Claimed int64 `json:"claimed"`
+	// Sum is a checksum of what the journal was told.
+	Sum uint64 `json:"journal_sum"`
 	// Append runs from when a request was due until it was acknowledged, and Readable until a follower
 	// of the first stream had it. Lag runs until it was sent.
 	Append     Latency    `json:"append_latency"`
@@ -64,14 +69,20 @@ type loader struct {
 	// writers has each one's request.
 	writers                []request
 	appends, readable, lag waits
-	// unread maps the requests of the first stream that a follower has yet to see to when they were due.
-	unread map[int64]time.Duration
+	// unread maps the requests of the first stream that a follower has yet to see to their state.
+	unread map[int64]unread
+}
+
+type unread struct {
+	due          time.Duration
+	acknowledged bool
 }
 
 type request struct {
-	number        int64
-	due           time.Duration
-	claimed, sent bool
+	number int64
+	due    time.Duration
+	// untimed says that it is the first stream's, and that there was no room for it in unread.
+	claimed, sent, untimed bool
 }
 
 const (
@@ -82,7 +93,7 @@ const (
 )
 
 func (r *run) load(ctx context.Context) error {
-	l := &loader{run: r, start: time.Now(), writers: make([]request, r.Writers), appends: newWaits(), readable: newWaits(), lag: newWaits(), unread: map[int64]time.Duration{}}
+	l := &loader{run: r, start: time.Now(), writers: make([]request, r.Writers), appends: newWaits(), readable: newWaits(), lag: newWaits(), unread: map[int64]unread{}}
 	r.Load.Errors, r.Load.Recoveries = map[outcome.Class]int64{}, []Recovery{}
 	for _, f := range r.Faults {
 		r.Load.Recoveries = append(r.Load.Recoveries, Recovery{Fault: f, Injected: injections[f.Name] != nil})
@@ -92,6 +103,7 @@ func (r *run) load(ctx context.Context) error {
 		defer r.opts.Faulty.Inject(nil)
 	}
 	// It is cancelled rather than given a deadline, which would change the path that an append takes.
+	outer := ctx
 	ctx, cut := context.WithCancel(ctx)
 	defer cut()
 	defer time.AfterFunc(r.Duration+r.Drain, cut).Stop()
@@ -108,6 +120,7 @@ func (r *run) load(ctx context.Context) error {
 		catalog.Sleep(ctx, r.Duration-l.now()) // a slow rate's last request is due before the end
 	}
 	end := l.now()
+	r.Load.Interrupted = outer.Err() != nil && end < r.Duration
 	for l.behind() && catalog.Sleep(ctx, time.Millisecond) {
 		continue
 	}
@@ -172,8 +185,10 @@ func (l *loader) begin(q *request) {
 	} else {
 		l.lag.add(l.now()-q.due, 1, false)
 	}
-	if q.number%int64(l.Streams) == 0 && len(l.unread) < maxUnread {
-		l.unread[q.number] = q.due
+	if q.number%int64(l.Streams) == 0 {
+		if q.untimed = len(l.unread) >= maxUnread; !q.untimed {
+			l.unread[q.number] = unread{due: q.due}
+		}
 	}
 }
 
@@ -203,12 +218,20 @@ func (l *loader) end(q *request, entries []stream.Entry, result stream.Result, e
 		l.appends.add(now-q.due, 1, err != nil)
 	}
 	for i := range entries {
-		l.journal.put(q.number*int64(l.Batch)+int64(i), known)
+		id := q.number*int64(l.Batch) + int64(i)
+		l.journal.put(id, known)
+		l.Load.Sum += known.sum(id)
 		if known.offset++; known.fate == acknowledged {
 			l.Load.Bytes += entries[i].Size()
 		}
 	}
-	if known.fate != acknowledged {
+	switch _, timed := l.unread[q.number]; {
+	case timed && (known.fate == acknowledged || known.fate == ambiguous):
+		l.unread[q.number] = unread{q.due, known.fate == acknowledged}
+	case (timed || q.untimed) && (cutOff || known.fate == acknowledged):
+		l.readable.add(now-q.due, 1, true)
+		fallthrough
+	default:
 		delete(l.unread, q.number)
 	}
 	for i := range l.Load.Recoveries {
@@ -230,8 +253,8 @@ func (l *loader) follow(ctx context.Context) {
 			if from = entry.End(); int64(entry.Offset)%int64(l.Batch) == 0 {
 				number, now := l.gen.identify(&entry, &scratch)/int64(l.Batch), l.now()
 				l.mu.Lock()
-				if due, timed := l.unread[number]; timed {
-					l.readable.add(now-due, 1, false)
+				if u, timed := l.unread[number]; timed {
+					l.readable.add(now-u.due, 1, false)
 					delete(l.unread, number)
 				}
 				l.mu.Unlock()
@@ -243,7 +266,7 @@ func (l *loader) follow(ctx context.Context) {
 func (l *loader) behind() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.unread) > 0
+	return slices.ContainsFunc(slices.Collect(maps.Values(l.unread)), func(u unread) bool { return u.acknowledged })
 }
 
 // watch checks the counts once a second, and times backlogs, until the writers have ended.
@@ -263,6 +286,7 @@ func (l *loader) watch(sent <-chan struct{}) (err error) {
 		case <-often:
 			l.timeBacklogs()
 		case <-sent:
+			l.timeBacklogs()
 			return err
 		}
 	}
@@ -300,27 +324,28 @@ func (l *loader) timeBacklogs() {
 
 // censor accounts for what the end of the run cut off.
 func (l *loader) censor(end time.Duration) {
-	for _, due := range l.unread {
-		l.readable.add(l.now()-due, 1, true)
+	for _, u := range l.unread {
+		l.readable.add(l.now()-u.due, 1, true)
 	}
 	if l.Rate == 0 {
 		return
 	}
-	unsent := func(due time.Duration, n int64) {
+	unsent := func(first, n int64) {
+		due, streams := l.dueAt(first+n-1), int64(l.Streams)
+		l.readable.add(end-due, (first+n+streams-1)/streams-(first+streams-1)/streams, true)
 		l.Load.Unsent += n
 		l.appends.add(end-due, n, true)
 		l.lag.add(end-due, n, true)
 	}
 	for _, q := range l.writers {
 		if q.claimed && q.due < end {
-			unsent(q.due, 1)
+			unsent(q.number, 1)
 		}
 	}
 	// There can be billions, so they go in lots, each with the least wait in it.
 	last, rate := min(end, l.Duration), int64(l.Rate)
 	total := int64(last/time.Second)*rate + (int64(last%time.Second)*rate+1e9-1)/1e9
 	for next, lot := l.Load.Claimed, (total-l.Load.Claimed)/100_000+1; next < total; next += lot {
-		n := min(lot, total-next)
-		unsent(l.dueAt(next+n-1), n)
+		unsent(next, min(lot, total-next))
 	}
 }

@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/headwater-log/headwater/internal/catalog"
@@ -99,7 +100,7 @@ func (r *run) verify(ctx context.Context) (*Verdict, error) {
 			}
 		}
 		if below > entries {
-			return r.tally(entries)
+			return r.tally(ctx, entries)
 		}
 	}
 }
@@ -109,7 +110,9 @@ func (r *run) settle(ctx context.Context) error {
 	batch := int64(r.Batch)
 	for number := range r.Load.Claimed {
 		first := r.journal.get(number * batch)
-		if first.fate != ambiguous {
+		if number%pageRecords == 0 && ctx.Err() != nil {
+			return ctx.Err()
+		} else if first.fate != ambiguous {
 			continue
 		}
 		attempt := stream.Attempt{Stream: r.streams[number%int64(r.Streams)].ID(), Epoch: first.extra, Range: stream.Range{Start: first.offset, End: first.offset + stream.Offset(batch)}}
@@ -139,8 +142,15 @@ func (r *run) check(ctx context.Context, i int, below int64) (more bool, err err
 		res, err = r.streams[i].Read(ctx, stream.ReadRequest{From: r.Scan.Next[i]})
 		return err
 	})
-	if outcome.ClassOf(err) == outcome.EndOfStream {
+	switch lost, _ := errors.AsType[*outcome.Error](err); {
+	case outcome.ClassOf(err) == outcome.EndOfStream:
 		return false, nil
+	case outcome.ClassOf(err) == outcome.Trimmed: // what cannot be read is missing
+		r.Scan.Next[i] = res.Trim
+		return true, nil
+	case lost != nil && lost.Damage != nil:
+		r.Scan.Next[i] = max(stream.Offset(lost.Damage.End), r.Scan.Next[i]+1)
+		return true, nil
 	}
 	var scratch stream.Entry
 	for n := range res.Entries {
@@ -160,11 +170,24 @@ func (r *run) check(ctx context.Context, i int, below int64) (more bool, err err
 	return err == nil, err
 }
 
-func (r *run) tally(entries int64) (*Verdict, error) {
+// rewind forgets what any scan has seen.
+func (r *run) rewind() error {
+	for id := range r.Load.Claimed * int64(r.Batch) {
+		e := r.journal.get(id)
+		r.journal.put(id, record{fate: e.fate, offset: e.offset})
+	}
+	r.Scan, r.Verdict, r.Headline = scan{Settled: true, Next: make([]stream.Offset, r.Streams)}, nil, nil
+	return r.checkpoint()
+}
+
+func (r *run) tally(ctx context.Context, entries int64) (*Verdict, error) {
 	v := &Verdict{Foreign: r.Scan.Foreign}
-	var told int64
+	var sum uint64
 	for id := range entries {
 		e := r.journal.get(id)
+		if sum += e.sum(id); id%pageRecords == 0 && ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
 		stored := e.here || e.elsewhere
 		v.Missing.add(id, e.promised() && !stored)
 		v.Misplaced.add(id, e.promised() && stored && !e.here)
@@ -174,8 +197,6 @@ func (r *run) tally(entries int64) (*Verdict, error) {
 			v.Stored++
 		}
 		switch e.fate {
-		case acknowledged:
-			told++
 		case settledCommitted:
 			v.AmbiguousCommitted++
 		case settledNotCommitted:
@@ -183,10 +204,10 @@ func (r *run) tally(entries int64) (*Verdict, error) {
 		default:
 		}
 	}
-	if c, batch := &r.Load.Counts, int64(r.Batch); r.journal.err != nil {
+	if r.journal.err != nil {
 		return nil, r.journal.err
-	} else if told != c.Acknowledged*batch || v.AmbiguousCommitted+v.AmbiguousNotCommitted != c.Ambiguous*batch {
-		return nil, outcome.New(outcome.Damaged, "the checkpoint's journal does not match its counts")
+	} else if sum != r.Load.Sum {
+		return nil, outcome.New(outcome.Damaged, "the journal is not the one that the checkpoint was made with")
 	}
 	return v, nil
 }

@@ -40,6 +40,7 @@ type Workload struct {
 const (
 	idBytes      = 8 // each value begins with its entry's ID
 	maxSize      = 16 << 20
+	maxRequest   = 64 << 20
 	maxInFlight  = 2 << 30
 	poolBytes    = 8 << 20
 	maxWriters   = 100_000
@@ -65,6 +66,8 @@ func (w *Workload) Check() error {
 		return outcome.New(outcome.Invalid, "the duration must be positive, the drain and timeout not negative, and none over 30 days")
 	} else if len(w.Sizes) == 0 {
 		return outcome.New(outcome.Invalid, "there are no sizes")
+	} else if request := int64(w.Batch) * int64(w.Sizes.largest()); request > maxRequest {
+		return outcome.Exceeds("a request's size", request, maxRequest)
 	} else if held := int64(w.Writers) * int64(w.Batch) * int64(w.Sizes.largest()+128); held > maxInFlight {
 		return outcome.Exceeds("the memory for all writers' batches", held, maxInFlight)
 	}

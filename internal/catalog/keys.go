@@ -24,6 +24,9 @@ const (
 	kindRef        = 'f' // root, stream, and a generation's number if it is the referrer
 	kindLease      = 'p' // lease
 	kindTask       = 't' // task
+	kindHost       = 'u' // namespace, name
+	kindTerm       = 'v' // namespace, name
+	kindBeat       = 'w' // namespace, name
 
 	storeKey = string(kindStore)
 )
@@ -48,8 +51,10 @@ func number(key string, i int) uint64 {
 type span struct{ start, end string }
 
 // under returns the keys that begin with key(kind, numbers...).
-func under(kind byte, numbers ...uint64) span {
-	start := key(kind, numbers...)
+func under(kind byte, numbers ...uint64) span { return prefixed(key(kind, numbers...)) }
+
+// prefixed returns the keys that begin with start.
+func prefixed(start string) span {
 	end := []byte(start)
 	for end[len(end)-1] == 0xff {
 		end = end[:len(end)-1]

@@ -163,9 +163,23 @@ func (c *Catalog) StreamIDs(ctx context.Context, after stream.ID, limit int) ([]
 	return ids, notWritten(err)
 }
 
+// Layouts returns up to limit layouts above after, deleted streams' too. A damaged one has its Err set.
+func (c *Catalog) Layouts(ctx context.Context, after stream.ID, limit int) ([]Layout, error) {
+	s := under(kindLayout).from(uint64(after) + 1)
+	kvs, err := c.Meta.Scan(ctx, s.start, s.end, limit)
+	layouts := make([]Layout, len(kvs))
+	for i, kv := range kvs {
+		_ = decode(kv, &layouts[i])
+	}
+	return layouts, notWritten(err)
+}
+
 // Visit calls visit with a snapshot of each stream that has records. A stream whose
 // head or layout is damaged goes to damaged instead, and does not hold up the others.
 func (c *Catalog) Visit(ctx context.Context, ids []stream.ID, visit func(*Snapshot), damaged func(stream.ID, error)) error {
+	if len(ids) == 0 {
+		return nil
+	}
 	snapshots, err := c.Snapshots(ctx, ids)
 	if err != nil {
 		return err

@@ -39,7 +39,10 @@ var golden = []struct {
 	{&Hold{Nonce: 1, Offset: 2}, "6b010100000000000000021b994dac"},
 	{&Root{Counter: 1, State: outcome.RootMarked, Owner: 3, Since: 4, Seen: true, Absences: 5}, "720101020300000000000000040000000000000001051a0fdde1"},
 	{&Ref{End: 1, View: stream.Compacted}, "66010102276879a7"},
-	{&Lease{Expires: 1, Roots: []RootID{2}}, "70010100000000000000010200000000000000adaac791"},
+	{&Lease{Expires: 1, Role: 3, Roots: []RootID{2}}, "7001010000000000000003010200000000000000521a1857"},
+	{&HostRecord{Nonce: 1, Value: []byte("v"), Blob: Blob{2, 3, 4}}, "750101000000000000000176020304b0e85f24"},
+	{&Term{Number: 1, Holder: 2, TTL: 3, Value: []byte("v")}, "760101020000000000000003017609b8bbb4"},
+	{&Beat{Nonce: 1, At: 2}, "770101000000000000000200000000000000e8e88210"},
 	{&Task{Counter: 1, State: outcome.TaskClaimed, Owner: 3, Output: 4, Tries: 5, Class: outcome.Trimmed, NotBefore: 7, Parts: []Part{
 		{Stream: 8, Work: Compact, Range: stream.Range{Start: 9, End: 10}, Base: 11, Rules: 12, DropBelow: 13, Tombstones: true},
 	}}, "74010102030000000000000004000000000000000506070000000000000001080000000000000003090a0b0c0d01c03e8fdd"},
@@ -71,10 +74,12 @@ func TestGoldenKeys(t *testing.T) {
 			keys = append(keys, kv.Key)
 		}
 	}
-	keys = append(keys, nameKey("x"), layoutKey(1), epochKey(1, 2), holdKey(1, "x"), generationKey(1, 2, 1, 2), under(kindRef, 0xff).end, RootID(1<<62+1).String())
+	keys = append(keys, nameKey("x"), layoutKey(1), epochKey(1, 2), holdKey(1, "x"), generationKey(1, 2, 1, 2), under(kindRef, 0xff).end, RootID(1<<62+1).String(),
+		NewHostRecord("ns", "x").KV.Key, blobRef(1).KV.Key)
 	if want := []string{
 		"h" + one, "y" + one, "r" + two, "h" + one, "c" + one + two, "f" + one[:7] + "\x0a" + one,
 		"nx", "l" + one, "e" + one + two, "k" + one + "x", "g" + one + two + one + two, "f" + one[1:], "ledger-4000000000000001",
+		"u\x02nsx", "f" + one + one[:7] + "\x00",
 	}; !reflect.DeepEqual(keys, want) {
 		t.Fatalf("got %q", keys)
 	}

@@ -130,6 +130,7 @@ func (r *Ref) Fields(c *format.Codec) {
 	format.Uint(c, &r.View)
 }
 
+// Stream returns the stream that needs the root, or 0 for a host's blob.
 func (r *Ref) Stream() stream.ID { return stream.ID(number(r.KV.Key, 1)) }
 
 // Generation returns the number of the generation, or 0 for commits.
@@ -186,6 +187,7 @@ func (c *Catalog) Protects(ctx context.Context, id stream.ID, source *Source, ge
 type Lease struct {
 	Stored
 	Expires int64
+	Role    Role
 	Roots   []RootID
 }
 
@@ -193,6 +195,7 @@ func (*Lease) Kind() byte { return kindLease }
 
 func (l *Lease) Fields(c *format.Codec) {
 	format.Fixed(c, &l.Expires)
+	format.Uint(c, &l.Role)
 	format.List(c, &l.Roots, func(id *RootID, c *format.Codec) { format.Fixed(c, id) })
 }
 

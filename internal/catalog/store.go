@@ -142,3 +142,10 @@ func (c *Catalog) Reachable(ctx context.Context, kind RootKind) error {
 	}
 	return nil
 }
+
+// Exists reports whether some metadata holds a store.
+func Exists(ctx context.Context, meta provider.Meta) (bool, error) {
+	store := storeRecord{Stored: at(storeKey)}
+	err := (&Catalog{Set: provider.Set{Meta: meta}}).get(ctx, &store)
+	return store.Exists(), err
+}

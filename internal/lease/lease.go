@@ -37,6 +37,7 @@ type Holder struct {
 
 	mu   sync.Mutex
 	held map[catalog.RootID]int
+	role catalog.Role
 
 	changed chan struct{}
 	stop    context.CancelFunc
@@ -70,6 +71,16 @@ func (h *Holder) Reserve(ctx context.Context, kind catalog.RootKind, n int) ([]c
 		return nil, err
 	}
 	return roots, nil
+}
+
+// Offer has the lease claim a share of a role from now on, if the metadata is shared.
+func (h *Holder) Offer(role catalog.Role) {
+	if h.cat.Meta.Info().Shared {
+		h.mu.Lock()
+		h.role = role
+		h.mu.Unlock()
+		h.Hold(Alive)
+	}
 }
 
 // Hold lists a root soon, or by the next Sync.
@@ -124,7 +135,7 @@ func (h *Holder) write(ctx context.Context, txn provider.Txn) error {
 	}
 	record := catalog.NewLease(h.ID)
 	h.mu.Lock()
-	record.Roots = slices.Sorted(maps.Keys(h.held))
+	record.Role, record.Roots = h.role, slices.Sorted(maps.Keys(h.held))
 	h.mu.Unlock()
 	switch {
 	case len(record.Roots) > 0:

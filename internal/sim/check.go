@@ -8,6 +8,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
+	"time"
 
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -34,7 +35,7 @@ type fate struct {
 func (r *run) check() {
 	logs := map[stream.ID]*log{}
 	for _, o := range r.ops {
-		if o.kind == remark {
+		if o.stream == 0 {
 			continue
 		}
 		if logs[o.stream] == nil {
@@ -158,12 +159,28 @@ func (l *log) checkError(o *op) {
 			l.fail("a store that has not crashed has stopped: %v", o)
 		}
 	case class == outcome.Expired:
-		if !slices.ContainsFunc(l.ops, func(d *op) bool { return d.kind == deleting && d.call < o.back }) {
-			l.fail("an attempt expired while its stream lived: %v", o)
+		if !slices.ContainsFunc(l.ops, func(d *op) bool { return d.kind == deleting && l.mayBePurged(d, o) }) {
+			l.fail("an attempt expired too soon: %v", o)
+		}
+	case class == outcome.Held:
+		if !slices.ContainsFunc(l.ops, func(h *op) bool {
+			return h.kind == holding && h.call < o.back && h.offset < o.offset && outcome.Of(h.err) != outcome.KnownNotCommitted
+		}) {
+			l.fail("a trim was stopped by no hold: %v", o)
 		}
 	case !class.Transient() && class != outcome.NotFound && !slices.Contains(answers[o.kind], class):
 		l.fail("an error makes no sense: %v", o)
 	}
+}
+
+// timeless reports whether the clocks have been changed, so that no wait can be checked.
+func (r *run) timeless() bool { return r.skews || r.RealTime }
+
+// mayBePurged reports whether GC may have forgotten a deleted stream before an op came back.
+func (l *log) mayBePurged(deletion, by *op) bool {
+	return deletion.call < by.back && outcome.Of(deletion.err) != outcome.KnownNotCommitted &&
+		(l.timeless() || by.to-deletion.from >= time.Second ||
+			slices.ContainsFunc(l.run.ops, func(o *op) bool { return o.kind == rushing && o.back > deletion.call && o.call < by.back }))
 }
 
 // checkOrder checks that a pipeline commits a prefix, and that a fenced writer commits nothing new.
@@ -206,12 +223,19 @@ func (l *log) checkHold(o *op) {
 
 // checkEntries checks that a read returned what was appended there, and left out only what compaction may.
 func (l *log) checkEntries(o *op) {
-	if o.kind == reading && o.err != nil {
-		return
-	}
 	at := o.request.From
 	if at == stream.Oldest {
 		at = o.read.Trim
+	}
+	if class := outcome.ClassOf(o.err); o.kind == reading && o.err != nil {
+		if rightly, bounded := map[outcome.Class]bool{
+			outcome.Trimmed: at < o.read.Trim, outcome.EndOfStream: at == o.read.End, outcome.OutOfRange: at > o.read.End,
+		}[class]; bounded && !rightly {
+			l.fail("a read was refused what its own bounds hold: %v", o)
+		}
+		return
+	} else if o.kind == reading && (at < o.read.Trim || o.read.Next > o.read.End) {
+		l.fail("a read went outside its own bounds: %v", o)
 	}
 	present := map[string]bool{}
 	for i := range o.read.Entries {
@@ -247,7 +271,7 @@ func (l *log) checkGap(o *op, gap stream.Range, present map[string]bool) {
 		return
 	}
 	for _, f := range l.fates {
-		if f.outcome == outcome.MayHaveCommitted { // its stream is deleted, and it may have been what replaced them
+		if r := f.result.Attempt.Range; f.outcome == outcome.MayHaveCommitted && r.End > gap.Start && r.Start < o.read.Coverage { // its stream is deleted, and it may have been what replaced them
 			return
 		}
 	}
@@ -262,6 +286,8 @@ func (l *log) checkGap(o *op, gap stream.Range, present map[string]bool) {
 			l.fail("compaction lost the entry at %d: %v", e.Offset, o)
 		} else if !replaced && present[string(e.Key)] {
 			l.fail("the tombstone at %d is gone, and what it deleted is not: %v", e.Offset, o)
+		} else if !replaced && !l.timeless() && o.to-l.fateOf(&e).from < l.config.Compaction.TombstoneAge {
+			l.fail("the tombstone at %d is gone before its time: %v", e.Offset, o)
 		}
 	}
 }

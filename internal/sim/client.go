@@ -62,7 +62,7 @@ func (c client) beginAppend(d dice, o op) *op {
 	for i := range o.batch.Entries {
 		e := stream.Entry{
 			Key: fmt.Append(nil, d.IntN(6)), Value: bytes.Repeat([]byte{byte(d.Uint32())}, d.IntN(pick(d, 20, 20, 400))), Span: pick[int64](d, 1, 1, 1, 3),
-			Time: time.Unix(d.Int64N(1e9), 0).UTC(), Headers: []stream.Header{{Name: "op", Value: fmt.Append(nil, begun.call, " ", i)}},
+			Time: time.Unix(0, time.Now().Add(-d.upTo(5*time.Second)).UnixNano()).UTC(), Headers: []stream.Header{{Name: "op", Value: fmt.Append(nil, begun.call, " ", i)}},
 		}
 		if d.chance(8) {
 			e.Value = nil

@@ -8,9 +8,9 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/diagnosis"
-	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -62,7 +62,7 @@ func (r *run) eventually(promise string, nodes []*node, amiss func() error) {
 			}
 			_, _ = nodes[0].Materialize(r.ctx, materialize.PassOptions{}) // what they leave undone is amiss
 			for _, n := range nodes {
-				_, _ = n.Collect(r.ctx, gc.PassOptions{NoGrace: true})
+				_ = n.rush(r.ctx)
 			}
 		}
 		err = amiss()
@@ -126,10 +126,13 @@ func (r *run) converge(nodes []*node) {
 			c.trim(r.ctx, last.read.End, 0)
 		}
 	}
+	for _, c := range r.auditor.all() {
+		c.release(r.ctx)
+	}
 	r.eventually("a stream stays behind", nodes, func() error {
 		page, err := r.auditor.List(r.ctx, headwater.ListRequest{})
 		for _, s := range page.Streams {
-			if s.Config.Profile != stream.LedgerOnly && s.Checkpoint != s.End {
+			if (s.Config.Profile != stream.LedgerOnly && s.Checkpoint != s.End) || (s.Config.Retention.Age != 0 && s.Trim != s.End) {
 				return fmt.Errorf("%+v", s)
 			}
 		}
@@ -184,6 +187,7 @@ func (r *run) drain(d dice, nodes []*node) {
 		for _, c := range r.auditor.all() {
 			c.delete(r.ctx)
 		}
+		r.auditor.deleteCounter()
 		err := r.leftovers()
 		if err == nil && len(r.late) > 0 {
 			r.land(d, 1)
@@ -195,6 +199,14 @@ func (r *run) drain(d dice, nodes []*node) {
 
 func (r *run) leftovers() error {
 	records, err := r.Set.Meta.Scan(r.ctx, "\x00", "\xff\xff", 10)
+	if leases := 2; r.Set.Meta.Info().Shared { // the last store's own, as a materializer and as a collector
+		records = slices.DeleteFunc(records, func(kv provider.KV) bool {
+			if kv.Key[0] == 'p' {
+				leases--
+			}
+			return kv.Key[0] == 'p' && leases >= 0
+		})
+	}
 	if err != nil || len(records) != 1 {
 		return fmt.Errorf("records %q (%w)", records, err)
 	}

@@ -23,6 +23,7 @@ const (
 	releasing  kind = "release"
 	sealing    kind = "seal"
 	deleting   kind = "delete"
+	rushing    kind = "collect with no grace"
 	remark     kind = "--"
 )
 

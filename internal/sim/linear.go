@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -10,21 +11,31 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-// state is a stream as one sequential object. Retention trims when it likes, and a
-// trim that is tried again takes effect in steps. So trim is the last start that was
-// seen, and the next may be anywhere from there up to allowed.
+// state is a stream as one sequential object.
 type state struct {
-	end, trim, allowed    stream.Offset
+	end                   stream.Offset
+	committed, compacted  start
 	sealed, deleted, over bool
 }
+
+// start is where a view begins. Retention trims when it likes, and a trim that is tried
+// again takes effect in steps. So the next start may be anywhere from seen up to allowed.
+type start struct{ seen, allowed stream.Offset }
 
 // step changes a state, and reports whether it could happen in it.
 type step func(*state) bool
 
-func (s *state) sees(trim stream.Offset) bool {
-	was := s.trim
-	s.trim = trim
-	return !s.deleted && was <= trim && trim <= min(s.allowed, s.end)
+// allow lets both views be trimmed, or the committed one alone.
+func (s *state) allow(before stream.Offset, only stream.View) {
+	if s.committed.allowed = max(s.committed.allowed, before); only == 0 {
+		s.compacted.allowed = max(s.compacted.allowed, before)
+	}
+}
+
+func (s *state) sees(view *start, trim stream.Offset) bool {
+	was := view.seen
+	view.seen = trim
+	return !s.deleted && was <= trim && trim <= min(view.allowed, s.end)
 }
 
 var model = porcupine.Model{
@@ -51,7 +62,7 @@ func (l *log) checkLinearizable() {
 			default:
 			}
 		}
-		class := outcome.ClassOf(o.err)
+		class, aged := outcome.ClassOf(o.err), l.aged(o.to)
 		switch class {
 		case outcome.NotFound:
 			add(func(s *state) bool { return s.deleted })
@@ -67,28 +78,30 @@ func (l *log) checkLinearizable() {
 			allowed := l.retained(at.End)
 			effect(l.fates[o.call].outcome, l.fates[o.call].by, func(s *state) bool {
 				legal := s.end == at.Start && !s.sealed && !s.deleted
-				s.end, s.allowed = at.End, max(s.allowed, allowed)
+				s.end = at.End
+				s.allow(allowed, 0)
 				return legal
 			})
 		case reading:
 			if class == 0 || slices.Contains(answers[reading], class) {
 				add(func(s *state) bool {
-					if o.request.View == stream.Compacted { // its start may lag the committed view's
-						return !s.deleted && s.end == o.read.End && o.read.Trim <= s.allowed
+					view := &s.committed
+					if s.allow(aged, 0); o.request.View == stream.Compacted {
+						view = &s.compacted
 					}
-					return s.end == o.read.End && s.sealed == o.read.Sealed && s.sees(o.read.Trim)
+					return s.end == o.read.End && s.sealed == o.read.Sealed && s.sees(view, o.read.Trim)
 				})
 			}
 		case following:
 			add(func(s *state) bool {
-				return (len(o.read.Entries) == 0 || s.end >= o.read.Next) && (o.err != nil || s.sealed)
+				return (len(o.read.Entries) == 0 || s.end >= o.read.Next) && (o.err != nil || (s.sealed && s.end == o.read.Next))
 			})
 		case trimming:
 			if class == outcome.Held || outcome.Of(o.err) != outcome.KnownNotCommitted {
-				add(func(s *state) bool { s.allowed = max(s.allowed, o.offset); return true })
+				add(func(s *state) bool { s.allow(o.offset, o.view); return true })
 			}
 			if class == outcome.Held || class == 0 {
-				add(func(s *state) bool { return s.sees(o.start) })
+				add(func(s *state) bool { s.allow(aged, 0); return s.sees(&s.committed, o.start) })
 			}
 		case sealing:
 			effect(outcome.Of(o.err), o, func(s *state) bool { s.sealed = true; return !s.deleted })
@@ -119,4 +132,17 @@ func (l *log) retained(end stream.Offset) stream.Offset {
 		return at // 0, unless such an append came first
 	}
 	return 0
+}
+
+// aged returns how far retention by age may have trimmed by some time.
+func (l *log) aged(by time.Duration) stream.Offset {
+	if l.config.Retention.Age == 0 {
+		return 0
+	}
+	for _, e := range l.entries {
+		if !l.timeless() && e.Time.After(l.began.Add(by-l.config.Retention.Age)) {
+			return e.Offset
+		}
+	}
+	return math.MaxInt64
 }

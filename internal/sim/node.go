@@ -87,7 +87,7 @@ func (n *node) options() headwater.Options {
 		Append:  wal.Options{LedgerBytes: pick[int64](d, 1500, 20_000), Linger: second / 20, RequestTimeout: 5 * time.Second, FailFast: d.chance(4)},
 		Read:    read.Options{CacheBytes: pick[int64](d, 1, 1<<20), PollInterval: second / 2},
 		Materialize: materialize.Options{
-			Interval: pick(d, second, 8*second), SurveyInterval: 10 * second, MergeAfter: 5 * second, FallbackWindow: pick(d, 1, 2*second),
+			Interval: pick(d, second, 8*second), SurveyInterval: 10 * second, MergeAfter: 5 * second, FallbackWindow: pick(d, 1, 2*second, 15*second),
 			GenerationBytes: pick[int64](d, 4000, 1<<20), Manual: n.role == auditor,
 		},
 		GC: gc.Options{

@@ -85,10 +85,12 @@ func newPlan(d dice, ledgers bool) plan {
 	for i := range 1 + d.IntN(3) {
 		s := streamPlan{name: fmt.Sprint("s", i), terms: d.chance(3), config: stream.Config{Profile: pick(d, p.profiles...)}}
 		if d.chance(2) {
-			s.config.Compaction = stream.Compaction{Enabled: true, TombstoneAge: 3 * time.Second}
+			s.config.Compaction = stream.Compaction{Enabled: true, TombstoneAge: pick(d, 3*time.Second, 15*time.Second)}
 		}
 		if d.chance(4) {
 			s.config.Retention.Bytes = 1 + d.Int64N(2000)
+		} else if d.chance(6) {
+			s.config.Retention.Age = 10 * time.Second
 		}
 		p.streams = append(p.streams, s)
 	}
@@ -121,6 +123,9 @@ type run struct {
 	// nodes are the stores that are up. The auditor is one more, with no faults and no cache.
 	nodes   []atomic.Pointer[node]
 	auditor *node
+	// counts has the values from which the host's counter was swapped, and counted is one that it has reached.
+	counts  sync.Map
+	counted atomic.Int64
 
 	mu       sync.Mutex
 	started  []*node

@@ -28,6 +28,9 @@ func bubble(t *testing.T, seed uint64, play func(*testing.T, provider.Set) error
 		} else if seed%9 == 2 {
 			set.Ledgers = nil
 		}
+		if seed%3 != 1 && seed%2 == 1 {
+			set = shared(set, seed)
+		}
 		if err := play(t, set); err != nil {
 			t.Error(err)
 		}

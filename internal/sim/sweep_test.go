@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -47,8 +46,7 @@ func (r *run) life() {
 	}
 	collect := func(ctx context.Context, c client) error {
 		_ = c.n.Roll(ctx)
-		_, err := c.n.Collect(ctx, gc.PassOptions{NoGrace: true})
-		return err
+		return c.n.rush(ctx)
 	}
 	step(add)
 	step(func(ctx context.Context, c client) error { return c.readAll(ctx, stream.Committed).err })
@@ -72,6 +70,7 @@ func (r *run) life() {
 	step(func(ctx context.Context, c client) error { return c.hold(ctx, 1).err })
 	step(rewrite)
 	step(func(ctx context.Context, c client) error { c.trim(ctx, 2, 0); return c.release(ctx).err })
+	step(func(context.Context, client) error { r.count(r.dice(2)); return nil })
 	step(collect)
 	r.land(d, 2)
 	step(func(ctx context.Context, c client) error { return c.readAll(ctx, stream.Compacted).err })

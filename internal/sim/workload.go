@@ -47,6 +47,8 @@ func (r *run) workload() {
 			})
 		}
 	}
+	loop(6*time.Second, r.count)
+	loop(6*time.Second, r.count)
 	loop(8*time.Second, r.nemesis)
 	loop(3*time.Second, func(d dice) { r.land(d, 3) })
 	loop(6*time.Second, r.maintain)
@@ -166,14 +168,23 @@ func (r *run) maintain(d dice) {
 	n := r.nodes[d.IntN(len(r.nodes))].Load()
 	ctx, cancel := r.deadline(d)
 	defer cancel()
-	switch d.IntN(3) { // under faults any of them may fail
+	switch d.IntN(4) { // under faults any of them may fail
 	case 0:
 		_, _ = n.Materialize(ctx, materialize.PassOptions{NoGrace: d.chance(2)})
 	case 1:
-		_, _ = n.Collect(ctx, gc.PassOptions{NoGrace: d.chance(2)})
+		_, _ = n.Collect(ctx, gc.PassOptions{})
+	case 2:
+		_ = n.rush(ctx)
 	default:
 		_ = n.Roll(ctx)
 	}
+}
+
+// rush collects with no grace.
+func (n *node) rush(ctx context.Context) error {
+	o := n.r.begin(&op{kind: rushing, node: n})
+	_, err := n.Collect(ctx, gc.PassOptions{NoGrace: true})
+	return n.r.end(o, err).err
 }
 
 // nemesis does something to a whole node.
@@ -190,6 +201,9 @@ func (r *run) nemesis(d dice) {
 		slot.Store(r.start(worker))
 	case roll == 2 && r.outages:
 		o := outage{pick(d, "meta", "meta.commit", "object", "ledger"), pick(d, faults.Fail, faults.LoseRequest, faults.LoseReply, faults.LandLate), time.Now().Add(r.scale(d.upTo(8 * time.Second)))}
+		if r.lies && d.chance(2) { // so that sound generations are quarantined, and reads fall back
+			o.prefix, o.kind = "object.read", faults.Vanish
+		}
 		r.remark(n, "%s has fault %d for %v", o.prefix, o.kind, time.Until(o.until))
 		n.mu.Lock()
 		n.outage = o
@@ -206,7 +220,7 @@ func (r *run) audit(d dice) {
 	for _, c := range r.auditor.all() {
 		c.readAll(r.ctx, pick(d, stream.Committed, stream.Committed, stream.Compacted))
 	}
-	if d.chance(4) {
+	if _, _, _ = r.auditor.counter(r.ctx); d.chance(4) {
 		r.verify()
 	}
 }

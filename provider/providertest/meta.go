@@ -2,12 +2,15 @@ package providertest
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -24,6 +27,9 @@ func TestMeta(t *testing.T, open func(*testing.T) provider.Meta) {
 		{"Cancelled", metaCancelled},
 		{"NoLostUpdateOrTornGet", metaCounter},
 		{"NoWriteSkew", metaWriteSkew},
+		{"NoWriteSkewAgainstALargeBatch", metaLargeSkew},
+		{"LargeGetIsOfOneMoment", metaLargeGet},
+		{"Hints", metaHints},
 	})
 }
 
@@ -228,4 +234,82 @@ func metaWriteSkew(t *testing.T, m provider.Meta) {
 			t.Fatalf("round %d: exactly one must apply, got %v", round, results)
 		}
 	}
+}
+
+// metaLargeSkew is metaWriteSkew where a provider may split one side, or lock it another way.
+func metaLargeSkew(t *testing.T, m provider.Meta) {
+	for round := range 10 {
+		x, y := fmt.Sprint("x", round), fmt.Sprint("y", round)
+		batch := []provider.Txn{{If: kvs(x, ""), Then: kvs(y, "1")}}
+		for i := range 600 {
+			batch = append(batch, provider.Txn{Then: kvs(fmt.Sprint("filler", i), x)})
+		}
+		var large error
+		var wg sync.WaitGroup
+		wg.Go(func() { large = m.Commit(t.Context(), batch)[0] })
+		time.Sleep(time.Duration(round) * time.Millisecond)
+		small := commit(t, m, kvs(y, ""), kvs(x, "1"))
+		if wg.Wait(); (large == nil) == (small == nil) {
+			t.Fatalf("round %d: exactly one must apply, got %v and %v", round, large, small)
+		}
+	}
+}
+
+func metaLargeGet(t *testing.T, m provider.Meta) {
+	keys := []string{"a"}
+	for i := range 2000 {
+		keys = append(keys, fmt.Sprint("absent", i))
+	}
+	keys = append(keys, "z")
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	wg.Go(func() {
+		for i := range 100 {
+			if err := commit(t, m, nil, kvs("a", fmt.Sprint(i), "z", fmt.Sprint(i))); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+	for range 20 {
+		got, err := m.Get(t.Context(), keys...)
+		if must(t, err); !bytes.Equal(got[0], got[len(keys)-1]) {
+			t.Fatalf("got %q and %q, which were never there together", got[0], got[len(keys)-1])
+		}
+	}
+}
+
+// metaHints has nothing to check of a provider that gives none.
+func metaHints(t *testing.T, m provider.Meta) {
+	listen := m.Info().Hints
+	if listen == nil {
+		return
+	}
+	ctx, stop := context.WithCancel(t.Context())
+	hints, ended := make(chan string, 1000), make(chan error)
+	go func() { ended <- listen(ctx, "h", func(key string) { hints <- key }) }()
+	defer func() { stop(); <-ended }()
+	await := func(want ...string) {
+		for len(want) > 0 {
+			select {
+			case key := <-hints:
+				if want = slices.DeleteFunc(want, func(w string) bool { return w == key }); key != "" && key[0] != 'h' {
+					t.Fatalf("a hint of %q is outside the prefix", key)
+				}
+			case <-time.After(30 * time.Second):
+				t.Fatalf("no hint came of %d keys, such as %q", len(want), want[0])
+			}
+		}
+	}
+	await("")
+	var keys []string
+	txns := []provider.Txn{{Then: kvs("other", "v")}}
+	for i := range 300 {
+		keys = append(keys, fmt.Sprint("h\x00\xff ", strings.Repeat("k", i), i))
+		txns = append(txns, provider.Txn{Then: kvs(keys[i], "v")})
+	}
+	must(t, errors.Join(m.Commit(t.Context(), txns)...))
+	deleted := keys[0]
+	await(keys...)
+	must(t, commit(t, m, nil, kvs(deleted, "")))
+	await(deleted)
 }

@@ -51,6 +51,8 @@ func alerts() []alert {
 			"Appends arrive faster than they commit. If the WAL and the commit are fast, slow the producers or spread them over more stores."},
 		{"StaleWriter", warning, of(m.Refusals, o.Fenced).rises(), 15,
 			"A host goes on appending through a writer that has lost its stream. Send those appends to the new writer, or reclaim the stream."},
+		{"LeaseLost", warning, of(m.LeaseEvents, m.Word("lost")).rises(), 0,
+			"This process could not renew a lease in time, so its work has moved to another. Look for a pause of the process, or slow metadata."},
 		{"Damage", critical, of(m.Reads, o.Damaged).rises(), 0,
 			"Committed entries cannot be read from any source. Run verify for the ranges, then restore the objects or trim past them."},
 		{"ReadsOverBudget", warning, of(m.Reads, o.OverBudget).rises(), 15,
@@ -97,7 +99,7 @@ func quiets() []quiet {
 		{reason: "Volume and capacity, for dashboards and planning.", instruments: []m.Instrument{
 			m.AppendPayload, m.BufferUsage, m.BufferLimit, m.InflightUsage, m.InflightLimit, m.ReadPayload, m.Candidates, m.Fetched, m.CacheLookups,
 			m.CacheUsage, m.CacheLimit, m.IndexPages, m.CheckpointAdvance, m.TaskTransitions, m.TaskSources, m.StagingUsage, m.StagingLimit, m.Spill,
-			m.MaterializedPayload, m.Roots, m.RootTransitions, m.DryRunCandidates, m.Deletes, m.Freed, m.InventoryPages, m.InventoryCoverage, m.ProviderIO,
+			m.MaterializedPayload, m.Roots, m.RootTransitions, m.DryRunCandidates, m.Deletes, m.Freed, m.InventoryPages, m.InventoryCoverage, m.ProviderIO, m.RecordCommits,
 		}},
 		{reason: "Latency whose objective is the host's to set.", instruments: []m.Instrument{
 			m.AppendDuration, m.AdmissionDuration, m.ReadDuration, m.ResolveDuration, m.PutDuration, m.VerifyDuration, m.ProviderDuration,
@@ -127,7 +129,7 @@ func quiets() []quiet {
 			of(m.Appends, o.KnownCommitted), of(m.Quarantines, m.Word("lifted")), of(m.Blockers, o.BlockedByWindow, o.BlockedByTask),
 			of(m.Tasks, o.TaskPlanned, o.TaskClaimed, o.TaskOutputReady, o.TaskPublishing, o.TaskPublished, o.TaskCancelled),
 			of(m.Roots, o.RootActive, o.RootMarked, o.RootDeleting, o.RootDeleted),
-			of(m.KeptRoots, o.VetoCommit, o.VetoGeneration, o.VetoLease, o.VetoPin, o.VetoGrace),
+			of(m.KeptRoots, o.VetoCommit, o.VetoGeneration, o.VetoBlob, o.VetoLease, o.VetoPin, o.VetoGrace), of(m.LeaseEvents, m.Word("acquired"), m.Word("released")),
 		}},
 		{reason: "It only says where a signal comes from.", dimensions: []string{
 			"headwater.profile", "headwater.view", "headwater.generation", "headwater.provider_operation", "headwater.operation",

@@ -1,0 +1,110 @@
+package main
+
+import (
+	"context"
+	"net"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/etcd"
+	"github.com/headwater-log/headwater/provider/postgres"
+)
+
+const connectTimeout = 10 * time.Second
+
+// openMeta connects to a metadata server. No error repeats the address, which may hold a password.
+func openMeta(ctx context.Context, address string) (meta provider.Meta, done func(), err error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	switch scheme, _, _ := strings.Cut(address, "://"); scheme {
+	case "etcd":
+		return openEtcd(ctx, address)
+	case "postgres", "postgresql":
+		return openPostgres(ctx, address)
+	}
+	return nil, nil, outcome.New(outcome.Invalid, "--meta takes etcd://HOST:PORT[,HOST:PORT]/[PREFIX] or postgres://HOST:PORT/DATABASE[?schema=NAME]")
+}
+
+func badAddress(what string) error {
+	return outcome.New(outcome.Invalid, "the --meta URL has %s; in a password, characters such as / # ? and @ need %%-escaping", what)
+}
+
+func openEtcd(ctx context.Context, address string) (provider.Meta, func(), error) {
+	// A list of hosts is not a URL's host, so it is taken out first.
+	rest := strings.TrimPrefix(address, "etcd://")
+	end := strings.IndexAny(rest+"/", "/?#")
+	start := strings.LastIndex(rest[:end], "@") + 1
+	u, err := url.Parse("etcd://" + rest[:start] + "host" + rest[end:])
+	if err != nil || strings.Contains(rest[end:], "@") {
+		return nil, nil, badAddress("a part that does not parse")
+	}
+	config := clientv3.Config{DialTimeout: connectTimeout, DialKeepAliveTime: 10 * time.Second, Logger: zap.NewNop(), Username: u.User.Username()}
+	config.Password, _ = u.User.Password()
+	opts, scheme := etcd.Options{Prefix: strings.TrimPrefix(u.Path, "/")}, "http://"
+	var files transport.TLSInfo
+	for name, values := range u.Query() {
+		file := map[string]*string{"cacert": &files.TrustedCAFile, "cert": &files.CertFile, "key": &files.KeyFile}[name]
+		if file != nil {
+			*file, scheme = values[0], "https://"
+		} else if opts.QuotaBytes, err = strconv.ParseInt(values[0], 10, 64); err != nil || name != "quota" {
+			return nil, nil, badAddress("a parameter other than cacert, cert, key, or quota in bytes")
+		}
+	}
+	if scheme == "https://" {
+		if config.TLS, err = files.ClientConfig(); err != nil {
+			return nil, nil, outcome.Wrap(outcome.Invalid, err, "etcd's certificates")
+		}
+	}
+	for host := range strings.SplitSeq(rest[start:end], ",") {
+		name, port, err := net.SplitHostPort(host)
+		if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || name == "" {
+			return nil, nil, badAddress("a host that is not HOST:PORT")
+		}
+		config.Endpoints = append(config.Endpoints, scheme+host)
+	}
+	client, err := clientv3.New(config)
+	if err != nil {
+		return nil, nil, outcome.Wrap(outcome.ClassOf(err), err, "reaching etcd")
+	}
+	done := func() { _ = client.Close() } // every write has been answered by then
+	meta, err := etcd.New(client, opts)
+	if err == nil {
+		_, err = meta.Get(ctx, "any") // so that a server which is not there fails within connectTimeout
+	}
+	if err != nil {
+		done()
+		return nil, nil, err
+	}
+	return meta, done, nil
+}
+
+func openPostgres(ctx context.Context, address string) (provider.Meta, func(), error) {
+	config, err := pgxpool.ParseConfig(address)
+	// A password with a bare slash parses as a port and a database, which errors do repeat.
+	if err != nil || strings.Contains(config.ConnConfig.Database, "@") {
+		return nil, nil, badAddress("a part that does not parse")
+	}
+	opts := postgres.Options{Schema: config.ConnConfig.RuntimeParams["schema"]}
+	if delete(config.ConnConfig.RuntimeParams, "schema"); !strings.Contains(address, "pool_max_conns") {
+		config.MaxConns = 8
+	}
+	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+	if err != nil {
+		return nil, nil, outcome.Wrap(outcome.ClassOf(err), err, "reaching PostgreSQL")
+	}
+	meta, err := postgres.New(ctx, pool, opts)
+	if err != nil {
+		pool.Close()
+		return nil, nil, err
+	}
+	return meta, func() { meta.Close(); pool.Close() }, nil
+}

@@ -1,0 +1,83 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"time"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/blobstore"
+	"github.com/headwater-log/headwater/provider/local"
+)
+
+// withStore opens the store that the flags name, and closes it and its providers after do.
+func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*headwater.Store) error) error {
+	switch {
+	case (a.dir == "") == (a.meta == ""):
+		return outcome.New(outcome.Invalid, "name one store: --store DIR, or --meta URL with --objects URL")
+	case a.meta != "" && a.objects == "":
+		return outcome.New(outcome.Invalid, "--meta needs --objects, because other machines must reach the data too")
+	}
+	var set provider.Set
+	if a.meta != "" {
+		meta, done, err := openMeta(ctx, a.meta)
+		if err != nil {
+			return err
+		}
+		defer done()
+		set.Meta = meta
+	}
+	if a.objects != "" {
+		bucket, err := openBucket(ctx, a.objects)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = bucket.Close() }() // every write has been answered by then
+		if set.Objects, err = blobstore.New(ctx, bucket); err != nil {
+			return err
+		}
+	}
+	if a.dir != "" && a.wrap != nil {
+		dir, err := local.Open(ctx, a.dir, local.Options{})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = dir.Close() }() // after the store's own Close, whose error is the one to report
+		own := dir.Set()
+		set = provider.Set{Meta: own.Meta, Objects: cmp.Or(set.Objects, own.Objects), Ledgers: own.Ledgers}
+	}
+	store, err := a.open(ctx, set, opts)
+	if err != nil {
+		return err
+	}
+	err = do(store)
+	return cmp.Or(err, store.Close(context.WithoutCancel(ctx)))
+}
+
+func (a *app) open(ctx context.Context, set provider.Set, opts headwater.Options) (*headwater.Store, error) {
+	if a.wrap != nil {
+		set = a.wrap(set)
+	}
+	if set.Meta != nil {
+		return headwater.New(ctx, set, opts)
+	}
+	// Another command, such as a follower, may have the directory for a moment.
+	opts.Objects = set.Objects
+	store, err := headwater.Open(ctx, a.dir, opts)
+	for until := time.Now().Add(2 * time.Second); outcome.ClassOf(err) == outcome.Locked && time.Now().Before(until) && pause(ctx, 20*time.Millisecond); {
+		store, err = headwater.Open(ctx, a.dir, opts)
+	}
+	return store, err
+}
+
+// redact is metrics.Redact that also knows the --meta URL, whose password may be malformed enough to match no pattern.
+func (a *app) redact(text string) string {
+	if _, rest, _ := strings.Cut(a.meta, "://"); strings.Contains(rest, "@") {
+		text = strings.ReplaceAll(text, rest[:strings.LastIndex(rest, "@")]+"@", "REDACTED@")
+	}
+	return metrics.Redact(text)
+}

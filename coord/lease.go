@@ -1,0 +1,187 @@
+package coord
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+)
+
+// LeaseOptions configures a lease.
+type LeaseOptions struct {
+	// TTL is how long it outlives its holder's last renewal, from 100 ms to an hour. The default is 10 s.
+	TTL time.Duration
+	// Value says who holds it, such as by an address.
+	Value []byte
+}
+
+// Lease is one term of a named lease, which renews itself three times a TTL. It is safe for concurrent use.
+//
+// A holder that is paused cannot know in time that it has lost the lease. So give the
+// term to whatever it guards: a stream's writer, or a [Txn].
+type Lease struct {
+	n    *Namespace
+	name string
+	term catalog.Term
+	beat catalog.Beat
+
+	release context.CancelFunc
+	lost    chan struct{}
+	ended   chan struct{}
+	err     error // of the release; set before ended is closed
+}
+
+// Acquire waits until the lease is free, and takes it in a term above all earlier ones. It is
+// free once released, or once Acquire has seen no renewal for a TTL, so no clocks need agree.
+// ctx covers only the wait.
+func (n *Namespace) Acquire(ctx context.Context, name string, opts LeaseOptions) (*Lease, error) {
+	e, ttl := n.e, cmp.Or(opts.TTL, 10*time.Second)
+	if ttl < 100*time.Millisecond || ttl > time.Hour {
+		return nil, outcome.New(outcome.Invalid, "a lease's TTL is from 100 ms to an hour, and not %v", ttl)
+	} else if len(opts.Value) > MaxValueBytes {
+		return nil, outcome.Exceeds("a value's size", int64(len(opts.Value)), MaxValueBytes)
+	}
+	nonce := catalog.NewID()
+	var seen []byte
+	var seenAt time.Time
+	var failure error
+	for wait := time.Duration(0); catalog.Sleep(ctx, wait); wait = min(ttl/10, time.Second) {
+		if err := n.check(true, name); err != nil {
+			return nil, err
+		}
+		call, cancel := context.WithTimeout(ctx, ttl)
+		term, beat, err := e.cat.Term(call, n.name, name)
+		if err == nil && (seenAt.IsZero() || !bytes.Equal(beat.KV.Value, seen)) {
+			seen, seenAt = beat.KV.Value, time.Now()
+		}
+		// It is ours already if the reply to an earlier try was lost.
+		if start := time.Now(); err == nil && (term.Holder == 0 || term.Holder == nonce || start.Sub(seenAt) >= time.Duration(term.TTL)) {
+			txn := provider.Txn{If: []provider.KV{term.KV, beat.KV}}
+			term.Number, term.Holder, term.TTL, term.Value = term.Number+1, nonce, int64(ttl), opts.Value
+			txn.Then = []provider.KV{term.Put(), beat.Put(e.cat.Now())}
+			if err = e.cat.Apply(call, txn); err == nil {
+				cancel()
+				return n.hold(&Lease{n: n, name: name, term: term, beat: beat}, start)
+			}
+		}
+		if cancel(); err != nil && !outcome.ClassOf(err).Transient() {
+			return nil, outcome.Restate(err, outcome.KnownNotCommitted)
+		} else if ctx.Err() == nil {
+			failure = err
+		}
+	}
+	// A try that lands late has no holder, and runs out.
+	if failure != nil {
+		return nil, outcome.Wrap(outcome.ClassOf(ctx.Err()), ctx.Err(), "lease %q was not taken, after: %v", name, failure)
+	}
+	return nil, outcome.Wrap(outcome.ClassOf(ctx.Err()), ctx.Err(), "lease %q did not come free", name)
+}
+
+func (n *Namespace) hold(l *Lease, since time.Time) (*Lease, error) {
+	e := n.e
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.ctx.Err() != nil {
+		return nil, errClosed()
+	}
+	ctx, release := context.WithCancel(e.ctx)
+	l.release, l.lost, l.ended = release, make(chan struct{}), make(chan struct{})
+	l.count("acquired")
+	e.wg.Go(func() {
+		defer close(l.ended)
+		defer release()
+		l.renew(ctx, since)
+		if close(l.lost); ctx.Err() != nil {
+			l.count("released")
+		} else {
+			l.count("lost")
+		}
+		l.err = l.free()
+	})
+	return l, nil
+}
+
+func (l *Lease) count(event metrics.Word) {
+	l.n.e.opts.Recorder.Add(metrics.LeaseEvents, 1, metrics.Labels{Kind: event})
+}
+
+// renew returns when the lease is released, is taken, or may be about to be.
+func (l *Lease) renew(ctx context.Context, renewed time.Time) {
+	cat, ttl := l.n.e.cat, time.Duration(l.term.TTL)
+	// A rival waits a TTL from after a renewal was sent. The tenth allows for clocks' rates.
+	left := func() time.Duration { return ttl - ttl/10 - time.Since(renewed) }
+	for wait := ttl/3 - time.Since(renewed); catalog.Sleep(ctx, min(wait, left())) && left() > 0; {
+		start := time.Now()
+		call, cancel := context.WithTimeout(ctx, min(left(), ttl/3))
+		err := cat.Apply(call, provider.Txn{If: []provider.KV{l.term.KV}, Then: []provider.KV{l.beat.Put(cat.Now())}})
+		if cancel(); outcome.ClassOf(err) == outcome.Conflict {
+			return
+		} else if wait = ttl / 30; err == nil {
+			renewed, wait = start, ttl/3-time.Since(start)
+		}
+	}
+}
+
+// free lets the next holder in at once, unless one has come already.
+func (l *Lease) free() error {
+	ctx, cancel := context.WithTimeout(context.Background(), min(time.Duration(l.term.TTL), 5*time.Second))
+	defer cancel()
+	next := catalog.Term{Stored: l.term.Stored, Number: l.term.Number}
+	err := l.n.e.cat.Apply(ctx, provider.Txn{If: []provider.KV{l.term.KV}, Then: []provider.KV{next.Put()}})
+	if outcome.ClassOf(err) == outcome.Conflict {
+		return nil
+	}
+	return err
+}
+
+// superseded returns class Fenced if the lease is seen to be in other hands, or in none.
+func (l *Lease) superseded(ctx context.Context) error {
+	if now, _, err := l.n.e.cat.Term(ctx, l.n.name, l.name); err == nil && !bytes.Equal(now.KV.Value, l.term.KV.Value) {
+		return outcome.New(outcome.Fenced, "term %d of lease %q has ended", l.term.Number, l.name)
+	}
+	return nil
+}
+
+// Term returns the lease's term, from 1 on.
+func (l *Lease) Term() uint64 { return l.term.Number }
+
+// Lost is closed when the lease is released, has been taken, or could not be renewed in time.
+// Unless this process is paused, that is before anyone else can have it.
+func (l *Lease) Lost() <-chan struct{} { return l.lost }
+
+// Release gives the lease up. After an error it runs out by itself. It may be repeated.
+func (l *Lease) Release(ctx context.Context) error {
+	l.release()
+	select {
+	case <-l.ended:
+		return l.err
+	case <-ctx.Done():
+		return outcome.Restate(ctx.Err(), outcome.MayHaveCommitted)
+	}
+}
+
+// Holder is who last took a lease.
+type Holder struct {
+	// Term is 0 if nobody ever has.
+	Term  uint64
+	Value []byte
+	// Live says that it is not released, and by the wall clocks was renewed within its TTL. It is only advice.
+	Live bool
+}
+
+// Holder returns who last took a lease.
+func (n *Namespace) Holder(ctx context.Context, name string) (Holder, error) {
+	if err := n.check(false, name); err != nil {
+		return Holder{}, err
+	}
+	term, beat, err := n.e.cat.Term(ctx, n.name, name)
+	if err != nil {
+		return Holder{}, err
+	}
+	return Holder{term.Number, bytes.Clone(term.Value), term.Holder != 0 && n.e.cat.Now()-beat.At < term.TTL}, nil
+}

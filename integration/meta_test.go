@@ -1,0 +1,249 @@
+package integration
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/etcd"
+	"github.com/headwater-log/headwater/provider/postgres"
+	"github.com/headwater-log/headwater/provider/providertest"
+)
+
+func TestMetadataConformance(t *testing.T) {
+	eachEngine(t, func(t *testing.T, s site) {
+		providertest.TestMeta(t, func(t *testing.T) provider.Meta {
+			s.Name = fresh() + `"; @'`
+			return s.set(t).Meta
+		})
+	})
+}
+
+func TestTheFaultWorkloadOnSharedProviders(t *testing.T) {
+	for _, engine := range engines {
+		t.Run(engine, func(t *testing.T) {
+			providertest.TestWorkload(t, func(t *testing.T) provider.Set { return newSite(t, engine).set(t) }, 3)
+		})
+	}
+}
+
+func put(key, value string) []provider.Txn {
+	return []provider.Txn{{Then: []provider.KV{{Key: key, Value: []byte(value)}}}}
+}
+
+func TestALostReplyIsUnknownAndTheCommitIsNotSentAgain(t *testing.T) {
+	eachEngine(t, func(t *testing.T, s site) {
+		direct, p := s.set(t).Meta, newProxy(t, s.Meta)
+		s.Meta = p.address
+		meta := s.set(t).Meta
+		ok(t, meta.Commit(t.Context(), put("warm", "v"))[0])
+		p.doomed.Store(new(func(request []byte) bool { return bytes.Contains(request, []byte("doomed")) }))
+		err := meta.Commit(t.Context(), put("k", "doomed"))[0]
+		values, getErr := direct.Get(t.Context(), "k")
+		if ok(t, getErr); outcome.Of(err) != outcome.MayHaveCommitted || string(values[0]) != "doomed" || p.dropped.Load() != 1 {
+			t.Fatalf("sent %d times, stored %q, and answered %v", p.dropped.Load(), values[0], err)
+		}
+
+		// A deadline is no proof either.
+		ok(t, meta.Commit(t.Context(), put("warm", "v"))[0])
+		p.delay.Store(int64(300 * time.Millisecond))
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+		err = meta.Commit(ctx, put("k", "slow"))[0]
+		time.Sleep(time.Second)
+		if values, _ := direct.Get(t.Context(), "k"); err == nil || (string(values[0]) == "slow" && outcome.Of(err) != outcome.MayHaveCommitted) {
+			t.Fatalf("stored %q, and answered %v", values[0], err)
+		}
+	})
+}
+
+func TestCoordinationAcrossClients(t *testing.T) {
+	eachEngine(t, func(t *testing.T, s site) {
+		ctx := t.Context()
+		a, b := openOn(t, s.set(t), headwater.Options{}).Namespace("ns"), openOn(t, s.set(t), headwater.Options{}).Namespace("ns")
+		next, stop := iter.Pull2(b.Watch(ctx, ""))
+		defer stop()
+		_, err, _ := next()
+		ok(t, err)
+		lease, err := a.Acquire(ctx, "leader", coord.LeaseOptions{})
+		ok(t, err)
+		made, err := a.Commit(ctx, coord.Txn{Changes: []coord.Change{{Old: coord.Record{Key: "\x00k\xff"}, Blob: []byte("snapshot")}}, Lease: lease})
+		ok(t, err)
+		seen, err, _ := next()
+		ok(t, err)
+		blob, err := b.Blob(ctx, seen[0])
+		ok(t, errors.Join(err, lease.Release(ctx)))
+		later, err := b.Acquire(ctx, "leader", coord.LeaseOptions{})
+		ok(t, err)
+		_, err = a.Commit(ctx, coord.Txn{Changes: []coord.Change{{Old: made[0], Delete: true}}, Lease: lease})
+		if string(blob) != "snapshot" || later.Term() != 2 || !errors.Is(err, outcome.Fenced) {
+			t.Fatal(string(blob), later.Term(), err)
+		}
+	})
+}
+
+func TestPostgresRefusesWhatWouldBreakItsContract(t *testing.T) {
+	s := newSite(t, "postgres")
+	open := func(parameters, schema string) (*pgxpool.Pool, *postgres.Meta, error) {
+		pool, err := pgxpool.New(t.Context(), s.database()+parameters)
+		ok(t, err)
+		t.Cleanup(pool.Close)
+		meta, err := postgres.New(t.Context(), pool, postgres.Options{Schema: schema})
+		if err == nil {
+			t.Cleanup(meta.Close)
+		}
+		return pool, meta, err
+	}
+	if _, _, err := open("&default_transaction_isolation=serializable", s.Name); !errors.Is(err, outcome.Unsupported) {
+		t.Error(err)
+	}
+	if _, _, err := open("", strings.Repeat("x", 64)); !errors.Is(err, outcome.Invalid) {
+		t.Error(err)
+	}
+	pool, meta, err := open("", s.Name)
+	ok(t, err)
+	if _, readOnly, err := open("&default_transaction_read_only=on", s.Name); err != nil || outcome.Of(readOnly.Commit(t.Context(), put("k", "v"))[0]) != outcome.KnownNotCommitted {
+		t.Errorf("a plain error is a certain failure, and an existing schema needs no write: %v", err)
+	}
+
+	troubles := func(statement string, want int) {
+		for _, sql := range []string{statement, "SELECT pg_reload_conf()"} {
+			ok(t, second(pool.Exec(t.Context(), sql)))
+		}
+		eventually(t, statement, func() bool { return len(meta.Info().Check(t.Context())) == want })
+	}
+	troubles("ALTER SYSTEM SET autovacuum = off", 1)
+	troubles("ALTER SYSTEM RESET autovacuum", 0)
+}
+
+func eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for end := time.Now().Add(3 * time.Minute); !holds(); time.Sleep(100 * time.Millisecond) {
+		if time.Now().After(end) {
+			t.Fatalf("it never came about: %s", what)
+		}
+	}
+}
+
+func output(t *testing.T, cmd *exec.Cmd, wantOK bool, want string) {
+	t.Helper()
+	out, err := cmd.CombinedOutput()
+	if text := string(out); (err == nil) != wantOK || !strings.Contains(text, want) || strings.Contains(text, "testsecret") || strings.Contains(text, "wrongsecret") {
+		t.Fatalf("%q: %v, and no %q in: %s", cmd.Args[1:], err, want, out)
+	}
+}
+
+func TestEveryCommandOnASharedStore(t *testing.T) {
+	call := command(t)
+	eachEngine(t, func(t *testing.T, s site) {
+		on := func(args ...string) *exec.Cmd {
+			cmd := call(append(args, "--meta", s.url(), "--objects", s.bucketURL())...)
+			cmd.Stdin = strings.NewReader("a\nb\n")
+			return cmd
+		}
+		output(t, on("streams"), false, "holds no store")
+		output(t, on("append", "s"), true, "committed [0, 2)")
+
+		follower := on("read", "s", "--follow", "--from", "1")
+		pipe, err := follower.StdoutPipe()
+		ok(t, errors.Join(err, follower.Start()))
+		output(t, on("append", "s"), true, "committed [2, 4)")
+		lines := bufio.NewScanner(pipe)
+		for _, want := range []string{"b", "a", "b"} {
+			if !lines.Scan() || lines.Text() != want {
+				t.Fatalf("the follower printed %q, not %q", lines.Text(), want)
+			}
+		}
+		ok(t, errors.Join(follower.Process.Signal(os.Interrupt), follower.Wait()))
+
+		for _, step := range [][]string{
+			{"object-async", "streams"}, {"object-async", "stat", "s"}, {"published 1 generation", "materialize", "--no-grace"}, {"0 damaged", "verify"},
+			{"3", "trim", "s", "--before", "3"}, {"b\n", "read", "s"}, {"is healthy", "doctor"}, {"deleted 2 of", "gc"}, {"generation 1", "gc", "explain"},
+			{"deleted", "delete", "s"}, {"verified rate", "bench", "--duration", "1s", "--fault", "lost-replies@200ms+200ms"},
+		} {
+			output(t, on(step[1:]...), true, step[0])
+		}
+		output(t, on("backup", t.TempDir()), false, "unsupported")
+		fromEnv := call("streams", "--objects", s.bucketURL())
+		fromEnv.Env = append(fromEnv.Env, "HEADWATER_META="+s.url())
+		output(t, fromEnv, true, "NAME")
+		if s.Engine == "postgres" {
+			output(t, call("streams", "--objects", s.bucketURL(), "--meta", strings.Replace(s.url(), "testsecret", "wrongsecret", 1)), false, "authentication failed")
+		}
+	})
+}
+
+// This etcd is the test's own, with TLS, a password, a small quota and no compaction.
+func TestDoctorReportsEtcdsQuotaAndCompaction(t *testing.T) {
+	const quota, address, peer = 16 << 20, "127.0.0.1:12479", "http://127.0.0.1:12480"
+	s, call, dir, ctx := newSite(t, "etcd"), command(t), t.TempDir(), t.Context()
+	server := exec.CommandContext(ctx, "etcd", "--data-dir", dir, "--auto-tls", "--listen-client-urls", "https://"+address, "--advertise-client-urls", "https://"+address,
+		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer, "--quota-backend-bytes", fmt.Sprint(quota))
+	ok(t, server.Start())
+	t.Cleanup(func() { _ = server.Wait() })
+	cert := filepath.Join(dir, "fixtures", "client", "cert.pem")
+	connect := func(user, password string) (c *clientv3.Client) {
+		eventually(t, "etcd starts", func() bool {
+			config, err := transport.TLSInfo{TrustedCAFile: cert}.ClientConfig()
+			if err == nil {
+				c, err = clientv3.New(clientv3.Config{Endpoints: []string{"https://" + address}, TLS: config, Logger: zap.NewNop(), Username: user, Password: password})
+			}
+			return err == nil
+		})
+		t.Cleanup(func() { _ = c.Close() })
+		return c
+	}
+	c := connect("", "")
+	ok(t, errors.Join(second(c.UserAdd(ctx, "root", "testsecret")), second(c.RoleAdd(ctx, "root")), second(c.UserGrantRole(ctx, "root", "root")), second(c.AuthEnable(ctx))))
+	c = connect("root", "testsecret")
+	on := func(password string, args ...string) *exec.Cmd {
+		cmd := call(append(args, "--meta", fmt.Sprintf("etcd://root:%s@%s?cacert=%s&quota=%d", password, address, cert, quota), "--objects", s.bucketURL())...)
+		cmd.Stdin = strings.NewReader("a\n")
+		return cmd
+	}
+	output(t, on("wrongsecret", "streams"), false, "authentication failed")
+	output(t, on("testsecret", "append", "s"), true, "committed [0, 1)")
+	output(t, on("testsecret", "doctor"), true, "is healthy")
+
+	meta, err := etcd.New(c, etcd.Options{Prefix: "filler"})
+	ok(t, err)
+	fill := func() error { return meta.Commit(ctx, put("hot", strings.Repeat("v", 60_000)))[0] }
+	for range 100 {
+		ok(t, fill())
+	}
+	time.Sleep(time.Second) // it counts its space as it flushes
+	output(t, on("testsecret", "doctor"), false, "has not compacted")
+	for err == nil {
+		err = fill()
+	}
+	if !errors.Is(err, outcome.NoSpace) || outcome.Of(err) != outcome.MayHaveCommitted {
+		t.Fatal(err)
+	}
+	output(t, on("testsecret", "doctor"), false, "1. critical: storage_full, provider etcd")
+	output(t, on("testsecret", "read", "s"), true, "a\n")
+
+	// Doing as it says mends the store.
+	now, err := c.Get(ctx, "any")
+	ok(t, err)
+	ok(t, errors.Join(second(c.Compact(ctx, now.Header.Revision, clientv3.WithCompactPhysical())), second(c.Defragment(ctx, "https://"+address)), second(c.AlarmDisarm(ctx, &clientv3.AlarmMember{}))))
+	output(t, on("testsecret", "append", "s"), true, "committed [1, 2)")
+	output(t, on("testsecret", "doctor"), true, "is healthy")
+}
