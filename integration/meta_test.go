@@ -231,7 +231,7 @@ func TestDoctorReportsEtcdsQuotaAndCompaction(t *testing.T) {
 	}
 	time.Sleep(time.Second) // it counts its space as it flushes
 	output(t, on("testsecret", "doctor"), false, "has not compacted")
-	for err == nil {
+	for i := 0; err == nil && i < 2*quota/60_000; i++ {
 		err = fill()
 	}
 	if !errors.Is(err, outcome.NoSpace) || outcome.Of(err) != outcome.MayHaveCommitted {

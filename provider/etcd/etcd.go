@@ -113,7 +113,7 @@ func (m *meta) Get(ctx context.Context, keys ...string) ([][]byte, error) {
 }
 
 func (m *meta) Scan(ctx context.Context, start, end string, limit int) ([]provider.KV, error) {
-	if start >= end || limit <= 0 {
+	if start = max(start, "\x00"); start >= end || limit <= 0 { // the prefix alone is Commit's own key
 		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -133,7 +133,7 @@ func (m *meta) Scan(ctx context.Context, start, end string, limit int) ([]provid
 type request struct {
 	places []int
 	ops    []clientv3.Op
-	// The server's limit applies to the number of nested transactions plus the longest list in any.
+	// The server's limit applies to the number of operations plus the longest list in any.
 	longest, bytes int
 }
 
@@ -151,15 +151,16 @@ func (m *meta) Commit(ctx context.Context, txns []provider.Txn) []error {
 		}
 		op, bytes := m.nested(txn)
 		longest, n := max(len(txn.If), len(txn.Then)), len(requests)
-		if n == 0 || len(requests[n-1].ops)+1+max(requests[n-1].longest, longest) > maxOps || requests[n-1].bytes+bytes > maxBytes {
+		if n == 0 || len(requests[n-1].ops)+2+max(requests[n-1].longest, longest) > maxOps || requests[n-1].bytes+bytes > maxBytes {
 			requests = append(requests, &request{})
 		}
 		r := requests[len(requests)-1]
 		*r = request{append(r.places, i), append(r.ops, op), max(r.longest, longest), r.bytes + bytes}
 	}
 	parallel.Each(requestsAtOnce, requests, func(r *request) {
-		reply, err := m.client.Txn(ctx).Then(r.ops...).Commit()
-		if err == nil && len(reply.Responses) != len(r.ops) {
+		// The server does not count nested puts against its quota. Without this one, a store could fill its disk.
+		reply, err := m.client.Txn(ctx).Then(append(r.ops, clientv3.OpPut(m.prefix, ""))...).Commit()
+		if err == nil && len(reply.Responses) != len(r.ops)+1 {
 			err = errors.New("the reply does not match the request")
 		}
 		for i, place := range r.places {
@@ -218,7 +219,9 @@ func (m *meta) hints(ctx context.Context, prefix string, hint func(key string)) 
 			hint("")
 		}
 		for _, event := range reply.Events {
-			hint(string(event.Kv.Key[len(m.prefix):]))
+			if key := string(event.Kv.Key[len(m.prefix):]); key != "" {
+				hint(key)
+			}
 		}
 	}
 	return failure(cmp.Or(ctx.Err(), errors.New("the watch has ended")), "watching")
