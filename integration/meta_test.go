@@ -11,6 +11,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -21,11 +23,15 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/etcd"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/provider/postgres"
 	"github.com/headwater-log/headwater/provider/providertest"
+	"github.com/headwater-log/headwater/read"
+	"github.com/headwater-log/headwater/stream"
 )
 
 func TestMetadataConformance(t *testing.T) {
@@ -246,4 +252,57 @@ func TestDoctorReportsEtcdsQuotaAndCompaction(t *testing.T) {
 	ok(t, errors.Join(second(c.Compact(ctx, now.Header.Revision, clientv3.WithCompactPhysical())), second(c.Defragment(ctx, "https://"+address)), second(c.AlarmDisarm(ctx, &clientv3.AlarmMember{}))))
 	output(t, on("testsecret", "append", "s"), true, "committed [1, 2)")
 	output(t, on("testsecret", "doctor"), true, "is healthy")
+}
+
+// This follows docs/operations.md: no collector runs, the metadata is dumped, and then the bucket is copied.
+func TestABackupUnderLoadRestores(t *testing.T) {
+	s, ctx := newSite(t, "postgres"), t.Context()
+	set := s.set(t)
+	store := openOn(t, set, headwater.Options{Roles: headwater.Writer | headwater.Materializer, Materialize: materialize.Options{Interval: 100 * time.Millisecond, FallbackWindow: 1}})
+	live, err := store.Create(ctx, "s", stream.Config{})
+	ok(t, err)
+	var acknowledged atomic.Int64
+	var wg sync.WaitGroup
+	load, stop := context.WithCancel(ctx)
+	defer wg.Wait()
+	defer stop()
+	wg.Go(func() {
+		for second(live.Append(load, stream.Entry{Value: fmt.Append(nil, acknowledged.Load())})) == nil {
+			acknowledged.Add(1)
+		}
+	})
+	eventually(t, "appends", func() bool { return acknowledged.Load() > 20 })
+	before, server := acknowledged.Load(), fmt.Sprintf("postgres://test:testsecret@%s/", s.Meta)
+	dump, err := exec.CommandContext(ctx, "pg_dump", "--schema", s.Name, server+"postgres").Output()
+	ok(t, err)
+	copied := s
+	copied.Bucket = newBucket(t)
+	restored := copied.set(t)
+	objects, _, err := set.Objects.List(ctx, "", "", 1000)
+	ok(t, err)
+	for _, object := range objects {
+		data := make([]byte, object.Size)
+		ok(t, set.Objects.Read(ctx, object.Key, 0, data))
+		ok(t, restored.Objects.Put(ctx, object.Key, faults.Body(data)))
+	}
+	stop()
+	ok(t, store.Close(ctx))
+
+	psql := exec.CommandContext(ctx, "psql", "-v", "ON_ERROR_STOP=1", server+"postgres")
+	psql.Stdin = strings.NewReader(fmt.Sprintf("DROP SCHEMA %q CASCADE;\n%s", s.Name, dump))
+	output(t, psql, true, "CREATE FUNCTION")
+	again := openOn(t, copied.set(t), headwater.Options{MustExist: true})
+	ok(t, second(again.Verify(ctx, read.VerifyOptions{})))
+	back, err := again.Open(ctx, "s")
+	ok(t, err)
+	var count int64
+	for entry, err := range back.Entries(ctx, 0) {
+		if ok(t, err); string(entry.Value) != fmt.Sprint(count) {
+			t.Fatalf("entry %d is %q", count, entry.Value)
+		}
+		count++
+	}
+	if ok(t, second(back.Append(ctx, stream.Entry{}))); count < before {
+		t.Fatalf("%d entries are back, of %d acknowledged before the dump", count, before)
+	}
 }

@@ -110,9 +110,10 @@ func TestEveryOtherLieIsFound(t *testing.T) {
 	bubble(t, func(t *testing.T, r *run) {
 		doubt := outcome.Restate(outcome.Timeout, outcome.MayHaveCommitted)
 		tamper(r, func(id int64, send func() (stream.Result, error)) (stream.Result, error) {
-			if id == 1 {
+			switch id {
+			case 1:
 				return stream.Result{}, outcome.New(outcome.Sealed, "truly")
-			} else if id == 999 {
+			case 999:
 				return stream.Result{Attempt: stream.Attempt{Epoch: 1, Range: stream.Range{Start: 249, End: 250}}}, doubt
 			}
 			res, err := send()

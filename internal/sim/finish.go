@@ -79,7 +79,7 @@ func (r *run) resume(d dice, nodes []*node) {
 			ctx, cancel := context.WithTimeout(r.ctx, 10*time.Second)
 			defer cancel()
 			o := try(ctx)
-			if class := outcome.ClassOf(o.err); (class.Transient() || class == outcome.PipelineBroken) && !(r.rot && class == outcome.Lagging) {
+			if class := outcome.ClassOf(o.err); (class.Transient() || class == outcome.PipelineBroken) && (!r.rot || class != outcome.Lagging) {
 				return o.err
 			}
 			return nil

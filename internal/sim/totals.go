@@ -41,7 +41,7 @@ func (r *run) totals() map[string]int64 {
 func (r *run) checkMetrics() {
 	want := map[string]int64{}
 	counters := map[kind]string{trimming: "trim", holding: "hold", releasing: "release_hold", sealing: "seal", deleting: "delete"}
-	var acknowledged, doubted int64
+	payloads := map[outcome.Outcome]int64{}
 	for _, o := range r.ops {
 		switch told := outcome.Of(o.err); {
 		case o.node.role != worker:
@@ -50,11 +50,7 @@ func (r *run) checkMetrics() {
 			want["append.requests "+o.node.name]++
 			want["append.requests"]++
 			for _, e := range o.batch.Entries {
-				if told == outcome.KnownCommitted {
-					acknowledged += e.Size()
-				} else if told == outcome.MayHaveCommitted {
-					doubted += e.Size()
-				}
+				payloads[told] += e.Size()
 			}
 		case o.kind == settling:
 			want["append.settlements "+told.String()]++
@@ -76,6 +72,7 @@ func (r *run) checkMetrics() {
 			r.fail("the metrics count %d of %s, and the history has %d", got[name], name, want[name])
 		}
 	}
+	acknowledged, doubted := payloads[outcome.KnownCommitted], payloads[outcome.MayHaveCommitted]
 	if payload := got["append.payload"]; payload < acknowledged || payload > acknowledged+doubted {
 		r.fail("the metrics count %d bytes committed, and the history has %d, with %d more in doubt", payload, acknowledged, doubted)
 	}

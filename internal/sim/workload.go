@@ -118,10 +118,10 @@ func (a *actor) write(ctx context.Context, d dice, c client) {
 }
 
 func (a *actor) read(ctx context.Context, d dice, c client) {
-	switch roll := d.IntN(10); {
-	case roll == 0:
+	switch d.IntN(10) {
+	case 0:
 		c.follow(ctx, a.near(d))
-	case roll == 1:
+	case 1:
 		if of := c.n.r.recentAttempt(d); of != nil {
 			c.n.settle(ctx, of)
 		}

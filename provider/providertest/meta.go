@@ -287,7 +287,11 @@ func metaHints(t *testing.T, m provider.Meta) {
 	ctx, stop := context.WithCancel(t.Context())
 	hints, ended := make(chan string, 1000), make(chan error)
 	go func() { ended <- listen(ctx, "h", func(key string) { hints <- key }) }()
-	defer func() { stop(); <-ended }()
+	defer func() {
+		if stop(); <-ended == nil {
+			t.Error("the hints ended with no error")
+		}
+	}()
 	await := func(want ...string) {
 		for len(want) > 0 {
 			select {
