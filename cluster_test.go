@@ -2,12 +2,15 @@ package headwater_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/gc"
+	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
@@ -51,6 +54,7 @@ func TestAReaderReadsAndChangesNothing(t *testing.T) {
 		ns := n.Namespace("ns")
 		for _, err := range []error{
 			second(s.Append(ctx, texts("b")...)), second(n.Create(ctx, "t", stream.Config{})), second(s.Trim(ctx, 1)), s.Seal(ctx), s.Delete(ctx),
+			second(n.Materialize(ctx, materialize.PassOptions{})), second(n.Collect(ctx, gc.PassOptions{})),
 			second(ns.Commit(ctx, coord.Txn{Changes: []coord.Change{{Old: coord.Record{Key: "k"}}}})), second(ns.Acquire(ctx, "l", coord.LeaseOptions{})),
 		} {
 			refused(w, err, outcome.Unsupported)
@@ -94,6 +98,50 @@ func TestBackgroundWorkSpreadsAndMovesWhenAProcessDies(t *testing.T) {
 		workers[0].crash()
 		workers[1].crash()
 		round()
+	})
+}
+
+func TestAWorkerThatCannotDoItsShareIsHelped(t *testing.T) {
+	bubble(t, func(w *world) {
+		w.share(provider.Info{})
+		sick, n := w.open(as(headwater.Materializer|headwater.Collector)), w.open(as(headwater.Writer))
+		sick.always(op(provider.ObjectPut, provider.ObjectRead, provider.ObjectStat, provider.ObjectDelete), faults.Fault{Kind: faults.Fail})
+		w.open(as(headwater.Materializer | headwater.Collector))
+		time.Sleep(2 * time.Minute)
+		for i := range 40 {
+			n.stream(fmt.Sprint(i), compacting).add("a")
+		}
+		ok(w, n.Close(w.Context()))
+		time.Sleep(3 * time.Hour)
+		page, err := w.open().List(w.Context(), headwater.ListRequest{})
+		ok(w, err)
+		for _, s := range page.Streams {
+			equal(w, []stream.Offset{s.Checkpoint, s.Compacted.End}, []stream.Offset{1, 1})
+		}
+		if objects := len(w.objects()); objects > 10 {
+			w.Errorf("%d objects are left", objects)
+		}
+	})
+}
+
+func TestShortLivedCollectorsFreeBlobsAndPruneEpochs(t *testing.T) {
+	bubble(t, func(w *world) {
+		n := w.open()
+		for i := range 48 {
+			n.stream(fmt.Sprint(i), ledgerOnly).writer(0)
+		}
+		for range 8 {
+			collector := w.open(as(headwater.Collector), func(o *headwater.Options) { o.GC.SettleWindow = time.Minute })
+			for range 4 {
+				old, err := n.Namespace("ns").Get(w.Context(), "k")
+				ok(w, errors.Join(err, second(n.Namespace("ns").Commit(w.Context(), coord.Txn{Changes: []coord.Change{{Old: old, Blob: []byte("b")}}}))))
+				time.Sleep(3 * time.Minute)
+				equal(w, len(w.objects()), 1)
+			}
+			time.Sleep(8 * time.Hour)
+			ok(w, collector.Close(w.Context()))
+		}
+		equal(w, w.records("e"), nil)
 	})
 }
 

@@ -168,3 +168,25 @@ func TestVerifyFindsARootThatGCWouldTake(t *testing.T) {
 		})
 	}
 }
+
+func TestALostRaceIsNotDamage(t *testing.T) {
+	bubble(t, func(w *world) { // a source is collected, and the look that would show why fails
+		n, other := w.open(), w.open()
+		s := other.stream("s", objectWAL)
+		s.add("a")
+		n.before(op(provider.ObjectRead), func() {
+			ok(w, second(s.Trim(w.Context(), 1)))
+			other.collect()
+			n.always(func(c faults.Call) bool { return c.Op == provider.MetaGet && strings.HasPrefix(c.Key, headKeys) }, faults.Fault{Kind: faults.Fail})
+		})
+		refused(w, second(n.Materialize(w.Context(), materialize.PassOptions{})), outcome.Unavailable)
+	})
+	bubble(t, func(w *world) { // the compacted view is trimmed while a trim of the other checks it
+		n, other := w.open(), w.open()
+		s := other.stream("s", compacting)
+		s.add("a", "b")
+		other.retire()
+		n.before(op(provider.MetaScan), func() { ok(w, second(s.Trim(w.Context(), 2))); other.collect() })
+		ok(w, second(n.stream("s", compacting).TrimCommitted(w.Context(), 1)))
+	})
+}

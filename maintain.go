@@ -12,11 +12,17 @@ import (
 
 // Materialize runs until caught up, instead of leaving it to the background. See [materialize.Engine.Materialize].
 func (s *Store) Materialize(ctx context.Context, opts materialize.PassOptions) (materialize.Report, error) {
+	if err := s.may(Materializer, "materializer"); err != nil {
+		return materialize.Report{}, err
+	}
 	return s.materializer.Materialize(ctx, opts)
 }
 
 // Collect runs one pass of retention and GC now. See [gc.Engine.Collect].
 func (s *Store) Collect(ctx context.Context, opts gc.PassOptions) (gc.Report, error) {
+	if err := s.may(Collector, "collector"); err != nil && !opts.DryRun {
+		return gc.Report{}, err
+	}
 	return s.collector.Collect(ctx, opts)
 }
 

@@ -34,7 +34,7 @@ func (s *Store) operate(ctx context.Context, name metrics.Word, stream string, d
 	ctx, span := s.rec.Span(ctx, "headwater."+name.String(), stream)
 	err := s.open()
 	if name != "backup" {
-		err = s.writable()
+		err = s.may(Writer, "writer")
 	}
 	if err == nil {
 		err = do(ctx)

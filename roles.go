@@ -7,22 +7,23 @@ import "github.com/headwater-log/headwater/outcome"
 type Roles uint8
 
 const (
-	// Reader reads and follows any stream, as every process can. Alone, it does nothing else.
+	// Reader reads and follows any stream, as every process can. It still writes what
+	// reading calls for: index pages, quarantines, and the lease of a long read.
 	Reader Roles = 1 << iota
 	// Writer creates, changes and appends to streams, and changes the host's records.
 	Writer
-	// Materializer rewrites, merges and compacts in the background.
+	// Materializer rewrites, merges and compacts, in the background and when asked.
 	Materializer
-	// Collector applies retention and gives space back in the background.
+	// Collector applies retention and gives space back, likewise.
 	Collector
 )
 
 func (r Roles) has(role Roles) bool { return r == 0 || r&role != 0 }
 
-// writable refuses a call that is a writer's.
-func (s *Store) writable() error {
-	if err := s.open(); err != nil || s.roles.has(Writer) {
+// may refuses a call on a closed store, or one that takes a role that this process lacks.
+func (s *Store) may(role Roles, name string) error {
+	if err := s.open(); err != nil || s.roles.has(role) {
 		return err
 	}
-	return outcome.New(outcome.Unsupported, "this process is not a writer")
+	return outcome.New(outcome.Unsupported, "this process is not a %s", name)
 }

@@ -59,7 +59,7 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	return e, nil
 }
 
-// Close ends the watches and releases the leases. It may be repeated.
+// Close cuts commits short, with true outcomes, ends the watches and releases the leases. It may be repeated.
 func (e *Engine) Close(ctx context.Context) error {
 	e.once.Do(func() {
 		e.mu.Lock()
@@ -69,6 +69,19 @@ func (e *Engine) Close(ctx context.Context) error {
 		e.roots.Close(ctx)
 	})
 	return nil
+}
+
+// begin starts a call that writes. Close cancels it, and waits for done.
+func (e *Engine) begin(ctx context.Context) (_ context.Context, done func()) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.ctx.Err() != nil { // the call's own check refuses it
+		return ctx, func() {}
+	}
+	e.wg.Add(1)
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(e.ctx, cancel)
+	return ctx, func() { stop(); cancel(); e.wg.Done() }
 }
 
 // Namespace is a set of records and leases, apart from all others. It needs no creating or closing.

@@ -18,6 +18,7 @@ import (
 	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
@@ -41,7 +42,7 @@ type process struct {
 
 func start(ctx context.Context, t *testing.T, set provider.Set) process {
 	faulty := faults.Wrap(set)
-	store, err := headwater.New(ctx, faulty.Set, headwater.Options{Roles: headwater.Writer})
+	store, err := headwater.New(ctx, faulty.Set, headwater.Options{Materialize: materialize.Options{Manual: true}, GC: gc.Options{Manual: true}})
 	equal(t, err, nil)
 	t.Cleanup(func() { _ = store.Close(context.Background()) })
 	return process{store.Namespace("ns"), faulty, store, t}
@@ -323,4 +324,18 @@ func TestAnEmbeddedStoreKeepsRecordsBlobsAndTerms(t *testing.T) {
 		_, err = store.Collect(t.Context(), gc.PassOptions{NoGrace: true})
 		equal(t, errors.Join(err, store.Close(t.Context())), nil)
 	}
+}
+
+func TestNothingIsSentAfterClose(t *testing.T) {
+	bubble(t, func(t *testing.T, a, b process) {
+		b.acquire("b")
+		a.once(provider.ObjectPut, faults.Fault{Delay: time.Hour})
+		errs := make(chan error, 2)
+		go func() { errs <- a.try(coord.Change{Old: coord.Record{Key: "k"}, Blob: []byte("b")}) }()
+		go func() { _, err := a.Acquire(t.Context(), "leader", coord.LeaseOptions{}); errs <- err }()
+		synctest.Wait()
+		equal(t, a.store.Close(t.Context()), nil)
+		a.Inject(func(c faults.Call) faults.Fault { t.Error(c.Op); return faults.Fault{} })
+		equal(t, []outcome.Outcome{outcome.Of(<-errs), outcome.Of(<-errs)}, []outcome.Outcome{outcome.KnownNotCommitted, outcome.KnownNotCommitted})
+	})
 }

@@ -46,6 +46,8 @@ func (n *Namespace) Acquire(ctx context.Context, name string, opts LeaseOptions)
 	} else if len(opts.Value) > MaxValueBytes {
 		return nil, outcome.Exceeds("a value's size", int64(len(opts.Value)), MaxValueBytes)
 	}
+	ctx, done := e.begin(ctx)
+	defer done()
 	nonce := catalog.NewID()
 	var seen []byte
 	var seenAt time.Time
@@ -76,7 +78,9 @@ func (n *Namespace) Acquire(ctx context.Context, name string, opts LeaseOptions)
 		}
 	}
 	// A try that lands late has no holder, and runs out.
-	if failure != nil {
+	if e.ctx.Err() != nil {
+		return nil, errClosed()
+	} else if failure != nil {
 		return nil, outcome.Wrap(outcome.ClassOf(ctx.Err()), ctx.Err(), "lease %q was not taken, after: %v", name, failure)
 	}
 	return nil, outcome.Wrap(outcome.ClassOf(ctx.Err()), ctx.Err(), "lease %q did not come free", name)

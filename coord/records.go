@@ -104,6 +104,8 @@ type Txn struct {
 // it only creates keys, it can also land whenever they are all absent again.
 func (n *Namespace) Commit(ctx context.Context, txn Txn) (records []Record, err error) {
 	e := n.e
+	ctx, done := e.begin(ctx)
+	defer done()
 	ctx, span := e.opts.Recorder.Span(ctx, "headwater.coord.commit", "")
 	defer func() {
 		e.opts.Recorder.Add(metrics.RecordCommits, 1, metrics.Labels{Outcome: outcome.Of(err), Class: outcome.ClassOf(err)})

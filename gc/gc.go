@@ -269,7 +269,7 @@ func (e *Engine) collect(ctx context.Context, p *pass) (Report, error) {
 	p.note(err)
 	err = cmp.Or(p.roots(ctx), err)
 	p.memory.end(err == nil)
-	if p.note(err); p.thorough && p.share.Has(0) {
+	if p.note(err); p.thorough {
 		p.note(p.deadRecords(ctx))
 		p.note(p.inventory(ctx))
 	}
@@ -316,6 +316,10 @@ func (e *Engine) newPass(opts PassOptions) *pass {
 	}
 	return p
 }
+
+// has reports whether the pass works on a stream or root. A thorough one takes them all,
+// because the collector that one falls to may be alive and yet unable to reach the storage.
+func (p *pass) has(id uint64) bool { return p.thorough || p.share.Has(id) }
 
 func (p *pass) note(err error) { p.record(func(*Report) { p.err = cmp.Or(p.err, err) }) }
 

@@ -13,13 +13,12 @@ const maxRemembered = 1 << 20
 // and not a request for each stream and root. It only ever makes a pass skip something,
 // and each thorough pass starts without the roots.
 type memory struct {
-	// kept is the roots that a ref kept in the last pass, and keeping those of this one.
+	// kept is the roots that a stream's ref kept in the last pass, and keeping those of this one.
 	// A stream's ref dies only when its layout changes, so kept holds while the layouts' sum does.
 	kept, keeping map[catalog.RootID]outcome.Veto
 	sum, summing  uint64
 	// was and is are the streams on which retention had nothing to do in the last pass, and in this.
 	was, is idmap.Map[idle]
-	passes  uint64
 }
 
 // idle says that retention has nothing to do until a time, unless the head or layout changes.
@@ -31,7 +30,6 @@ type idle struct {
 func (m *memory) begin(thorough bool) {
 	if thorough {
 		m.kept = nil
-		m.passes++
 	}
 	m.keeping, m.summing, m.is = map[catalog.RootID]outcome.Veto{}, 0, idmap.Map[idle]{}
 }
@@ -53,7 +51,7 @@ func (m *memory) keeper(root *catalog.Root) outcome.Veto {
 }
 
 func (m *memory) keep(root catalog.RootID, veto outcome.Veto) {
-	if (veto == outcome.VetoCommit || veto == outcome.VetoGeneration || veto == outcome.VetoBlob) && len(m.keeping) < maxRemembered {
+	if (veto == outcome.VetoCommit || veto == outcome.VetoGeneration) && len(m.keeping) < maxRemembered {
 		m.keeping[root] = veto
 	}
 }

@@ -44,7 +44,7 @@ func (p *pass) roots(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		page = slices.DeleteFunc(page, func(root catalog.Root) bool { return !p.share.Has(uint64(root.ID())) })
+		page = slices.DeleteFunc(page, func(root catalog.Root) bool { return !p.has(uint64(root.ID())) })
 		parallel.Each(sideBySide, page, func(root catalog.Root) { p.root(ctx, root, held) })
 		if p.OnProgress != nil {
 			report := p.report
@@ -61,7 +61,7 @@ func (p *pass) roots(ctx context.Context) error {
 func (p *pass) root(ctx context.Context, root catalog.Root, held leased) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	veto := p.memory.keeper(&root)
+	own, veto := p.share.Has(uint64(root.ID())), p.memory.keeper(&root)
 	var deleted bool
 	// A Deleted root whose bytes keep coming back must not hold the pass.
 	for steps := 0; veto == 0 && root.Exists() && steps < 8; steps++ {
@@ -89,11 +89,13 @@ func (p *pass) root(ctx context.Context, root catalog.Root, held leased) {
 	p.record(func(r *Report) {
 		if r.Roots++; !root.Exists() {
 			r.Forgotten++
-		} else if veto != 0 && !deleted {
+		} else if veto != 0 && !deleted && own {
 			r.Kept[veto]++
 		}
-		p.census.count(&root)
-		p.memory.keep(root.ID(), veto)
+		if own { // so that collectors' gauges add up
+			p.census.count(&root)
+			p.memory.keep(root.ID(), veto)
+		}
 	})
 }
 

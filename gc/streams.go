@@ -26,7 +26,7 @@ func (p *pass) streams(ctx context.Context) error {
 		for i := range layouts {
 			l := &layouts[i]
 			wanted := p.thorough || l.Err != nil || l.Deleted || l.TrimPending || l.Swept < l.Checkpoint || l.Retention != (stream.Retention{})
-			if p.memory.add(l); wanted && p.share.Has(uint64(l.ID())) {
+			if p.memory.add(l); wanted && p.has(uint64(l.ID())) {
 				ids = append(ids, l.ID())
 			}
 		}
@@ -66,7 +66,7 @@ func (p *pass) stream(ctx context.Context, s *catalog.Snapshot) error {
 		return err
 	}
 	// Pruning takes a scan, so in the background each stream has its turn in one thorough pass of 24.
-	prune := p.thorough && s.Head.Epoch > 0 && (p.memory != &p.e.memory || (uint64(s.ID)+p.memory.passes)%24 == 0)
+	prune := p.thorough && s.Head.Epoch > 0 && (p.memory != &p.e.memory || (uint64(s.ID)+uint64(cat.Now()/int64(p.e.opts.InventoryInterval)))%24 == 0)
 	if err := cat.SweepCommits(ctx, s); err != nil || !prune {
 		return err
 	}

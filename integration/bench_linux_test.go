@@ -134,7 +134,7 @@ func BenchmarkCommits(b *testing.B) {
 func BenchmarkTakeover(b *testing.B) {
 	benchEach(b, func(b *testing.B, s site) {
 		ctx, counted := b.Context(), faults.Wrap(s.set(b))
-		store := openOn(b, counted.Set, headwater.Options{Roles: headwater.Writer})
+		store := openOn(b, counted.Set, headwater.Options{Materialize: materialize.Options{Manual: true}, GC: gc.Options{Manual: true}})
 		requests := func(f *faults.Faulty, ops ...provider.Op) (n float64) {
 			for _, op := range ops {
 				calls, _ := f.Count(op)

@@ -78,7 +78,7 @@ func (p *pass) look(ctx context.Context, s *catalog.Snapshot) (*job, error) {
 	if p.scope == hurry || (compacted.damaged == nil && !p.wantsCompaction(s)) {
 		return nil, nil
 	} else if !p.does(true) {
-		p.e.post(&p.e.toCompact, s.ID)
+		p.e.post(&p.e.toCompact, s.ID, p.helping)
 		return nil, nil
 	}
 	return p.planCompaction(ctx, s, compacted.damaged)

@@ -38,6 +38,8 @@ type pass struct {
 	PassOptions
 	e     *Engine
 	scope scope
+	// helping has a pass take on other engines' shares, and their failed tasks.
+	helping bool
 	// build says which streams a routine pass builds. If it is nil, all that are not on the agenda.
 	build map[stream.ID]bool
 
@@ -71,7 +73,7 @@ func (p *pass) does(compact bool) bool {
 // has reports whether it falls to this engine to look for work on a stream.
 func (p *pass) has(id stream.ID) bool {
 	share := p.e.share.Load()
-	return p.scope == everything || share == nil || share.Has(uint64(id))
+	return p.scope == everything || p.helping || share == nil || share.Has(uint64(id))
 }
 
 // locked runs work once no other pass in this engine could do the same.

@@ -43,9 +43,10 @@ type inbox struct {
 }
 
 type batch struct {
-	ids    map[stream.ID]struct{}
-	done   chan struct{}
-	failed map[stream.ID]error // set before done is closed
+	ids     map[stream.ID]struct{}
+	helping bool // a helping pass has posted to it
+	done    chan struct{}
+	failed  map[stream.ID]error // set before done is closed
 }
 
 func signal(wake chan struct{}) {
@@ -68,14 +69,14 @@ func (e *Engine) startLoops() {
 	}
 }
 
-func (e *Engine) post(box *inbox, id stream.ID) *batch {
+func (e *Engine) post(box *inbox, id stream.ID, helping bool) *batch {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if box.next == nil {
 		box.next = &batch{ids: map[stream.ID]struct{}{}, done: make(chan struct{})}
 		signal(box.wake)
 	}
-	box.next.ids[id] = struct{}{}
+	box.next.ids[id], box.next.helping = struct{}{}, box.next.helping || helping
 	return box.next
 }
 
@@ -91,6 +92,7 @@ func (e *Engine) serve(box *inbox, s scope) {
 		box.next = nil
 		e.mu.Unlock()
 		p := e.newPass(s)
+		p.helping = b.helping
 		ids := slices.Sorted(maps.Keys(b.ids))
 		if err := p.locked(e.ctx, func() error { return p.run(e.ctx, ids) }); err != nil {
 			for _, id := range ids {
@@ -206,12 +208,16 @@ func (e *Engine) expected(id stream.ID) bool {
 	return e.agenda.Get(id).buildAt != 0
 }
 
+// One survey in helpEvery looks past the engine's share, because the engine that a stream
+// falls to may be alive and yet lack its codec, or be unable to reach the objects.
+const helpEvery = 10
+
 func (e *Engine) runAgenda() {
 	// Reading the agenda takes time in proportion to it, so what falls due close together goes together.
 	spacing := min(e.opts.Interval/4, 100*time.Millisecond)
 	survey := time.NewTimer(min(time.Second, e.opts.SurveyInterval))
 	defer survey.Stop()
-	for earliest := time.Now(); ; {
+	for earliest, surveys := time.Now(), 0; ; {
 		var alarm <-chan time.Time
 		e.mu.Lock()
 		if e.alarm != 0 {
@@ -229,6 +235,8 @@ func (e *Engine) runAgenda() {
 		case <-survey.C:
 			share := e.cat.Share(e.ctx, catalog.Materializer, e.lease.ID)
 			e.share.Store(&share)
+			surveys++
+			p.helping = surveys%helpEvery == 0
 			p.note(p.locked(e.ctx, func() error { return p.survey(e.ctx) }))
 			survey.Reset(e.opts.SurveyInterval)
 		case <-e.ctx.Done():
@@ -260,7 +268,7 @@ func (e *Engine) Complete(ctx context.Context, id stream.ID, end stream.Offset) 
 		if !catalog.Sleep(ctx, catalog.Backoff(tries)) {
 			return outcome.Restate(ctx.Err(), outcome.MayHaveCommitted)
 		}
-		b := e.post(&e.toHurry, id)
+		b := e.post(&e.toHurry, id, false)
 		select {
 		case <-b.done:
 			cause = b.failed[id]

@@ -139,6 +139,9 @@ func (p *pass) overtaken(ctx context.Context, j *job) bool {
 		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 		defer cancel()
 		now, err := p.e.cat.Snapshot(ctx, j.Stream)
+		if outcome.ClassOf(err).Transient() { // bytes that are gone prove no damage until the layout is seen unchanged
+			j.err = err
+		}
 		return outcome.ClassOf(err) == outcome.NotFound || (err == nil && now.Layout.Counter != j.snap.Layout.Counter)
 	default:
 		return false
@@ -183,7 +186,7 @@ func (p *pass) takeOver(ctx context.Context) error {
 		abandoned := p.abandoned(&record, leases) && (len(t.Parts) == 0 || t.Owner == e.lease.ID || p.has(t.Parts[0].Stream))
 		if len(t.Parts) > 0 && !p.does(t.Parts[0].Work == catalog.Compact) {
 			if abandoned && p.scope == routine { // its streams may never again call for a compaction that would find it
-				e.post(&e.toCompact, t.Parts[0].Stream)
+				e.post(&e.toCompact, t.Parts[0].Stream, p.helping)
 			}
 			continue
 		} else if abandoned {
@@ -203,7 +206,7 @@ func (p *pass) takeOver(ctx context.Context) error {
 func (p *pass) abandoned(t *catalog.Task, leases []catalog.Lease) bool {
 	now := p.e.cat.Now()
 	if t.State == outcome.TaskRetryWait || t.State == outcome.TaskFailed {
-		return p.scope == everything || t.NotBefore <= now
+		return p.scope == everything || t.NotBefore <= now || (p.helping && t.Owner != p.e.lease.ID)
 	} else if t.Owner == p.e.lease.ID {
 		_, running := p.e.running.Load(t.KV.Key)
 		return !running

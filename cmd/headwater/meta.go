@@ -22,14 +22,14 @@ import (
 const connectTimeout = 10 * time.Second
 
 // openMeta connects to a metadata server. No error repeats the address, which may hold a password.
-func openMeta(ctx context.Context, address string) (meta provider.Meta, done func(), err error) {
+func openMeta(ctx context.Context, address string, mustExist bool) (meta provider.Meta, done func(), err error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	switch scheme, _, _ := strings.Cut(address, "://"); scheme {
 	case "etcd":
 		return openEtcd(ctx, address)
 	case "postgres", "postgresql":
-		return openPostgres(ctx, address)
+		return openPostgres(ctx, address, mustExist)
 	}
 	return nil, nil, outcome.New(outcome.Invalid, "--meta takes etcd://HOST:PORT[,HOST:PORT]/[PREFIX] or postgres://HOST:PORT/DATABASE[?schema=NAME]")
 }
@@ -44,6 +44,10 @@ func openEtcd(ctx context.Context, address string) (provider.Meta, func(), error
 	end := strings.IndexAny(rest+"/", "/?#")
 	start := strings.LastIndex(rest[:end], "@") + 1
 	u, err := url.Parse("etcd://" + rest[:start] + "host" + rest[end:])
+	var query url.Values
+	if err == nil { // Query would drop what it cannot parse, and TLS with it
+		query, err = url.ParseQuery(u.RawQuery)
+	}
 	if err != nil || strings.Contains(rest[end:], "@") {
 		return nil, nil, badAddress("a part that does not parse")
 	}
@@ -51,7 +55,7 @@ func openEtcd(ctx context.Context, address string) (provider.Meta, func(), error
 	config.Password, _ = u.User.Password()
 	opts, scheme := etcd.Options{Prefix: strings.TrimPrefix(u.Path, "/")}, "http://"
 	var files transport.TLSInfo
-	for name, values := range u.Query() {
+	for name, values := range query {
 		file := map[string]*string{"cacert": &files.TrustedCAFile, "cert": &files.CertFile, "key": &files.KeyFile}[name]
 		if file != nil {
 			*file, scheme = values[0], "https://"
@@ -87,13 +91,13 @@ func openEtcd(ctx context.Context, address string) (provider.Meta, func(), error
 	return meta, done, nil
 }
 
-func openPostgres(ctx context.Context, address string) (provider.Meta, func(), error) {
+func openPostgres(ctx context.Context, address string, mustExist bool) (provider.Meta, func(), error) {
 	config, err := pgxpool.ParseConfig(address)
-	// A password with a bare slash parses as a port and a database, which errors do repeat.
-	if err != nil || strings.Contains(config.ConnConfig.Database, "@") {
-		return nil, nil, badAddress("a part that does not parse")
+	// What follows a bare / or @ in a password parses as a database or a host, which errors do repeat.
+	if path, _, _ := strings.Cut(address, "?"); err != nil || strings.Contains(config.ConnConfig.Database, "@") || strings.Count(path, "@") > 1 {
+		return nil, nil, badAddress("a part, a parameter or a certificate file that cannot be read")
 	}
-	opts := postgres.Options{Schema: config.ConnConfig.RuntimeParams["schema"]}
+	opts := postgres.Options{MustExist: mustExist, Schema: config.ConnConfig.RuntimeParams["schema"]}
 	if delete(config.ConnConfig.RuntimeParams, "schema"); !strings.Contains(address, "pool_max_conns") {
 		config.MaxConns = 8
 	}

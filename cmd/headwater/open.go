@@ -24,7 +24,7 @@ func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*he
 	}
 	var set provider.Set
 	if a.meta != "" {
-		meta, done, err := openMeta(ctx, a.meta)
+		meta, done, err := openMeta(ctx, a.meta, opts.MustExist)
 		if err != nil {
 			return err
 		}

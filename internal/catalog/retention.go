@@ -167,12 +167,14 @@ func (c *Catalog) compactedUpTo(ctx context.Context, s *Snapshot, end stream.Off
 	if end > s.Layout.Coverage {
 		return s.Refuse(outcome.OutOfRange, "it is compacted only up to %d, not to %d", s.Layout.Coverage, end)
 	}
+	refusal := s.Refuse(outcome.Conflict, "its compacted generation has just been trimmed")
 	for g, err := range c.AllGenerations(ctx, s.ID, stream.Compacted, s.Layout.Coverage-1) {
 		if err != nil || !g.Quarantined {
 			return err
 		}
+		refusal = s.Refuse(outcome.Damaged, "its compacted generation is quarantined, so the committed entries must stay")
 	}
-	return s.Refuse(outcome.Damaged, "its compacted generation is quarantined, so the committed entries must stay")
+	return refusal
 }
 
 // SetCeiling sets the offset below which a stream may be compacted.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 const (
@@ -101,7 +102,13 @@ func (m *Meta) hints(ctx context.Context, prefix string, hint func(key string)) 
 		return failure(err, "listening to")
 	}
 	for hint(""); ; {
-		n, err := conn.WaitForNotification(ctx)
+		quiet, cancel := context.WithTimeout(ctx, callTimeout)
+		n, err := conn.WaitForNotification(quiet)
+		if cancel(); err != nil && ctx.Err() == nil && pgconn.Timeout(err) { // nothing has changed, or the connection is dead
+			ping, cancel := context.WithTimeout(ctx, callTimeout)
+			n, err = &pgconn.Notification{}, conn.Ping(ping)
+			cancel()
+		}
 		if err != nil {
 			return failure(err, "listening to")
 		}

@@ -15,6 +15,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -28,6 +29,8 @@ import (
 type Options struct {
 	// Schema holds one store. The default is "headwater".
 	Schema string
+	// MustExist refuses a schema that is not there, instead of making it.
+	MustExist bool
 }
 
 // Meta is the provider. It is safe for concurrent use.
@@ -42,11 +45,11 @@ type Meta struct {
 // New makes the schema if need be, and returns the provider. ctx covers only that.
 func New(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Meta, error) {
 	schema := cmp.Or(opts.Schema, "headwater")
-	if pool == nil || len(schema) > 63 || strings.Contains(schema, "\x00") { // the server would cut a longer name short
-		return nil, outcome.New(outcome.Invalid, "PostgreSQL needs a pool, and a schema name of at most 63 bytes, none of them zero")
+	if pool == nil || len(schema) > 63 || strings.Contains(schema, "\x00") || schema == "$user" { // the server would take those for others
+		return nil, outcome.New(outcome.Invalid, "PostgreSQL needs a pool, and a schema name of at most 63 bytes, none of them zero, that is not $user")
 	}
 	m := &Meta{pool: pool, schema: pgx.Identifier{schema}.Sanitize(), space: hash("headwater " + schema)}
-	if err := m.prepare(ctx, schema); err != nil {
+	if err := m.prepare(ctx, schema, opts.MustExist); err != nil {
 		return nil, err
 	}
 	m.startHerald()
@@ -57,6 +60,9 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Meta, error) {
 func (m *Meta) Info() provider.Info {
 	return provider.Info{Name: "postgres", Shared: true, Hints: m.hints, Check: m.check}
 }
+
+// callTimeout bounds every statement, because a connection can go silent for good.
+const callTimeout = 30 * time.Second
 
 func hash(text string) int32 { return int32(crc32.ChecksumIEEE([]byte(text)) >> 1) }
 
@@ -71,13 +77,15 @@ func failure(err error, doing string) *outcome.Error {
 // write runs one statement that commits by itself. It has certainly failed only if it was
 // never sent, or the server answered with a plain error. A pooler's word that it has lost
 // the server (class 08), and the server's own troubles (57P, 58, XX), prove nothing.
-func (m *Meta) write(ctx context.Context, run func(*pgxpool.Conn) error) error {
+func (m *Meta) write(ctx context.Context, run func(context.Context, *pgxpool.Conn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
 	conn, err := m.pool.Acquire(ctx)
 	if err != nil {
 		return failure(err, "reaching")
 	}
 	defer conn.Release()
-	if err = run(conn); err == nil {
+	if err = run(ctx, conn); err == nil {
 		return nil
 	}
 	reply, answered := errors.AsType[*pgconn.PgError](err)
@@ -89,6 +97,8 @@ func (m *Meta) write(ctx context.Context, run func(*pgxpool.Conn) error) error {
 }
 
 func (m *Meta) query(ctx context.Context, where string, args ...any) ([]provider.KV, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
 	rows, _ := m.pool.Query(ctx, `SELECT key, value FROM `+m.schema+`.records WHERE `+where, args...) // rows has the error too
 	page, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (kv provider.KV, err error) {
 		var key []byte
@@ -172,7 +182,7 @@ func (m *Meta) Commit(ctx context.Context, txns []provider.Txn) []error {
 	}
 	ids, exclusive := locks(&conditions, &writes)
 	var failed []int32
-	err := m.write(ctx, func(conn *pgxpool.Conn) error {
+	err := m.write(ctx, func(ctx context.Context, conn *pgxpool.Conn) error {
 		// Scan returns only once the server has committed, and said that it is ready again.
 		return conn.QueryRow(ctx, `SELECT `+m.schema+`.commit_v1($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
 			m.space, ids, exclusive, conditions.txns, conditions.keys, conditions.values, writes.txns, writes.keys, writes.values).Scan(&failed)
@@ -192,7 +202,7 @@ func (m *Meta) Commit(ctx context.Context, txns []provider.Txn) []error {
 func (m *Meta) Sweep(ctx context.Context, start, end string) error {
 	const step = 2000
 	for from := []byte(start); from != nil; {
-		if err := m.write(ctx, func(conn *pgxpool.Conn) error {
+		if err := m.write(ctx, func(ctx context.Context, conn *pgxpool.Conn) error {
 			return conn.QueryRow(ctx, `WITH page AS (SELECT key FROM `+m.schema+`.records WHERE key >= $1 AND key < $2 ORDER BY key LIMIT $3),
 				gone AS (DELETE FROM `+m.schema+`.records WHERE key = ANY (ARRAY(SELECT key FROM page)))
 				SELECT (SELECT key FROM page ORDER BY key OFFSET $3 - 1)`, from, []byte(end), step).Scan(&from)
@@ -205,6 +215,8 @@ func (m *Meta) Sweep(ctx context.Context, start, end string) error {
 
 // check looks for settings under which commits are not durable, or dead rows stay.
 func (m *Meta) check(ctx context.Context) (troubles []*outcome.Error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
 	var fsync, vacuum bool
 	if m.pool.QueryRow(ctx, `SELECT current_setting('fsync')::bool, current_setting('autovacuum')::bool`).Scan(&fsync, &vacuum) != nil {
 		return nil // the store's own calls will show that

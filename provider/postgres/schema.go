@@ -44,7 +44,7 @@ BEGIN
 END $body$`
 
 // prepare makes the schema, unless it is there. Then it needs no right to create anything.
-func (m *Meta) prepare(ctx context.Context, schema string) error {
+func (m *Meta) prepare(ctx context.Context, schema string, mustExist bool) error {
 	var ready, standby bool
 	var isolation string
 	err := m.pool.QueryRow(ctx, `SELECT to_regproc($1) IS NOT NULL, pg_is_in_recovery(), current_setting('transaction_isolation')`,
@@ -58,6 +58,8 @@ func (m *Meta) prepare(ctx context.Context, schema string) error {
 		return outcome.New(outcome.Unsupported, "the pool's default isolation is %s, and must be read committed", isolation)
 	case ready:
 		return nil
+	case mustExist:
+		return outcome.New(outcome.NotFound, "schema %q holds no store", schema)
 	}
 	if err := pgx.BeginFunc(ctx, m.pool, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1, $2)`, m.space, wholeStore)
