@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"slices"
@@ -142,12 +143,14 @@ func BenchmarkTakeover(b *testing.B) {
 			}
 			return n
 		}
+		noise := make([]byte, 1<<20)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 		metadata := []provider.Op{provider.MetaGet, provider.MetaScan, provider.MetaCommit, provider.MetaSweep}
 		for _, mebibytes := range []int{1, 1024} {
 			name := fmt.Sprint(mebibytes, "MiB")
 			written, err := store.Create(ctx, name, stream.Config{})
 			ok(b, err)
-			inParallel(mebibytes, 48, func(int) { check(b, second(written.Append(ctx, stream.Entry{Value: make([]byte, 1<<20)}))) })
+			inParallel(mebibytes, 48, func(int) { check(b, second(written.Append(ctx, stream.Entry{Value: noise}))) })
 			other := faults.Wrap(s.set(b))
 			taken, err := openOn(b, other.Set, headwater.Options{Roles: headwater.Writer}).Open(ctx, name)
 			ok(b, err)
