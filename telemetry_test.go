@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.opentelemetry.io/otel/codes"
@@ -32,6 +33,7 @@ func decisions(t *testing.T, failing provider.Op, kind faults.Kind, text string)
 		n, ctx := w.open(m.option, func(o *headwater.Options) { o.Metrics.Name = "n" }), w.Context()
 		s := n.stream("s", stream.Config{})
 		say := func(step func() error) {
+			synctest.Wait() // or what the last call set off could take the fault
 			n.once(op(failing), faults.Fault{Kind: kind, Err: errors.New(text)})
 			err := step()
 			n.Inject(nil)

@@ -222,6 +222,7 @@ func (c *cluster) leader(stream int) *process {
 
 func TestThreeProcessesLoseAndDoubleNothing(t *testing.T) {
 	eachEngine(t, func(t *testing.T, direct site) {
+		t.Parallel() // most of it is waiting
 		ctx, meta, objects := t.Context(), newProxy(t, direct.Meta), newProxy(t, strings.TrimPrefix(direct.S3, "http://"))
 		c := &cluster{T: t, site: direct}
 		c.site.Meta, c.site.S3 = meta.address, "http://"+objects.address

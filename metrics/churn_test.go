@@ -1,3 +1,5 @@
+//go:build !race
+
 package metrics_test
 
 import (
@@ -18,6 +20,7 @@ import (
 )
 
 // This is apart from the store's other tests because it measures the whole process's heap.
+// Under the race detector it would take minutes, and show nothing more.
 func TestStreamsThatComeAndGoLeaveNothingBehind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		must := func(err error) {
