@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/consume"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/outcome"
@@ -214,6 +215,14 @@ var bottleneckCases = []struct {
 	{diagnosis.Finding{Bottleneck: diagnosis.Orphans}, nil, func(n *node) {
 		orphan(n.w, n.w.objects()[0], 1)
 		time.Sleep(2 * time.Hour)
+	}},
+	{diagnosis.Finding{Bottleneck: diagnosis.HotKey, Stream: "s", Hold: "c"}, nil, func(n *node) {
+		n.stream("s", stream.Config{}).consuming(strings.Repeat("sssa", 100), consume.Options{MaxEntries: 20}, byKey)
+		time.Sleep(90500 * time.Millisecond)
+	}},
+	{diagnosis.Finding{Bottleneck: diagnosis.StuckWatermark, Stream: "s", Hold: "c"}, nil, func(n *node) { // which makes its key hot too
+		n.stream("s", stream.Config{}).consuming(strings.Repeat("af", 100), consume.Options{MaxEntries: 20}, byKey)
+		time.Sleep(2 * time.Minute)
 	}},
 }
 

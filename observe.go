@@ -21,6 +21,9 @@ func (o *Options) recorder() (*metrics.Recorder, error) {
 	return metrics.New(metrics.Sinks{MeterProvider: o.MeterProvider, TracerProvider: o.TracerProvider, Logger: o.Logger}, opts)
 }
 
+// Recorder returns what the store measures, logs and notes trouble through, for the packages that are built on it.
+func (s *Store) Recorder() *metrics.Recorder { return s.rec }
+
 // failedOpen counts an open that has no store to show for it, and returns err.
 func (o *Options) failedOpen(err error) error {
 	rec, _ := o.recorder() // a nil one does nothing

@@ -3,6 +3,7 @@ package headwater
 import (
 	"context"
 
+	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -49,7 +50,7 @@ func (s *Stream) ReleaseHold(ctx context.Context, name string) error {
 	return s.operate(ctx, "release_hold", func(ctx context.Context) error { return s.store.cat.ReleaseHold(ctx, s.id, name) })
 }
 
-// Holds returns the offset of each hold, by name.
+// Holds returns by name the offset of each hold, and of each bookmark that acts as one.
 func (s *Stream) Holds(ctx context.Context) (map[string]stream.Offset, error) {
 	if _, err := s.Status(ctx); err != nil {
 		return nil, err
@@ -59,10 +60,15 @@ func (s *Stream) Holds(ctx context.Context) (map[string]stream.Offset, error) {
 		if err != nil {
 			return nil, s.about(err)
 		}
-		holds[hold.Name()] = hold.Offset
+		if !hold.Loose {
+			holds[hold.Name()] = hold.Offset
+		}
 	}
 	return holds, nil
 }
+
+// Bookmarks returns the stream's bookmarks: holds that carry state, and have an owner.
+func (s *Stream) Bookmarks() coord.Bookmarks { return s.store.coordinator.Bookmarks(s.id) }
 
 // SetCeiling lets compaction go up to an offset, on a stream configured with UseCeiling.
 func (s *Stream) SetCeiling(ctx context.Context, ceiling stream.Offset) error {

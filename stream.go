@@ -27,6 +27,9 @@ func (s *Stream) ID() stream.ID { return s.id }
 // Name returns the stream's name.
 func (s *Stream) Name() string { return s.name }
 
+// Store returns the store that the stream is in.
+func (s *Stream) Store() *Store { return s.store }
+
 // Append commits entries as one batch, and returns once they are durable. The caller
 // may reuse its buffers on return. See [outcome.Of] for what an error means.
 //

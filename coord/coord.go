@@ -1,7 +1,8 @@
 // Package coord gives a host what it needs to run on several machines, in the store's
 // own metadata: records that change by compare-and-swap, leases with rising terms, and
 // blobs that GC keeps for as long as their record does. They suit topic bindings,
-// elections and snapshots, and behave the same in an embedded store.
+// elections and snapshots, and behave the same in an embedded store. Bookmarks keep
+// such state with one stream, and hold back its trim.
 package coord
 
 import (
@@ -95,13 +96,20 @@ func (e *Engine) Namespace(name string) *Namespace { return &Namespace{e, name} 
 
 func errClosed() error { return outcome.New(outcome.Closed, "the store is closed") }
 
+func (e *Engine) check(writes bool) error {
+	if e.ctx.Err() != nil {
+		return errClosed()
+	} else if writes && e.opts.ReadOnly {
+		return outcome.New(outcome.Unsupported, "this process is not a writer")
+	}
+	return nil
+}
+
 // check refuses a call that cannot be made with some keys.
 func (n *Namespace) check(writes bool, keys ...string) error {
-	switch {
-	case n.e.ctx.Err() != nil:
-		return errClosed()
-	case writes && n.e.opts.ReadOnly:
-		return outcome.New(outcome.Unsupported, "this process is not a writer")
+	switch err := n.e.check(writes); {
+	case err != nil:
+		return err
 	case n.name == "":
 		return outcome.New(outcome.Invalid, "the namespace's name is empty")
 	case len(n.name) > MaxNamespaceBytes:

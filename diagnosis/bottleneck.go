@@ -24,6 +24,8 @@ const (
 	BlockedRetirement
 	MissingCodec
 	MaterializeLag
+	StuckWatermark
+	HotKey
 	ProviderUpkeep
 	TrimHeld
 	GCVeto
@@ -72,6 +74,10 @@ var bottlenecks = [...]about{
 		"This process cannot compact the stream. Add the codec to Materialize.Codecs, unless another process has it."},
 	MaterializeLag: {"materialize_lag", Warning, nil,
 		"The primary WAL grows until this is rewritten. See that a materializer runs, or give it more Workers."},
+	StuckWatermark: {"stuck_watermark", Warning, nil,
+		"The cursor cannot pass this entry, and holds back trim. Mend what its handler fails on or waits for, or give the consumer a DeadLetter stream."},
+	HotKey: {"hot_key", Warning, nil,
+		"One key's entries fill the consumer's buffer, so more workers will not help. Spread that key, make its handler faster, or raise MaxEntries and MaxBytes."},
 	ProviderUpkeep: {"provider_upkeep", Warning, nil,
 		"The provider works now, and will not for good. Do what the evidence says."},
 	TrimHeld: {"trim_held", Notice, nil,

@@ -177,6 +177,27 @@ groups:
           severity: warning
         annotations:
           runbook: "A stream keeps its sources, or is not compacted. Restore or trim the quarantined generation, or give a materializer the codec."
+      - alert: HeadwaterWatermarkStuck
+        expr: 'max by (headwater_store, headwater_stream, headwater_cursor) (headwater_consume_stall_seconds) > 300'
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          runbook: "A consumer cannot finish an entry, or cannot commit. Doctor gives the offset and the last failure. The cursor holds back trim meanwhile."
+      - alert: HeadwaterDeadLetters
+        expr: 'sum by (headwater_store, headwater_delivery) (increase(headwater_consume_deliveries_total{headwater_delivery=~"dead_letter"}[10m]) > 0 or (headwater_consume_deliveries_total{headwater_delivery=~"dead_letter"} unless last_over_time(headwater_consume_deliveries_total{headwater_delivery=~"dead_letter"}[30m] offset 10m)))'
+        for: 0m
+        labels:
+          severity: notice
+        annotations:
+          runbook: "A consumer gave up on entries, and put them in its dead-letter stream. Their headers say where they came from, and why."
+      - alert: HeadwaterHandlerPanics
+        expr: 'sum by (headwater_store, headwater_delivery) (increase(headwater_consume_deliveries_total{headwater_delivery=~"panicked"}[10m]) > 0 or (headwater_consume_deliveries_total{headwater_delivery=~"panicked"} unless last_over_time(headwater_consume_deliveries_total{headwater_delivery=~"panicked"}[30m] offset 10m)))'
+        for: 0m
+        labels:
+          severity: warning
+        annotations:
+          runbook: "A handler panicked, which failed that entry alone. The log has the stack."
       - alert: HeadwaterTrimHeld
         expr: 'max by (headwater_store, headwater_stream) (headwater_gc_trim_held) > 0'
         for: 360m

@@ -53,7 +53,7 @@ func (p *pass) heldTrim(ctx context.Context, s *catalog.Snapshot) (f diagnosis.F
 		return f, err
 	}
 	hold, err := p.e.cat.LowestHold(ctx, l)
-	if err != nil || hold.Offset >= before {
+	if err != nil || !hold.Exists() || hold.Offset >= before {
 		return f, err
 	}
 	return diagnosis.Finding{

@@ -47,6 +47,9 @@ func (r Reason) String() string {
 	case outcome.VetoGeneration:
 		return fmt.Sprintf("stream %q has %s generation %d in it, up to offset %d", r.Stream, r.View, r.Generation, r.End)
 	case outcome.VetoBlob:
+		if r.Stream != "" {
+			return fmt.Sprintf("it is the state of a cursor or bookmark on stream %q", r.Stream)
+		}
 		return "it is the blob of one of the host's records"
 	case outcome.VetoHold:
 		return fmt.Sprintf("hold %q keeps stream %q from being trimmed past offset %d", r.Hold, r.Stream, r.End)
@@ -71,8 +74,8 @@ func refReason(n *catalog.Need) Reason {
 	r := Reason{Veto: outcome.VetoCommit, Stream: n.Layout.Name, End: n.End, Generation: n.Generation(), View: n.View}
 	if r.Generation != 0 {
 		r.Veto = outcome.VetoGeneration
-	} else if n.Stream() == 0 {
-		r.Veto = outcome.VetoBlob
+	} else if n.IsBlob() {
+		r.Veto, r.End = outcome.VetoBlob, 0
 	}
 	return r
 }

@@ -41,6 +41,11 @@ var mutants = []struct{ name, file, old, new, complaint string }{
 	{"trim the compacted view with the committed", "internal/catalog/retention.go", "before > l.CompactedTrim && !keepCompacted", "before > l.CompactedTrim", "not linearizable"},
 	{"drop a tombstone at once", "materialize/compact.go", "(tombstone && offset < c.j.DropBelow)", "tombstone", "before its time"},
 	{"collect a live blob", "gc/decide.go", "case n.Stream() == 0:", "case false:", "blob of counter"},
+	{"acknowledge what is dispatched", "consume/worker.go", "c.turns++\n", "c.turns++\nit.from.finish(stream.Range{Start: it.entry.Offset, End: it.entry.End()})\n", "passed the unfinished"},
+	{"believe an abandoned handler", "consume/worker.go", "if it := w.item; it.turn == w.turn {", "if it := w.item; true {\ncontinue\n} else {", "passed the unfinished|out of key order"},
+	{"pass an abandoned handler's key", "consume/queue.go", "!s.blocked || s.strays > 0", "!s.blocked", "out of key order"},
+	{"forget the ranges above the watermark", "consume/acks.go", "a.above.IsEmpty() && len(a.parts) == 0", "true", "delivered again"},
+	{"let a fenced owner commit", "coord/bookmark.go", "case now.Owner.Token != b.token:", "case false:", "delivered again|ended for no reason|out of key order"},
 	{"never forget a root", "gc/decide.go", "return step{forget: true}", "return step{veto: outcome.VetoGrace}", "garbage stays"},
 }
 

@@ -1,8 +1,8 @@
 // Package metrics is how a store tells its host what it is doing: the catalogue of
 // OpenTelemetry instruments, and the [Recorder] through which engines measure, trace and log.
 //
-// A label is an enum's value, or the name of a store, stream or provider. None ever
-// holds a key, a payload, a URL or an error's text.
+// A label is an enum's value, or the name of a store, stream, cursor or provider. None
+// ever holds a key, a payload, a URL or an error's text.
 package metrics
 
 //go:generate go run ./internal/generate ../docs
@@ -94,6 +94,22 @@ const (
 	RecordCommits
 	LeaseEvents
 
+	Deliveries
+	Workers
+	Running
+	Queued
+	Retrying
+	Shards
+	LargestShard
+	WatermarkStall
+	Watermark
+	CursorLag
+	Holes
+	HydrationDuration
+	AckDuration
+	SnapshotDuration
+	CursorSize
+
 	Operations
 
 	instruments
@@ -124,6 +140,9 @@ func (d Definition) Buckets() []float64 {
 	if d.Unit == "s" { // from a read in memory, through a fast flush, to a request that times out
 		return []float64{25e-6, 100e-6, 250e-6, 500e-6, 1e-3, 2.5e-3, 5e-3, 10e-3, 25e-3, 50e-3, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120}
 	}
+	if d.Unit == "By" {
+		return []float64{0, 256, 4 << 10, 16 << 10, 256 << 10, 1 << 20, 16 << 20, 256 << 20}
+	}
 	return []float64{0, 1, 2, 4, 8, 16, 64, 256, 1024, 8192, 65536}
 }
 
@@ -133,6 +152,8 @@ func Catalogue() []Definition {
 	words := func(key string, values ...string) Dimension { return Dimension{"headwater." + key, values} }
 	var (
 		perStream, perProvider = Dimension{Key: streamKey}, Dimension{Key: providerKey}
+
+		perCursor = Dimension{Key: cursorKey}
 
 		profile = Dimension{profileKey, names(stream.LedgerAsyncObject, stream.LedgerSyncObject, stream.LedgerOnly, stream.ObjectAsync, stream.ObjectSync)}
 		view    = Dimension{viewKey, names(stream.Committed, stream.Compacted)}
@@ -232,6 +253,23 @@ func Catalogue() []Definition {
 
 		RecordCommits: {"headwater.coord.commits", Counter, "{transaction}", by(result, class), "Transactions on a host's records."},
 		LeaseEvents:   {"headwater.coord.leases", Counter, "{event}", by(words("lease", "acquired", "released", "lost")), "A host's leases that this process took, gave up or lost."},
+
+		Deliveries: {"headwater.consume.deliveries", Counter, "{delivery}", by(words("delivery", "done", "failed", "panicked", "abandoned", "dead_letter")),
+			"Deliveries to a handler by how they ended, and entries put in a dead-letter stream. The failed, panicked and abandoned are the retries."},
+		Workers:           {"headwater.consume.workers", Gauge, "{worker}", by(perCursor), "Workers that a consumer has."},
+		Running:           {"headwater.consume.inflight", Gauge, "{entry}", by(perCursor), "Entries that are with a handler, or wait for their manual completion."},
+		Queued:            {"headwater.consume.queued", Gauge, "{entry}", by(perCursor), "Entries that are read, and wait for their key, a worker or a retry."},
+		Retrying:          {"headwater.consume.retrying", Gauge, "{entry}", by(perCursor), "Those of them that wait out a backoff."},
+		Shards:            {"headwater.consume.shard.count", Gauge, "{shard}", by(perCursor), "Keys that have unfinished entries, or streams if ordering is by stream."},
+		LargestShard:      {"headwater.consume.shard.largest", Gauge, "{entry}", by(perCursor), "Unfinished entries of the one that has most. Near the number queued, it shows a hot key."},
+		WatermarkStall:    {"headwater.consume.stall", Gauge, "s", by(perStream, perCursor), "Time for which a consumer that is not paused has had work, and its durable watermark has not moved."},
+		Watermark:         {"headwater.cursor.watermark", Gauge, "{offset}", by(perStream, perCursor), "An open cursor's first offset that is not durably acknowledged."},
+		CursorLag:         {"headwater.cursor.lag", Gauge, "{offset}", by(perStream, perCursor), "Offsets of its stream that are not."},
+		Holes:             {"headwater.cursor.holes", Gauge, "{offset}", by(perStream, perCursor), "Those of them below its highest acknowledgement."},
+		HydrationDuration: {"headwater.cursor.hydration.duration", Histogram, "s", by(class), "Time to take a cursor and load its state."},
+		AckDuration:       {"headwater.cursor.ack.duration", Histogram, "s", by(result, class), "Time for a call's acknowledgements to be durable. A consumer makes one call for each commit."},
+		SnapshotDuration:  {"headwater.cursor.snapshot.duration", Histogram, "s", by(class), "Time to encode and store a cursor's state, which concurrent calls share."},
+		CursorSize:        {"headwater.cursor.size", Histogram, "By", by(words("transfer", "hydration", "snapshot")), "The state that was loaded or stored. Over 16 KiB it is a blob."},
 
 		Operations: {"headwater.store.operations", Counter, "{operation}",
 			by(words("operation", "open", "create", "take_over", "reconfigure", "seal", "trim", "hold", "release_hold", "set_ceiling", "delete", "backup"), class),

@@ -15,8 +15,11 @@ import (
 type Gauges struct {
 	r        *Recorder
 	observer metric.Observer
-	streams  map[Instrument]map[string]int64
+	streams  map[Instrument]map[subject]int64
 }
+
+// subject is whose share of a gauge something is. The zero one is the rest.
+type subject struct{ stream, cursor string }
 
 // Observe has observe called at each collection, until stop. It must do no I/O.
 func (r *Recorder) Observe(observe func(*Gauges)) (stop func()) {
@@ -40,20 +43,23 @@ func (g *Gauges) Set(i Instrument, value int64, labels Labels) {
 
 // Stream adds a stream's share to a gauge. A stream whose share is zero has no series.
 // The name "" adds to the series of the rest, which exists after any call.
-func (g *Gauges) Stream(i Instrument, name string, value int64) {
+func (g *Gauges) Stream(i Instrument, name string, value int64) { g.Cursor(i, name, "", value) }
+
+// Cursor is Stream for a cursor's share. A name that is "" is left out of the labels.
+func (g *Gauges) Cursor(i Instrument, stream, cursor string, value int64) {
 	shares := g.streams[i]
 	if shares == nil {
-		shares = map[string]int64{}
+		shares = map[subject]int64{}
 		g.streams[i] = shares
 	}
-	if value > 0 {
-		shares[name] = g.combine(i, shares[name], value)
+	if s := (subject{stream, cursor}); value > 0 {
+		shares[s] = g.combine(i, shares[s], value)
 	}
 }
 
-// combine sums, except that a sum of ages would mean nothing.
+// combine sums, except where a sum would mean nothing.
 func (g *Gauges) combine(i Instrument, a, b int64) int64 {
-	if g.r.series[i].age != nil {
+	if g.r.series[i].age != nil || i == Watermark || i == LargestShard {
 		return max(a, b)
 	}
 	return a + b
@@ -71,7 +77,7 @@ func (r *Recorder) collect(_ context.Context, observer metric.Observer) error {
 	r.mu.Lock()
 	observers := slices.Collect(maps.Keys(r.observers))
 	r.mu.Unlock()
-	g := &Gauges{r, observer, map[Instrument]map[string]int64{}}
+	g := &Gauges{r, observer, map[Instrument]map[subject]int64{}}
 	for _, observe := range observers {
 		(*observe)(g)
 	}
@@ -81,26 +87,27 @@ func (r *Recorder) collect(_ context.Context, observer metric.Observer) error {
 	return nil
 }
 
-func (g *Gauges) observeWorst(i Instrument, shares map[string]int64) {
+func (g *Gauges) observeWorst(i Instrument, shares map[subject]int64) {
 	type share struct {
-		name  string
+		subject
 		value int64
 	}
-	rest := shares[""]
-	delete(shares, "")
+	rest := shares[subject{}]
+	delete(shares, subject{})
 	sorted := make([]share, 0, len(shares))
 	for name, value := range shares {
 		sorted = append(sorted, share{name, value})
 	}
 	slices.SortFunc(sorted, func(a, b share) int {
 		if a.value == b.value { // by name, so that equals do not take turns and multiply the series
-			return cmp.Compare(a.name, b.name)
+			return cmp.Or(cmp.Compare(a.stream, b.stream), cmp.Compare(a.cursor, b.cursor))
 		}
 		return cmp.Compare(b.value, a.value)
 	})
 	for rank, s := range sorted {
 		if rank < g.r.opts.MaxStreams {
-			g.observe(i, s.value, []attribute.KeyValue{g.r.store, attribute.String(streamKey, s.name)})
+			labels := []attribute.KeyValue{g.r.store, attribute.String(streamKey, s.stream), attribute.String(cursorKey, s.cursor)}
+			g.observe(i, s.value, slices.DeleteFunc(labels, func(l attribute.KeyValue) bool { return l.Value.AsString() == "" && l != g.r.store }))
 		} else {
 			rest = g.combine(i, rest, s.value)
 		}

@@ -52,6 +52,7 @@ type Dimension struct {
 const (
 	storeKey    = "headwater.store"
 	streamKey   = "headwater.stream"
+	cursorKey   = "headwater.cursor"
 	profileKey  = "headwater.profile"
 	viewKey     = "headwater.view"
 	outcomeKey  = "headwater.outcome"

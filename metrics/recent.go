@@ -27,8 +27,9 @@ type recent struct {
 	methods    [provider.LedgerSetMarker + 1]method
 	walObjects method
 
-	mu    sync.Mutex
-	notes map[diagnosis.Bottleneck]map[string]*note // by stream
+	mu        sync.Mutex
+	notes     map[diagnosis.Bottleneck]map[string]*note // by stream
+	examiners map[*func() []diagnosis.Finding]struct{}
 }
 
 type note struct {
@@ -158,8 +159,23 @@ func (r *Recorder) Resolved(stream string, bottlenecks ...diagnosis.Bottleneck) 
 	}
 }
 
-// Diagnose returns, unranked and without I/O, what was noted within the window and
-// what the latest calls of wrapped providers show.
+// Examine has examine called at each diagnosis, until stop. It must do no I/O.
+func (r *Recorder) Examine(examine func() []diagnosis.Finding) (stop func()) {
+	if r == nil {
+		return func() {}
+	}
+	r.recent.mu.Lock()
+	defer r.recent.mu.Unlock()
+	r.recent.examiners[&examine] = struct{}{}
+	return func() {
+		r.recent.mu.Lock()
+		defer r.recent.mu.Unlock()
+		delete(r.recent.examiners, &examine)
+	}
+}
+
+// Diagnose returns, unranked and without I/O, what was noted within the window, what the
+// examiners find, and what the latest calls of wrapped providers show.
 func (r *Recorder) Diagnose() (findings []diagnosis.Finding) {
 	if r == nil {
 		return nil
@@ -177,7 +193,11 @@ func (r *Recorder) Diagnose() (findings []diagnosis.Finding) {
 			notes = append(notes, *n)
 		}
 	}
+	examiners := slices.Collect(maps.Keys(r.recent.examiners))
 	r.recent.mu.Unlock()
+	for _, examine := range examiners {
+		findings = append(findings, (*examine)()...)
+	}
 	for _, n := range notes {
 		if ago := time.Since(n.last); ago <= r.opts.Window {
 			n.Class, n.Weight = outcome.ClassOf(n.err), n.times

@@ -31,7 +31,7 @@ type Options struct {
 	// Name is the value of the headwater.store label. A store's default is its ID, so
 	// a process that opens one store twice names each.
 	Name string
-	// MaxStreams is how many streams get a series of their own in each gauge: those with
+	// MaxStreams is how many streams or cursors get a series of their own in each gauge: those with
 	// the highest values. The rest are summed in a series with no stream label. The default is 100.
 	MaxStreams int
 	// Window is how long a diagnosis remembers a failure or a slow call. The default is 1 minute.
@@ -89,6 +89,7 @@ func New(sinks Sinks, opts Options) (*Recorder, error) {
 		opts: opts, store: attribute.String(storeKey, opts.Name), metering: sinks.MeterProvider != nil,
 		log: Redacting(sinks.Logger).With("store", opts.Name), observers: map[*func(*Gauges)]struct{}{},
 	}
+	r.recent.examiners = map[*func() []diagnosis.Finding]struct{}{}
 	if sinks.TracerProvider != nil {
 		r.tracer = sinks.TracerProvider.Tracer(scope)
 	}

@@ -104,6 +104,22 @@ func (v *verifier) stream(ctx context.Context, s *catalog.Snapshot) {
 	v.generations(ctx, s, stream.Committed, stream.Range{Start: l.Trim, End: l.Materialized})
 	v.generations(ctx, s, stream.Compacted, stream.Range{Start: l.CompactedTrim, End: l.Coverage})
 	v.commits(ctx, s)
+	v.holds(ctx, s)
+}
+
+func (v *verifier) holds(ctx context.Context, s *catalog.Snapshot) {
+	if s.Layout.Holds == 0 {
+		return
+	}
+	for hold, err := range v.e.cat.Holds(ctx, s.ID) {
+		if err == nil {
+			_, err = v.e.cat.HoldState(ctx, &hold)
+			v.report.Bytes += hold.Blob.Size
+		}
+		if class := outcome.ClassOf(err); class != outcome.Conflict && class != outcome.NotFound && !v.note(s.Layout.Name, err) {
+			return
+		}
+	}
 }
 
 // now returns a stream's layout after something was found amiss, or nil if the stream

@@ -23,7 +23,7 @@ type HostRecord struct {
 	Blob  Blob
 }
 
-// Blob is a whole object that belongs to a host's record. Its root is 0 if there is none.
+// Blob is a whole object that belongs to a host's record or a bookmark. Its root is 0 if there is none.
 type Blob struct {
 	Root     RootID
 	Size     int64
@@ -35,9 +35,13 @@ func (*HostRecord) Kind() byte { return kindHost }
 func (r *HostRecord) Fields(c *format.Codec) {
 	format.Fixed(c, &r.Nonce)
 	format.Bytes(c, &r.Value)
-	format.Uint(c, &r.Blob.Root)
-	format.Uint(c, &r.Blob.Size)
-	format.Uint(c, &r.Blob.Checksum)
+	r.Blob.fields(c)
+}
+
+func (b *Blob) fields(c *format.Codec) {
+	format.Uint(c, &b.Root)
+	format.Uint(c, &b.Size)
+	format.Uint(c, &b.Checksum)
 }
 
 // NewHostRecord returns one that is absent.

@@ -20,6 +20,7 @@ const (
 	kindPage       = 'i' // stream, end
 	kindGeneration = 'g' // stream, view, end, number
 	kindHold       = 'k' // stream, name
+	kindOwner      = 'o' // stream, name
 	kindRoot       = 'r' // root
 	kindRef        = 'f' // root, stream, and a generation's number if it is the referrer
 	kindLease      = 'p' // lease
@@ -72,10 +73,11 @@ func (s span) from(n uint64) span {
 // endingAfter narrows s to the records that end after an offset.
 func (s span) endingAfter(o stream.Offset) span { return s.from(uint64(o + 1)) }
 
-func nameKey(name string) string               { return string(kindName) + name }
-func headKey(id stream.ID) string              { return key(kindHead, uint64(id)) }
-func yieldKey(id stream.ID) string             { return key(kindYield, uint64(id)) }
-func layoutKey(id stream.ID) string            { return key(kindLayout, uint64(id)) }
-func epochKey(id stream.ID, e uint64) string   { return key(kindEpoch, uint64(id), e) }
-func holdKey(id stream.ID, name string) string { return key(kindHold, uint64(id)) + name }
-func rootKey(root RootID) string               { return key(kindRoot, uint64(root)) }
+func nameKey(name string) string                { return string(kindName) + name }
+func headKey(id stream.ID) string               { return key(kindHead, uint64(id)) }
+func yieldKey(id stream.ID) string              { return key(kindYield, uint64(id)) }
+func layoutKey(id stream.ID) string             { return key(kindLayout, uint64(id)) }
+func epochKey(id stream.ID, e uint64) string    { return key(kindEpoch, uint64(id), e) }
+func holdKey(id stream.ID, name string) string  { return key(kindHold, uint64(id)) + name }
+func rootKey(root RootID) string                { return key(kindRoot, uint64(root)) }
+func ownerKey(id stream.ID, name string) string { return key(kindOwner, uint64(id)) + name }

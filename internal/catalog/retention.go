@@ -18,6 +18,10 @@ type Hold struct {
 	Stored
 	Nonce  uint64 // so that the bytes never repeat, not even after a release
 	Offset stream.Offset
+	// Owned says that it is a bookmark, which has the fields below. A Loose one holds nothing back.
+	Owned, Loose bool
+	State        []byte
+	Blob         Blob
 }
 
 func (*Hold) Kind() byte { return kindHold }
@@ -25,6 +29,10 @@ func (*Hold) Kind() byte { return kindHold }
 func (h *Hold) Fields(c *format.Codec) {
 	format.Fixed(c, &h.Nonce)
 	format.Uint(c, &h.Offset)
+	format.Bool(c, &h.Owned)
+	format.Bool(c, &h.Loose)
+	format.Bytes(c, &h.State)
+	h.Blob.fields(c)
 }
 
 func (h *Hold) Name() string { return h.KV.Key[len(holdKey(0, "")):] }
@@ -43,7 +51,7 @@ func (c *Catalog) LowestHold(ctx context.Context, l *Layout) (lowest Hold, err e
 	for hold, err := range c.Holds(ctx, l.ID()) {
 		if found++; err != nil {
 			return Hold{}, err
-		} else if !lowest.Exists() || hold.Offset < lowest.Offset {
+		} else if !hold.Loose && (!lowest.Exists() || hold.Offset < lowest.Offset) {
 			lowest = hold
 		}
 	}
@@ -63,8 +71,11 @@ func (c *Catalog) updateHold(ctx context.Context, id stream.ID, name string, cha
 	}
 	_, err := c.Update(ctx, id, func(s *Snapshot, txn *provider.Txn) error {
 		hold := Hold{Stored: at(holdKey(id, name))}
-		if err := c.fetchSure(ctx, []record{&hold}); err != nil { // a damaged one can be replaced
+		owner := Owner{Stored: at(ownerKey(id, name))}
+		if err := c.fetchSure(ctx, []record{&hold, &owner}); err != nil { // a damaged one can be replaced
 			return err
+		} else if owner.Exists() {
+			return s.Refuse(outcome.Exists, "%q is a cursor or bookmark, which only its owner moves", name)
 		}
 		txn.If = append(txn.If, hold.KV)
 		return change(s, &hold, txn)
@@ -75,11 +86,9 @@ func (c *Catalog) updateHold(ctx context.Context, id stream.ID, name string, cha
 // SetHold creates or moves a hold.
 func (c *Catalog) SetHold(ctx context.Context, id stream.ID, name string, offset stream.Offset) error {
 	return c.updateHold(ctx, id, name, func(s *Snapshot, hold *Hold, txn *provider.Txn) error {
-		switch {
-		case offset < 0 || offset > s.Head.End:
-			return s.outOfRange(offset)
-		case offset < s.Layout.Trim:
-			return s.Refuse(outcome.Trimmed, "offset %d is before its start at %d", offset, s.Layout.Trim)
+		switch err := s.keeps(offset); {
+		case err != nil:
+			return err
 		case !hold.Exists():
 			s.Layout.Holds++
 			s.Layout.Save(txn)
@@ -88,7 +97,7 @@ func (c *Catalog) SetHold(ctx context.Context, id stream.ID, name string, offset
 		default:
 			txn.If = append(txn.If, s.Layout.KV)
 		}
-		hold.Nonce, hold.Offset = NewID(), offset
+		*hold = Hold{Stored: hold.Stored, Nonce: NewID(), Offset: offset}
 		txn.Then = append(txn.Then, put(hold))
 		return nil
 	})
@@ -104,6 +113,16 @@ func (c *Catalog) ReleaseHold(ctx context.Context, id stream.ID, name string) er
 		s.Layout.Save(txn)
 		return nil
 	})
+}
+
+// keeps refuses an offset that the stream does not have, unless it is its end.
+func (s *Snapshot) keeps(offset stream.Offset) error {
+	if offset < 0 || offset > s.Head.End {
+		return s.outOfRange(offset)
+	} else if offset < s.Layout.Trim {
+		return s.Refuse(outcome.Trimmed, "offset %d is before its start at %d", offset, s.Layout.Trim)
+	}
+	return nil
 }
 
 func (s *Snapshot) outOfRange(offset stream.Offset) error {
@@ -215,7 +234,7 @@ func (c *Catalog) Delete(ctx context.Context, id stream.ID) error {
 
 // Purge removes the records of a deleted stream.
 func (c *Catalog) Purge(ctx context.Context, s *Snapshot) error {
-	for _, kind := range []byte{kindCommit, kindPage, kindGeneration, kindHold, kindEpoch} {
+	for _, kind := range []byte{kindCommit, kindPage, kindGeneration, kindOwner, kindHold, kindEpoch} {
 		if err := c.sweep(ctx, under(kind, uint64(s.ID))); err != nil {
 			return err
 		}

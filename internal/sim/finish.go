@@ -23,6 +23,7 @@ func (r *run) finish() {
 		nodes[i].skew.Store(0)
 	}
 	for _, step := range []func(){
+		func() { r.work.finish(d, nodes) },
 		func() { r.resume(d, nodes) },
 		func() { r.settleAll(nodes[0]) },
 		func() { r.converge(nodes) },
@@ -35,9 +36,9 @@ func (r *run) finish() {
 	}
 }
 
-// all returns a client of each stream.
+// all returns a client of each planned stream.
 func (n *node) all() (clients []client) {
-	page, err := n.List(n.r.ctx, headwater.ListRequest{})
+	page, err := n.List(n.r.ctx, headwater.ListRequest{Prefix: "s"})
 	if err != nil {
 		n.r.fail("%s cannot list the streams: %w", n.name, err)
 	}

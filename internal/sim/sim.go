@@ -57,6 +57,8 @@ type plan struct {
 	// tight makes the buffer and the lag gate small.
 	tight    bool
 	profiles []stream.Profile
+	// consumers adds a stream that they work through.
+	consumers bool
 }
 
 type streamPlan struct {
@@ -94,6 +96,7 @@ func newPlan(d dice, ledgers bool) plan {
 		}
 		p.streams = append(p.streams, s)
 	}
+	p.consumers = d.chance(2)
 	return p
 }
 
@@ -123,6 +126,7 @@ type run struct {
 	// nodes are the stores that are up. The auditor is one more, with no faults and no cache.
 	nodes   []atomic.Pointer[node]
 	auditor *node
+	work    *work // nil unless the plan has consumers
 	// counts has the values from which the host's counter was swapped, and counted is one that it has reached.
 	counts  sync.Map
 	counted atomic.Int64
@@ -175,6 +179,7 @@ func (r *run) play(nodes int, work func()) error {
 		work()
 		r.finish()
 	}
+	r.work.close()
 	for _, n := range r.started {
 		n.stop()
 	}

@@ -53,6 +53,13 @@ func (r *run) workload() {
 	loop(3*time.Second, func(d dice) { r.land(d, 3) })
 	loop(6*time.Second, r.maintain)
 	loop(4*time.Second, r.audit)
+	if r.consumers {
+		if r.work = r.newWork(); r.work != nil {
+			loop(2*time.Second, r.work.produce)
+			loop(2*time.Second, r.work.steer)
+			loop(10*time.Second, r.work.stamp)
+		}
+	}
 	time.Sleep(time.Until(end))
 	close(r.calm)
 	wg.Wait()

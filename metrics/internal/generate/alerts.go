@@ -71,6 +71,12 @@ func alerts() []alert {
 			"Nothing wrong was published. After a mismatch, suspect the object store or this machine's memory. After a damaged source, run verify."},
 		{"RetirementBlocked", warning, of(m.Blockers, o.BlockedByQuarantine, o.BlockedByNoFallback, o.BlockedByCodec).rises(), 15,
 			"A stream keeps its sources, or is not compacted. Restore or trim the quarantined generation, or give a materializer the codec."},
+		{"WatermarkStuck", warning, of(m.WatermarkStall).above(300), 1,
+			"A consumer cannot finish an entry, or cannot commit. Doctor gives the offset and the last failure. The cursor holds back trim meanwhile."},
+		{"DeadLetters", notice, of(m.Deliveries, m.Word("dead_letter")).rises(), 0,
+			"A consumer gave up on entries, and put them in its dead-letter stream. Their headers say where they came from, and why."},
+		{"HandlerPanics", warning, of(m.Deliveries, m.Word("panicked")).rises(), 0,
+			"A handler panicked, which failed that entry alone. The log has the stack."},
 		{"TrimHeld", notice, of(m.TrimHeld).above(0), 360,
 			"A hold keeps this stream beyond its retention. Doctor names it. Move it on, or release it if its owner is gone."},
 		{"GCInDoubt", warning, of(m.KeptRoots, o.VetoDoubt).above(0), 30,
@@ -100,16 +106,19 @@ func quiets() []quiet {
 			m.AppendPayload, m.BufferUsage, m.BufferLimit, m.InflightUsage, m.InflightLimit, m.ReadPayload, m.Candidates, m.Fetched, m.CacheLookups,
 			m.CacheUsage, m.CacheLimit, m.IndexPages, m.CheckpointAdvance, m.TaskTransitions, m.TaskSources, m.StagingUsage, m.StagingLimit, m.Spill,
 			m.MaterializedPayload, m.Roots, m.RootTransitions, m.DryRunCandidates, m.Deletes, m.Freed, m.InventoryPages, m.InventoryCoverage, m.ProviderIO, m.RecordCommits,
+			m.Workers, m.Running, m.Queued, m.Shards, m.LargestShard, m.Watermark, m.CursorLag, m.CursorSize,
 		}},
 		{reason: "Latency whose objective is the host's to set.", instruments: []m.Instrument{
 			m.AppendDuration, m.AdmissionDuration, m.ReadDuration, m.ResolveDuration, m.PutDuration, m.VerifyDuration, m.ProviderDuration,
+			m.HydrationDuration, m.AckDuration, m.SnapshotDuration,
 		}},
 		{
 			reason:      "Another view of something that has an alert.",
-			instruments: []m.Instrument{m.RetainedAttempts, m.Fallbacks, m.LagRecords, m.LagSize, m.CheckpointLag, m.PinFailures},
+			instruments: []m.Instrument{m.RetainedAttempts, m.Fallbacks, m.LagRecords, m.LagSize, m.CheckpointLag, m.PinFailures, m.Retrying, m.Holes},
 			signals: []signal{
 				of(m.Appends, o.KnownNotCommitted), of(m.Appends, o.PipelineBroken), of(m.MaterializeEvents, o.MaterializeProviderFailure),
 				of(m.Tasks, o.TaskRetryWait), of(m.KeptRoots, o.VetoHold, o.VetoHazard), of(m.Orphans, m.Word("in_grace")),
+				of(m.Deliveries, m.Word("failed")),
 			},
 		},
 		{
@@ -130,10 +139,11 @@ func quiets() []quiet {
 			of(m.Tasks, o.TaskPlanned, o.TaskClaimed, o.TaskOutputReady, o.TaskPublishing, o.TaskPublished, o.TaskCancelled),
 			of(m.Roots, o.RootActive, o.RootMarked, o.RootDeleting, o.RootDeleted),
 			of(m.KeptRoots, o.VetoCommit, o.VetoGeneration, o.VetoBlob, o.VetoLease, o.VetoPin, o.VetoGrace), of(m.LeaseEvents, m.Word("acquired"), m.Word("released")),
+			of(m.Deliveries, m.Word("done"), m.Word("abandoned")),
 		}},
 		{reason: "It only says where a signal comes from.", dimensions: []string{
 			"headwater.profile", "headwater.view", "headwater.generation", "headwater.provider_operation", "headwater.operation",
-			"headwater.content", "headwater.lookup", "headwater.cause", "headwater.revalidation",
+			"headwater.content", "headwater.lookup", "headwater.cause", "headwater.revalidation", "headwater.transfer",
 		}},
 	}
 }

@@ -76,12 +76,13 @@ func export(t *testing.T) map[string][]string {
 		t.Fatal(err)
 	}
 	for n, d := range metrics.Catalogue() {
-		i, l, perStream := metrics.Instrument(n), metrics.Labels{}, false
+		var cursor string
+		i, l, name := metrics.Instrument(n), metrics.Labels{}, ""
 		for _, dim := range d.Dimensions {
 			set := map[string]func(){
 				"headwater.profile": func() { l.Profile = 1 }, "headwater.view": func() { l.View = 1 }, "headwater.outcome": func() { l.Outcome = 1 },
 				"error.type": func() { l.Class = 1 }, "headwater.generation": func() { l.Level = 1 }, "headwater.provider": func() { l.Provider = "p" },
-				"headwater.stream": func() { perStream = true },
+				"headwater.stream": func() { name = "s" }, "headwater.cursor": func() { cursor = "c" },
 			}[dim.Key]
 			if set != nil {
 				set()
@@ -94,8 +95,8 @@ func export(t *testing.T) map[string][]string {
 			rec.Add(i, 1, l)
 		case d.Type == metrics.Histogram:
 			rec.Record(i, 1, l)
-		case perStream:
-			rec.Observe(func(g *metrics.Gauges) { g.Stream(i, "s", 1) })
+		case name+cursor != "":
+			rec.Observe(func(g *metrics.Gauges) { g.Cursor(i, name, cursor, 1) })
 		default:
 			rec.Observe(func(g *metrics.Gauges) { g.Set(i, 1, l) })
 		}

@@ -45,8 +45,8 @@ func manual() string {
 		}
 		fmt.Fprintf(&text, "| %s | %s | %s | %s | %s |\n", code(d.Name), d.Type, code(d.Unit), code(keys...), d.Help)
 	}
-	fmt.Fprintf(&text, "\nHistograms in seconds have buckets up to %v. The others have %v.\n",
-		metrics.Definition{Unit: "s"}.Buckets(), metrics.Definition{}.Buckets())
+	fmt.Fprintf(&text, "\nHistograms in seconds have buckets up to %v, and those in bytes %.0f. The others have %v.\n",
+		metrics.Definition{Unit: "s"}.Buckets(), metrics.Definition{Unit: "By"}.Buckets(), metrics.Definition{}.Buckets())
 
 	text.WriteString("\n## Labels\n\n| Label | Values |\n|---|---|\n")
 	for _, dim := range dimensions {

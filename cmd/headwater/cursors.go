@@ -1,0 +1,94 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/consume"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// cursorStatus is a cursor as the command reports it.
+type cursorStatus struct {
+	Name      string        `json:"name"`
+	Loose     bool          `json:"loose"`
+	Watermark stream.Offset `json:"watermark"`
+	End       stream.Offset `json:"end"`
+	Lag       int64         `json:"lag"`
+	Holes     int64         `json:"holes"`
+}
+
+// cursorChange is what reset and delete report.
+type cursorChange struct {
+	Stream    string         `json:"stream"`
+	Cursor    string         `json:"cursor"`
+	Watermark *stream.Offset `json:"watermark,omitempty"`
+}
+
+func (a *app) cursorsCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "cursors", Short: "List, reset or delete a stream's cursors", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return outcome.New(outcome.Invalid, "say what to do with cursors: list, reset or delete")
+		},
+	}
+	list := a.command("list --store DIR STREAM", "List a stream's cursors, with their lag", cobra.ExactArgs(1), func(ctx context.Context, args []string) error {
+		return a.withStream(ctx, args[0], func(s *headwater.Stream) error { return a.listCursors(ctx, s) })
+	})
+	var to string
+	reset := a.command("reset --store DIR STREAM CURSOR --to POSITION", "Move a cursor, and fence its consumer", cobra.ExactArgs(2), func(ctx context.Context, args []string) error {
+		position, err := parsePosition(to)
+		if err != nil {
+			return err
+		}
+		return a.withStream(ctx, args[0], func(s *headwater.Stream) error {
+			at, err := consume.Reset(ctx, s, args[1], position)
+			if err != nil {
+				return err
+			}
+			return report(a, cursorChange{args[0], args[1], &at}, fmt.Sprintf("%s is at offset %d\n", display(args[1]), at))
+		})
+	})
+	reset.Flags().StringVar(&to, "to", "", "oldest, newest, an offset, or an RFC 3339 time")
+	remove := a.command("delete --store DIR STREAM CURSOR", "Delete a cursor, and fence its consumer", cobra.ExactArgs(2), func(ctx context.Context, args []string) error {
+		return a.withStream(ctx, args[0], func(s *headwater.Stream) error {
+			if err := consume.Delete(ctx, s, args[1]); err != nil {
+				return err
+			}
+			return report(a, cursorChange{Stream: args[0], Cursor: args[1]}, fmt.Sprintf("deleted %s\n", display(args[1])))
+		})
+	})
+	cmd.AddCommand(a.reporting(list), a.reporting(reset), a.reporting(remove))
+	return cmd
+}
+
+func (a *app) listCursors(ctx context.Context, s *headwater.Stream) error {
+	cursors, err := consume.List(ctx, s)
+	if err != nil && outcome.ClassOf(err) != outcome.Damaged {
+		return err
+	}
+	list, rows := []cursorStatus{}, []string{"NAME\tWATERMARK\tLAG\tHOLES\tHOLDS TRIM"}
+	for _, c := range cursors {
+		list = append(list, cursorStatus(c))
+		rows = append(rows, fmt.Sprintf("%s\t%d\t%d\t%d\t%t", display(c.Name), c.Watermark, c.Lag, c.Holes, !c.Loose))
+	}
+	return cmp.Or(report(a, list, table(rows)), err)
+}
+
+func parsePosition(text string) (consume.Position, error) {
+	if offset, err := strconv.ParseUint(text, 10, 63); err == nil {
+		return consume.At(stream.Offset(offset)), nil
+	} else if t, err := time.Parse(time.RFC3339, text); err == nil {
+		return consume.Since(t), nil
+	} else if position, found := map[string]consume.Position{"oldest": consume.Oldest(), "newest": consume.Newest()}[text]; found {
+		return position, nil
+	}
+	return consume.Position{}, outcome.New(outcome.Invalid, "--to takes oldest, newest, an offset, or a time like 2026-01-02T15:04:05Z, and not %.60q", text)
+}

@@ -1,0 +1,163 @@
+package consume
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// MaxParts is the most parts that an offset can be acknowledged in.
+const MaxParts = 1 << 24
+
+// Ack acknowledges ranges of offsets, which may lie inside an entry's span, and returns
+// once that is durable. Concurrent calls share a write. Acknowledging twice is harmless.
+//
+// After MayHaveCommitted the cursor keeps the ranges, and the next call stores them, even one with none of its own.
+func (c *Cursor) Ack(ctx context.Context, ranges ...stream.Range) error {
+	var end stream.Offset
+	for _, r := range ranges {
+		if end = max(end, r.End); r.Start < 0 || r.End < r.Start {
+			return refuse(c.s, outcome.Invalid, "%v is not a range of offsets", r)
+		}
+	}
+	return c.ack(ctx, end, func() error {
+		c.add(ranges)
+		return nil
+	})
+}
+
+// add records ranges in memory. The caller holds mu.
+func (c *Cursor) add(ranges []stream.Range) {
+	for _, r := range ranges {
+		if r.End > max(r.Start, c.durable.watermark) {
+			c.acks.add(r)
+			c.version++
+		}
+	}
+}
+
+// AckBefore is Ack for every offset below one.
+func (c *Cursor) AckBefore(ctx context.Context, offset stream.Offset) error {
+	return c.Ack(ctx, stream.Range{End: offset})
+}
+
+// AckParts is Ack for some of the parts, numbered from 0, of an entry that packs count messages
+// into one offset. The offset is acknowledged once they all are.
+func (c *Cursor) AckParts(ctx context.Context, offset stream.Offset, count uint32, parts ...uint32) error {
+	if count > MaxParts {
+		return outcome.About(outcome.Exceeds("the number of parts", int64(count), MaxParts), c.s.Name())
+	} else if offset < 0 || offset+1 < 0 || len(parts) == 0 || slices.Max(parts) >= count {
+		return refuse(c.s, outcome.Invalid, "offset %d is not an offset, or the parts are not some of its %d", offset, count)
+	}
+	return c.ack(ctx, offset+1, func() error {
+		if !c.acks.addParts(offset, count, parts) {
+			return refuse(c.s, outcome.Invalid, "offset %d has %d parts, not %d", offset, c.acks.parts[offset].count, count)
+		}
+		c.version++
+		return nil
+	})
+}
+
+// ack makes a change, under mu, to offsets below end, and waits for it to be stored.
+func (c *Cursor) ack(ctx context.Context, end stream.Offset, change func() error) (err error) {
+	defer c.timeAck(c.rec.Start(), &err)
+	if err := c.reaches(ctx, end); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	if err = c.ended; err == nil {
+		err = change()
+	}
+	version := c.version
+	if c.mu.Unlock(); err != nil {
+		return err
+	}
+	return c.flush(ctx, version)
+}
+
+func (c *Cursor) timeAck(start time.Time, err *error) {
+	c.rec.Since(metrics.AckDuration, start, metrics.Labels{Outcome: outcome.Of(*err), Class: outcome.ClassOf(*err)})
+}
+
+// reaches refuses an end past the stream's, because entries appended there would be skipped.
+func (c *Cursor) reaches(ctx context.Context, end stream.Offset) error {
+	if end <= c.saw(0) || end <= c.Status().End {
+		return nil
+	}
+	status, err := c.s.Status(ctx)
+	if err == nil && end > c.saw(status.End) {
+		return refuse(c.s, outcome.OutOfRange, "it ends at %d, so offset %d cannot be acknowledged", status.End, end-1)
+	}
+	return err
+}
+
+// saw notes that the stream has reached an end, and returns the highest known.
+func (c *Cursor) saw(end stream.Offset) stream.Offset {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.end = max(c.end, end)
+	return c.end
+}
+
+func (c *Cursor) lock(ctx context.Context) error {
+	select {
+	case c.saving <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *Cursor) unlock() { <-c.saving }
+
+// flush returns once the changes up to a version are durable.
+func (c *Cursor) flush(ctx context.Context, version uint64) error {
+	err := c.lock(ctx)
+	locked := err == nil
+	if locked {
+		err = c.save(ctx, version)
+		defer c.unlock()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.saved >= version:
+		return nil
+	case locked && c.ended != nil && c.doubted < version:
+		return c.ended
+	}
+	return outcome.About(outcome.Restate(cmp.Or(c.ended, err), outcome.MayHaveCommitted), c.s.Name())
+}
+
+// save stores every change so far, unless those up to a version are durable. The caller holds saving.
+func (c *Cursor) save(ctx context.Context, version uint64) error {
+	start := time.Now()
+	c.mu.Lock()
+	if err := c.ended; err != nil || c.saved >= version {
+		c.mu.Unlock()
+		return err
+	}
+	place := c.acks.snapshot()
+	version, taken := c.version, c.acks.summary()
+	c.mu.Unlock()
+
+	place.Loose = c.opts.Loose
+	err := c.learn(start, c.mark.Save(ctx, place))
+	c.rec.Since(metrics.SnapshotDuration, start, metrics.Labels{Class: outcome.ClassOf(err)})
+	if err == nil {
+		c.rec.Record(metrics.CursorSize, float64(len(place.State)), metrics.Labels{Kind: metrics.Word("snapshot")})
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err == nil {
+		c.saved, c.durable = version, taken
+	} else if outcome.Of(err) == outcome.MayHaveCommitted {
+		c.doubted = version
+	}
+	return err
+}

@@ -1,0 +1,176 @@
+package consume
+
+import (
+	"encoding/binary"
+	"maps"
+	"slices"
+	"sort"
+
+	"github.com/RoaringBitmap/roaring/v2"
+	"github.com/RoaringBitmap/roaring/v2/roaring64"
+
+	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// acks is what has been acknowledged. It only grows.
+type acks struct {
+	// Every offset below floor is. settle makes it the first that is not.
+	floor stream.Offset
+	// above has whole offsets from floor on, and parts those that are partly acknowledged.
+	above *roaring64.Bitmap
+	parts map[stream.Offset]*partial
+}
+
+type partial struct {
+	count uint32
+	done  *roaring.Bitmap
+}
+
+func newAcks(floor stream.Offset) *acks {
+	return &acks{floor, roaring64.New(), map[stream.Offset]*partial{}}
+}
+
+func (a *acks) add(r stream.Range) {
+	switch {
+	case r.End <= a.floor:
+	case r.Start <= a.floor:
+		if !a.above.IsEmpty() {
+			a.above.RemoveRange(uint64(a.floor), uint64(r.End))
+		}
+		a.floor = r.End
+	case r.End == r.Start+1:
+		a.above.Add(uint64(r.Start))
+	default:
+		a.above.AddRange(uint64(r.Start), uint64(r.End))
+	}
+}
+
+// addParts reports false if the offset is known to have another number of parts.
+func (a *acks) addParts(offset stream.Offset, count uint32, parts []uint32) bool {
+	if a.has(offset) {
+		return true
+	}
+	p := a.parts[offset]
+	if p == nil {
+		p = &partial{count, roaring.New()}
+		a.parts[offset] = p
+	} else if p.count != count {
+		return false
+	}
+	if p.done.AddMany(parts); p.done.GetCardinality() == uint64(count) {
+		a.add(stream.Range{Start: offset, End: offset + 1})
+	}
+	return true
+}
+
+func (a *acks) has(offset stream.Offset) bool {
+	return offset < a.floor || a.above.Contains(uint64(offset))
+}
+
+// covers reports whether all of a range is acknowledged.
+func (a *acks) covers(r stream.Range) bool {
+	return a.has(r.Start) && (r.End == r.Start+1 || a.pending(r.Start) >= r.End)
+}
+
+// pending returns the first offset from one on that is not acknowledged.
+func (a *acks) pending(from stream.Offset) stream.Offset {
+	if from = max(from, a.floor); !a.has(from) {
+		return from
+	} else if !a.has(from + 1) {
+		return from + 1
+	}
+	// Within a run, members rise as their ranks do.
+	rank := a.above.Rank(uint64(from)) - 1
+	return from + stream.Offset(sort.Search(int(a.above.GetCardinality()-rank), func(i int) bool {
+		member, _ := a.above.Select(rank + uint64(i)) // the rank is in range
+		return member != uint64(from)+uint64(i)
+	}))
+}
+
+func (a *acks) settle() {
+	a.add(stream.Range{End: a.pending(a.floor)})
+	maps.DeleteFunc(a.parts, func(offset stream.Offset, _ *partial) bool { return a.has(offset) })
+}
+
+// summary is the figures of a settled state.
+type summary struct {
+	watermark stream.Offset
+	// ahead counts the acknowledged offsets above it, and holes the others below the last of those.
+	ahead, holes int64
+}
+
+func (a *acks) summary() summary {
+	s := summary{watermark: a.floor, ahead: int64(a.above.GetCardinality())}
+	if s.ahead > 0 {
+		s.holes = int64(a.above.Maximum()) + 1 - int64(a.floor) - s.ahead
+	}
+	return s
+}
+
+// storedAcks is a bookmark's state. Its offsets are absolute, and it repeats the
+// watermark that it was taken with. A cursor with nothing above its watermark has no state.
+type storedAcks struct {
+	Watermark stream.Offset
+	Above     []byte
+	Parts     []storedPartial
+}
+
+type storedPartial struct {
+	Offset stream.Offset
+	Count  uint32
+	Done   []byte
+}
+
+func (*storedAcks) Kind() byte { return 'A' }
+
+func (s *storedAcks) Fields(c *format.Codec) {
+	format.Uint(c, &s.Watermark)
+	format.Bytes(c, &s.Above)
+	format.List(c, &s.Parts, func(p *storedPartial, c *format.Codec) {
+		format.Uint(c, &p.Offset)
+		format.Uint(c, &p.Count)
+		format.Bytes(c, &p.Done)
+	})
+}
+
+// snapshot settles the state, and returns its watermark and ranges together.
+func (a *acks) snapshot() coord.Place {
+	if a.settle(); a.above.IsEmpty() && len(a.parts) == 0 {
+		return coord.Place{Offset: a.floor}
+	}
+	s := storedAcks{Watermark: a.floor}
+	a.above.RunOptimize()
+	s.Above, _ = a.above.ToBytes() // writing to memory does not fail
+	for _, offset := range slices.Sorted(maps.Keys(a.parts)) {
+		p := a.parts[offset]
+		p.done.RunOptimize()
+		done, _ := p.done.ToBytes()
+		s.Parts = append(s.Parts, storedPartial{offset, p.count, done})
+	}
+	return coord.Place{Offset: a.floor, State: format.Encode(&s)}
+}
+
+func decodeAcks(place coord.Place) (*acks, error) {
+	a, s := newAcks(place.Offset), storedAcks{}
+	if len(place.State) == 0 {
+		return a, nil
+	} else if err := format.Decode(place.State, &s); err != nil {
+		return nil, err
+	}
+	// The library allocates for a bitmap's leading count before it reads what is counted.
+	sound := s.Watermark == a.floor && len(s.Above) >= 8 && binary.LittleEndian.Uint64(s.Above) < uint64(len(s.Above)) &&
+		a.above.UnmarshalBinary(s.Above) == nil && a.above.Validate() == nil &&
+		(a.above.IsEmpty() || (a.above.Minimum() > uint64(a.floor) && stream.Offset(a.above.Maximum()+1) > 0))
+	for _, p := range s.Parts {
+		done := roaring.New()
+		sound = sound && done.UnmarshalBinary(p.Done) == nil && done.Validate() == nil && (done.IsEmpty() || done.Maximum() < p.Count)
+		a.parts[p.Offset] = &partial{p.Count, done}
+	}
+	if !sound {
+		return nil, outcome.New(outcome.Damaged, "the acknowledged ranges are malformed, or not those of watermark %d", a.floor)
+	}
+	return a, nil
+}

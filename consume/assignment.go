@@ -1,0 +1,250 @@
+package consume
+
+import (
+	"context"
+	"hash/maphash"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/read"
+	"github.com/headwater-log/headwater/stream"
+)
+
+const (
+	// callTimeout bounds a call that the consumer makes for itself.
+	callTimeout = 30 * time.Second
+	// trustFor is how long a consumer goes on delivering without proof that it still has its cursor.
+	trustFor = time.Second
+)
+
+// assignment is a consumer's hold on one stream. One goroutine reads it, and one commits it.
+type assignment struct {
+	c      *Consumer
+	cursor *Cursor
+	seed   maphash.Seed
+	busy   chan struct{} // wakes the committer
+
+	// The rest is guarded by the consumer's lock.
+	tracked int
+	// finished is what the cursor has yet to be told, and tally what the metrics have.
+	finished []stream.Range
+	tally    [endings]int64
+	// While it has work, moved is when that began or its watermark last moved. Otherwise it is zero.
+	moved     time.Time
+	watermark stream.Offset
+	// failure is that of the lowest entry known to be failing, and commitTrouble that of the last commit.
+	failure       failure
+	commitTrouble error
+	// ended says that no more will be read, and cause why, unless the stream is sealed.
+	ended bool
+	cause error
+}
+
+type failure struct {
+	offset stream.Offset
+	times  int
+	err    error
+}
+
+// finish notes offsets that need no more handling.
+func (a *assignment) finish(r stream.Range) {
+	if n := len(a.finished) - 1; n >= 0 && a.finished[n].End == r.Start {
+		a.finished[n].End = r.End
+	} else {
+		a.finished = append(a.finished, r)
+	}
+}
+
+// begin wakes the committer.
+func (a *assignment) begin() {
+	if a.moved.IsZero() {
+		a.moved = time.Now()
+		select {
+		case a.busy <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// read feeds the queue until the stream or ctx ends.
+func (a *assignment) read(ctx context.Context) {
+	c, r := a.c, reader{assignment: a, watch: a.cursor.s.Store().Watch()}
+	defer r.watch.Close()
+	for failures := 0; catalog.Sleep(ctx, catalog.Backoff(3*failures)); {
+		sealed, err := r.step(ctx)
+		if failures++; err == nil {
+			failures = 0
+		}
+		c.mu.Lock()
+		switch class := outcome.ClassOf(err); {
+		case ctx.Err() != nil || class.Transient():
+		case sealed || class == outcome.Damaged || class == outcome.Trimmed: // what was read before is still good
+			a.ended, a.cause = true, err
+			c.reading--
+			c.checkDrained(a)
+			c.mu.Unlock()
+			return
+		case err != nil:
+			c.stop(err)
+		}
+		c.mu.Unlock()
+	}
+}
+
+type reader struct {
+	*assignment
+	watch *read.Watch
+	next  stream.Offset
+	// caughtUp says that the last read reached the stream's end.
+	caughtUp bool
+	keys     []uint64
+}
+
+func (r *reader) step(ctx context.Context) (sealed bool, err error) {
+	cursor, opts := r.cursor, &r.c.opts
+	call, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if r.caughtUp {
+		if err = r.watch.Add(call, cursor.s.ID(), r.next); err == nil {
+			_, err = r.watch.Next(ctx)
+		}
+		r.caughtUp = false
+		return false, err
+	}
+	r.next = cursor.Pending(r.next)
+	res, err := cursor.s.Read(call, stream.ReadRequest{From: r.next, MaxEntries: 4096, MaxBytes: min(opts.MaxBytes, 1<<20)})
+	cursor.saw(res.End)
+	switch outcome.ClassOf(err) {
+	case 0:
+	case outcome.EndOfStream:
+		r.caughtUp = true
+		return res.Sealed, nil
+	case outcome.Trimmed:
+		skipped, err := cursor.overtaken(call, r.next)
+		if err == nil && skipped.End > r.next {
+			r.c.mu.Lock()
+			defer r.c.mu.Unlock()
+			r.finish(skipped)
+			r.begin()
+			r.next = skipped.End
+		}
+		return false, err
+	default:
+		return false, err
+	}
+	if err := cursor.confirm(call, trustFor); err != nil {
+		return false, err
+	}
+	r.track(r.unacknowledged(res.Entries))
+	r.next, r.caughtUp = res.Next, res.Next >= res.End && !res.Sealed
+	return false, nil
+}
+
+// unacknowledged leaves out what an earlier owner has finished.
+func (r *reader) unacknowledged(entries []stream.Entry) []stream.Entry {
+	c := r.cursor
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(entries) == 0 || c.acks.above.IsEmpty() || c.acks.above.Maximum() < uint64(entries[0].Offset) {
+		return entries
+	}
+	wanted := make([]stream.Entry, 0, len(entries))
+	for i := range entries {
+		if e := &entries[i]; !c.acks.covers(stream.Range{Start: e.Offset, End: e.End()}) {
+			wanted = append(wanted, *e)
+		}
+	}
+	return wanted
+}
+
+// track queues entries as room allows. It gives up if the consumer stops.
+func (r *reader) track(entries []stream.Entry) {
+	c := r.c
+	r.keys = r.keys[:0]
+	for i := range entries {
+		var key uint64
+		if c.opts.Order == ByStream {
+			key = uint64(r.cursor.s.ID())
+		} else if c.opts.Order == ByKey && entries[i].Key != nil {
+			key = maphash.Bytes(r.seed, entries[i].Key) | 1
+		}
+		r.keys = append(r.keys, key)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i := 0; i < len(entries) && !c.stopping; {
+		if c.full() {
+			c.cramped = true
+			c.room.Wait()
+			continue
+		}
+		for ; i < len(entries) && !c.full(); i++ {
+			c.queue.add(r.assignment, &entries[i], r.keys[i])
+			r.tracked++
+		}
+		c.queue.detach(2 * min(c.opts.MaxBytes, 1<<60))
+		r.begin()
+		c.rouse()
+	}
+}
+
+// keepCommitting commits at each interval for as long as there is work, and rests between.
+func (a *assignment) keepCommitting(ctx context.Context) {
+	for {
+		select {
+		case <-a.busy:
+		case <-ctx.Done():
+			return
+		}
+		for working := true; working && catalog.Sleep(ctx, a.c.opts.CommitInterval); {
+			call, cancel := context.WithTimeout(ctx, callTimeout)
+			err := a.commit(call)
+			if err == nil { // an owner with nothing to store learns no other way that it is fenced
+				err = a.cursor.confirm(call, trustFor)
+			}
+			cancel()
+			working = a.committed(err)
+		}
+	}
+}
+
+// commit makes durable what has finished so far.
+func (a *assignment) commit(ctx context.Context) (err error) {
+	c, cursor := a.c, a.cursor
+	// The cursor's lock goes first, so that a concurrent commit cannot return before it has these ranges.
+	cursor.mu.Lock()
+	c.mu.Lock()
+	finished, tally := a.finished, a.tally
+	a.finished, a.tally = make([]stream.Range, 0, len(finished)), [endings]int64{}
+	c.mu.Unlock()
+	cursor.add(finished)
+	version, saved := cursor.version, cursor.saved
+	cursor.mu.Unlock()
+	for e, n := range tally {
+		c.rec.Add(metrics.Deliveries, n, metrics.Labels{Kind: endingNames[e]})
+	}
+	if version == saved {
+		return nil
+	}
+	defer cursor.timeAck(c.rec.Start(), &err)
+	return cursor.flush(ctx, version)
+}
+
+// committed takes in the result of a commit, and reports whether there is more to do.
+func (a *assignment) committed(err error) (working bool) {
+	c, watermark := a.c, a.cursor.Status().Watermark
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if a.commitTrouble = err; err != nil && !outcome.ClassOf(err).Transient() {
+		c.stop(err)
+	}
+	if working = err != nil || a.tracked > 0 || len(a.finished) > 0; !working {
+		a.moved = time.Time{}
+	} else if watermark != a.watermark || c.paused || a.moved.IsZero() {
+		a.moved = time.Now()
+	}
+	a.watermark = watermark
+	return working
+}

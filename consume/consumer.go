@@ -1,0 +1,286 @@
+package consume
+
+import (
+	"cmp"
+	"context"
+	"hash/maphash"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/parallel"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// sideBySide is how many of a consumer's cursors are opened or committed at once.
+const sideBySide = 32
+
+// Consumer hands the entries of some streams to a handler. It is safe for concurrent use.
+//
+// It rides out a provider's failures. It ends when it is closed, when all its streams are sealed
+// and finished, or when one cannot go on: its cursor is fenced or overtaken, or it is deleted or damaged.
+type Consumer struct {
+	name        string
+	opts        Options
+	handler     Handler
+	rec         *metrics.Recorder
+	assignments []*assignment
+
+	// reads ends when the consumer begins to stop, and handling when it waits for handlers no longer.
+	reads, handling       context.Context
+	endReads, endHandling context.CancelFunc
+	background            sync.WaitGroup
+	ended                 chan struct{}
+
+	// mu is taken after a cursor's, if both are.
+	mu    sync.Mutex
+	queue queue
+	// Readers wait on room, and say so in cramped. The shutdown waits on changed.
+	room, changed sync.Cond
+	cramped       bool
+	// reading counts the assignments that have not ended.
+	reading int
+
+	// workers are those that count towards wanted. alive counts their goroutines, and the dismissed ones'.
+	workers       map[*worker]struct{}
+	wanted, alive int
+	idle          []*worker
+	rousing       *worker
+	// patience calls abandon at abandonAt.
+	patience  *time.Timer
+	abandonAt time.Time
+
+	turns             uint64
+	running, retrying int
+	// Once deaf, no answer counts.
+	paused, stopping, deaf bool
+	err                    error
+}
+
+// Start opens the named cursor of each stream, fencing its last owner, and begins to deliver.
+// The streams must be of one store. ctx covers only the start, but handlers see its values.
+func Start(ctx context.Context, name string, streams []*headwater.Stream, handler Handler, opts Options) (*Consumer, error) {
+	if err := cmp.Or(opts.complete(), checkStreams(streams, opts.DeadLetter)); err != nil {
+		return nil, err
+	} else if handler == nil {
+		return nil, outcome.New(outcome.Invalid, "a consumer needs a handler")
+	}
+	c := &Consumer{
+		name: name, opts: opts, handler: handler, rec: streams[0].Store().Recorder(),
+		ended: make(chan struct{}), reading: len(streams), workers: map[*worker]struct{}{},
+	}
+	if err := c.assign(ctx, streams); err != nil {
+		return nil, err
+	}
+	c.queue.init()
+	c.room.L, c.changed.L = &c.mu, &c.mu
+	c.reads, c.endReads = context.WithCancel(context.WithoutCancel(ctx))
+	c.handling, c.endHandling = context.WithCancel(context.WithoutCancel(ctx))
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.patience = time.AfterFunc(math.MaxInt64, c.abandon)
+	c.resize(opts.Workers)
+	for _, a := range c.assignments {
+		c.background.Go(func() { a.read(c.reads) })
+		c.background.Go(func() { a.keepCommitting(c.reads) })
+	}
+	if opts.Scale != nil {
+		c.background.Go(c.scale)
+	}
+	go c.run(c.rec.Observe(c.observe), c.rec.Examine(c.examine))
+	return c, nil
+}
+
+func checkStreams(streams []*headwater.Stream, deadLetter *headwater.Stream) error {
+	if len(streams) == 0 {
+		return outcome.New(outcome.Invalid, "a consumer needs a stream")
+	}
+	seen := map[stream.ID]bool{}
+	for _, s := range streams {
+		switch {
+		case s == nil || s.Store() != streams[0].Store():
+			return outcome.New(outcome.Invalid, "a stream is nil, or of another store")
+		case seen[s.ID()] || (deadLetter != nil && deadLetter.ID() == s.ID()):
+			return refuse(s, outcome.Invalid, "it is given twice, or as the dead-letter stream too")
+		}
+		seen[s.ID()] = true
+	}
+	return nil
+}
+
+func (c *Consumer) assign(ctx context.Context, streams []*headwater.Stream) error {
+	of := map[*assignment]*headwater.Stream{}
+	for _, s := range streams {
+		a := &assignment{c: c, seed: maphash.MakeSeed(), busy: make(chan struct{}, 1)}
+		c.assignments, of[a] = append(c.assignments, a), s
+	}
+	err := c.each(func(a *assignment) (err error) {
+		if a.cursor, err = Open(ctx, of[a], c.name, c.opts.Cursor); err == nil {
+			a.watermark = a.cursor.Status().Watermark
+		}
+		return err
+	})
+	for _, a := range c.assignments {
+		if err != nil && a.cursor != nil {
+			a.cursor.Close()
+		}
+	}
+	return err
+}
+
+// each does something for every assignment, and returns one of the errors.
+func (c *Consumer) each(do func(*assignment) error) (first error) {
+	var once sync.Once
+	parallel.Each(sideBySide, c.assignments, func(a *assignment) {
+		if err := do(a); err != nil {
+			once.Do(func() { first = err })
+		}
+	})
+	return first
+}
+
+func (c *Consumer) full() bool {
+	return c.queue.entries >= c.opts.MaxEntries || c.queue.bytes >= c.opts.MaxBytes
+}
+
+// offerRoom wakes the readers once there is a good deal of room, or any while no entry is ready.
+func (c *Consumer) offerRoom() {
+	q, o := &c.queue, &c.opts
+	if c.cramped && !c.full() && (q.firstReady == nil || (q.entries <= o.MaxEntries/4*3 && q.bytes <= o.MaxBytes/4*3)) {
+		c.cramped = false
+		c.room.Broadcast()
+	}
+}
+
+func (c *Consumer) checkDrained(a *assignment) {
+	if a.ended && a.tracked == 0 && (a.cause != nil || (c.reading == 0 && c.queue.entries == 0)) {
+		c.stop(a.cause)
+	}
+}
+
+func (c *Consumer) scale() {
+	for catalog.Sleep(c.reads, time.Second) {
+		func() {
+			defer func() {
+				if cause := recover(); cause != nil {
+					c.rec.Log().Error("a scaling policy panicked", "cursor", c.name, "panic", cause)
+				}
+			}()
+			_ = c.Resize(min(max(c.opts.Scale(c.Stats()), 1), MaxWorkers)) // it fails only once the consumer stops
+		}()
+	}
+}
+
+// Pause stops deliveries until Resume. Handlers that are running go on, and commits do.
+func (c *Consumer) Pause() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.paused = true
+}
+
+// Resume undoes Pause.
+func (c *Consumer) Resume() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.paused = false
+	c.rouse()
+}
+
+// Commit returns once every entry that has finished so far is durably acknowledged.
+func (c *Consumer) Commit(ctx context.Context) error {
+	return c.each(func(a *assignment) error { return a.commit(ctx) })
+}
+
+// stop begins the shutdown. The caller holds mu.
+func (c *Consumer) stop(cause error) {
+	if !c.stopping {
+		c.stopping, c.err = true, cause
+		c.patience.Stop()
+		c.resize(0)
+		c.room.Broadcast()
+		c.endReads()
+	}
+}
+
+// run waits for the consumer to stop, and winds it up.
+func (c *Consumer) run(unobserve, unexamine func()) {
+	<-c.reads.Done()
+	c.mu.Lock()
+	if outcome.ClassOf(c.err) != outcome.Fenced { // or the new owner is delivering the same entries already
+		c.waitFor(c.handling, func() bool { return c.running == 0 })
+	}
+	c.deaf = true
+	c.mu.Unlock()
+	c.endHandling()
+	c.background.Wait()
+
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	err := c.each(func(a *assignment) (err error) {
+		defer a.cursor.Close()
+		for tries := 0; tries < 5 && catalog.Sleep(ctx, catalog.Backoff(2*tries)); tries++ {
+			if err = a.commit(ctx); !outcome.ClassOf(err).Transient() {
+				return err
+			}
+		}
+		return cmp.Or[error](err, outcome.Restate(context.DeadlineExceeded, outcome.MayHaveCommitted))
+	})
+	unobserve()
+	unexamine()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.waitFor(context.Background(), func() bool { return c.alive == 0 })
+	c.err = cmp.Or(c.err, err)
+	close(c.ended)
+}
+
+// waitFor waits for a condition, until ctx or the stop timeout ends. It releases mu meanwhile.
+func (c *Consumer) waitFor(ctx context.Context, met func() bool) {
+	ctx, cancel := context.WithTimeout(ctx, c.opts.StopTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.changed.Broadcast()
+	})()
+	for !met() && ctx.Err() == nil {
+		c.changed.Wait()
+	}
+}
+
+// Close stops deliveries, gives those under way [Options.StopTimeout] to finish, and commits. Any
+// that are left are abandoned, and get as long again to return. It returns what Wait does, and may be repeated.
+// If ctx ends first, handlers are abandoned at once, and the last commit goes on by itself.
+func (c *Consumer) Close(ctx context.Context) error {
+	c.mu.Lock()
+	c.stop(nil)
+	c.mu.Unlock()
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.deaf = true
+		c.endHandling()
+	}()
+	return c.Wait(ctx)
+}
+
+// Wait waits for the consumer to end, and returns why: nil if it was closed or finished
+// its streams, and its last commit succeeded. If ctx ends first, the consumer goes on.
+func (c *Consumer) Wait(ctx context.Context) error {
+	select {
+	case <-c.ended:
+	case <-ctx.Done():
+	}
+	select {
+	case <-c.ended:
+		return c.err
+	default:
+		return outcome.Restate(ctx.Err(), outcome.MayHaveCommitted)
+	}
+}
+
+func errClosed() error { return outcome.New(outcome.Closed, "the consumer has stopped") }

@@ -1,0 +1,229 @@
+package consume
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/read"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// CursorOptions says how to open a cursor. The zero value works.
+type CursorOptions struct {
+	// Start is where a cursor that does not exist yet begins. The default is [Oldest].
+	Start Position
+	// Loose has such a cursor not hold back trim, so that it can be overtaken.
+	Loose bool
+	// IfOvertaken is where to resume if unacknowledged entries have been trimmed. Without it that is class Trimmed.
+	IfOvertaken Position
+	// Term, if it is below the highest that the cursor has seen, is refused as class Fenced.
+	Term uint64
+}
+
+// Cursor is one ownership of a named cursor. Once the cursor has been opened again, reset
+// or deleted, in whatever process, its acknowledgements are class Fenced and have no effect.
+// It is safe for concurrent use.
+type Cursor struct {
+	s     *headwater.Stream
+	name  string
+	opts  CursorOptions // Loose is as stored
+	mark  *coord.Bookmark
+	rec   *metrics.Recorder
+	watch *read.Watch // never waited on: it only keeps end fresh
+	// saving is held for a write, by a lock that a context can give up on.
+	saving    chan struct{}
+	unobserve func()
+
+	mu   sync.Mutex
+	acks *acks
+	// version counts the changes to acks. Those up to saved are durable, and those up to doubted may be.
+	version, saved, doubted uint64
+	durable                 summary
+	end                     stream.Offset
+	// confirmed is when the cursor was last known to be ours, and ended why it is no longer.
+	confirmed time.Time
+	ended     error
+}
+
+// Open makes the caller the owner of a cursor, which it creates if need be. Close it when done.
+func Open(ctx context.Context, s *headwater.Stream, name string, opts CursorOptions) (c *Cursor, err error) {
+	rec := s.Store().Recorder()
+	defer func(start time.Time) {
+		rec.Since(metrics.HydrationDuration, start, metrics.Labels{Class: outcome.ClassOf(err)})
+	}(rec.Start())
+	take := coord.TakeOptions{Term: opts.Term, Loose: opts.Loose}
+	mark, err := s.Bookmarks().Take(ctx, name, take)
+	if outcome.ClassOf(err) == outcome.NotFound {
+		err = cmp.Or(opts.Start, Oldest()).use(ctx, s, func(offset stream.Offset) (err error) {
+			take.Create = &offset
+			mark, err = s.Bookmarks().Take(ctx, name, take)
+			return err
+		})
+	}
+	if err != nil {
+		return nil, outcome.About(err, s.Name())
+	}
+	place, acks, err := load(ctx, s, name)
+	if err != nil {
+		return nil, err
+	}
+	rec.Record(metrics.CursorSize, float64(len(place.State)), metrics.Labels{Kind: metrics.Word("hydration")})
+	opts.Loose = place.Loose
+	if c, err = newCursor(ctx, s, name, opts, mark, acks); err != nil || !place.Loose {
+		return c, err
+	}
+	skipped, err := c.overtaken(ctx, place.Offset)
+	if err == nil {
+		err = c.Ack(ctx, skipped)
+	}
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func load(ctx context.Context, s *headwater.Stream, name string) (place coord.Place, a *acks, err error) {
+	if place, err = s.Bookmarks().Load(ctx, name); err == nil {
+		a, err = decodeAcks(place)
+	}
+	if outcome.ClassOf(err) == outcome.Damaged {
+		err = outcome.Wrap(outcome.Damaged, err, "cursor %q cannot be loaded, but can be reset", name)
+	}
+	return place, a, outcome.About(err, s.Name())
+}
+
+func newCursor(ctx context.Context, s *headwater.Stream, name string, opts CursorOptions, mark *coord.Bookmark, a *acks) (*Cursor, error) {
+	c := &Cursor{
+		s: s, name: name, opts: opts, mark: mark, rec: s.Store().Recorder(), watch: s.Store().Watch(),
+		saving: make(chan struct{}, 1), acks: a, durable: a.summary(),
+	}
+	if err := c.watch.Add(ctx, s.ID(), 0); err != nil {
+		c.watch.Close()
+		return nil, outcome.About(err, s.Name())
+	}
+	c.unobserve = c.rec.Observe(func(g *metrics.Gauges) {
+		status := c.Status()
+		g.Cursor(metrics.Watermark, s.Name(), name, int64(status.Watermark))
+		g.Cursor(metrics.CursorLag, s.Name(), name, status.Lag)
+		g.Cursor(metrics.Holes, s.Name(), name, status.Holes)
+	})
+	return c, nil
+}
+
+// overtaken returns what to skip, if the stream is trimmed past an offset that is still wanted.
+func (c *Cursor) overtaken(ctx context.Context, wanted stream.Offset) (skipped stream.Range, err error) {
+	status, err := c.s.Status(ctx)
+	if err != nil || status.Trim <= wanted {
+		return skipped, err
+	} else if err := c.confirm(ctx, 0); err != nil { // a later owner may have let the trim by
+		return skipped, err
+	} else if c.opts.IfOvertaken.kind == 0 {
+		return skipped, refuse(c.s, outcome.Trimmed, "cursor %q is at %d, and was overtaken by a trim to %d: reset it, or say where to resume", c.name, wanted, status.Trim)
+	}
+	resume, err := c.opts.IfOvertaken.find(ctx, c.s)
+	return stream.Range{Start: wanted, End: resume}, err
+}
+
+// Close ends the ownership, and leaves the cursor as it was last stored. It may be repeated.
+func (c *Cursor) Close() {
+	c.unobserve()
+	c.watch.Close()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ended == nil {
+		c.ended = refuse(c.s, outcome.Closed, "cursor %q is closed", c.name)
+	}
+}
+
+// Seek moves the cursor in either direction, so that exactly the offsets before a position are
+// acknowledged. It closes c and returns its successor, so an acknowledgement that was meant for
+// c cannot count afterwards. If the position is refused, c goes on; after another error, open the cursor again.
+func (c *Cursor) Seek(ctx context.Context, to Position) (next *Cursor, err error) {
+	if err := c.lock(ctx); err != nil {
+		return nil, outcome.Restate(err, outcome.KnownNotCommitted)
+	}
+	defer c.unlock()
+	c.mu.Lock()
+	err = c.ended
+	c.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
+	var at stream.Offset
+	err = to.use(ctx, c.s, func(offset stream.Offset) error {
+		at = offset
+		return c.mark.Save(ctx, coord.Place{Offset: offset, Loose: c.opts.Loose})
+	})
+	if outcome.Of(err) != outcome.KnownNotCommitted {
+		c.Close()
+	}
+	if err != nil {
+		return nil, outcome.About(err, c.s.Name())
+	}
+	if next, err = newCursor(ctx, c.s, c.name, c.opts, c.mark, newAcks(at)); err != nil {
+		return nil, outcome.Restate(err, outcome.KnownCommitted)
+	}
+	return next, nil
+}
+
+// Pending returns the first offset, from one on, that is not acknowledged. It counts acknowledgements that are still being stored.
+func (c *Cursor) Pending(from stream.Offset) stream.Offset {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.acks.pending(from)
+}
+
+// Parts returns in order the acknowledged parts of an offset that is not acknowledged as a whole.
+func (c *Cursor) Parts(offset stream.Offset) []uint32 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p := c.acks.parts[offset]; p != nil && !c.acks.has(offset) {
+		return p.done.ToArray()
+	}
+	return nil
+}
+
+// Status returns what is durable. It does no I/O.
+func (c *Cursor) Status() Status {
+	now, cancel := context.WithCancel(context.Background())
+	cancel()
+	changes, _ := c.watch.Next(now) // it fails if there are none
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, change := range changes {
+		c.end = max(c.end, change.End)
+	}
+	return c.durable.status(c.name, c.opts.Loose, c.end)
+}
+
+// confirm checks that the cursor is still ours, unless that was known within some time.
+func (c *Cursor) confirm(ctx context.Context, within time.Duration) error {
+	start := time.Now()
+	c.mu.Lock()
+	err, known := c.ended, start.Sub(c.confirmed) < within
+	c.mu.Unlock()
+	if err != nil || known {
+		return err
+	}
+	return c.learn(start, c.mark.Check(ctx))
+}
+
+// learn notes what a call that began at some time showed of the ownership.
+func (c *Cursor) learn(start time.Time, err error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	err = outcome.About(err, c.s.Name())
+	if class := outcome.ClassOf(err); err == nil {
+		c.confirmed = start
+	} else if (class == outcome.Fenced || class == outcome.NotFound) && c.ended == nil {
+		c.ended = err
+	}
+	return err
+}

@@ -1,0 +1,138 @@
+package consume
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+)
+
+// The ways in which a delivery ends.
+const (
+	done = iota
+	failed
+	panicked
+	abandoned
+	deadLetter
+	endings
+)
+
+var endingNames = [endings]metrics.Word{"done", "failed", "panicked", "abandoned", "dead_letter"}
+
+// Stats is a consumer's state at one moment.
+type Stats struct {
+	// Workers is how many it is meant to have.
+	Workers int
+	Paused  bool
+	// Running entries are with a handler, or wait for their manual completion. Queued
+	// ones wait for their key or a worker, or are Retrying. Bytes is the size of them all.
+	Running, Queued, Retrying int
+	Bytes                     int64
+	// Shards counts the keys that have unfinished entries, and LargestShard the entries of the one with most.
+	Shards, LargestShard int
+	// Cursors has one for each stream, in the order given, and Lag is the sum of theirs.
+	Cursors []Status
+	Lag     int64
+}
+
+// Stats does no I/O, and its cost does not depend on what is queued.
+func (c *Consumer) Stats() Stats {
+	s := c.figures()
+	for _, a := range c.assignments {
+		status := a.cursor.Status()
+		s.Cursors, s.Lag = append(s.Cursors, status), s.Lag+status.Lag
+	}
+	return s
+}
+
+func (c *Consumer) figures() Stats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	q := &c.queue
+	return Stats{
+		Workers: c.wanted, Paused: c.paused, Running: c.running, Queued: q.entries - c.running, Retrying: c.retrying,
+		Bytes: q.bytes, Shards: len(q.shards), LargestShard: q.largest,
+	}
+}
+
+func (c *Consumer) observe(g *metrics.Gauges) {
+	s := c.figures()
+	for i, value := range map[metrics.Instrument]int{
+		metrics.Workers: s.Workers, metrics.Running: s.Running, metrics.Queued: s.Queued, metrics.Retrying: s.Retrying,
+		metrics.Shards: s.Shards, metrics.LargestShard: s.LargestShard,
+	} {
+		g.Cursor(i, "", c.name, int64(value))
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, a := range c.assignments {
+		g.Cursor(metrics.WatermarkStall, a.cursor.s.Name(), c.name, int64(a.stall()))
+	}
+}
+
+func (a *assignment) stall() time.Duration {
+	if a.moved.IsZero() || a.c.paused {
+		return 0
+	}
+	return time.Since(a.moved)
+}
+
+func (c *Consumer) examine() (findings []diagnosis.Finding) {
+	type stuck struct {
+		diagnosis.Finding
+		err error
+	}
+	var all []stuck
+	c.mu.Lock()
+	for _, a := range c.assignments {
+		if stall := a.stall(); stall >= c.opts.StuckAfter {
+			why, err := a.whyStuck()
+			all = append(all, stuck{diagnosis.Finding{
+				Bottleneck: diagnosis.StuckWatermark, Stream: a.cursor.s.Name(), Hold: c.name, Weight: int64(stall), Class: outcome.ClassOf(a.commitTrouble),
+				Evidence: fmt.Sprintf("the watermark has been at %d for %v: %s", a.watermark, stall.Round(time.Second), why),
+			}, err})
+		}
+	}
+	findings = c.hotKey()
+	c.mu.Unlock()
+	for _, s := range all {
+		if s.err != nil { // its text is the handler's code, so it is called without the lock
+			s.Evidence += ": " + describe(s.err)
+		}
+		findings = append(findings, s.Finding)
+	}
+	return findings
+}
+
+func (a *assignment) whyStuck() (string, error) {
+	switch f := a.failure; {
+	case a.commitTrouble != nil:
+		return "its commits fail", a.commitTrouble
+	case f.err != nil && f.offset <= a.watermark:
+		return fmt.Sprintf("that entry has failed %d times", f.times), f.err
+	case a.c.alive > len(a.c.workers):
+		return "that entry has not finished, and may wait for an abandoned handler of its key to return", nil
+	default:
+		return "that entry has not finished", nil
+	}
+}
+
+// hotKey finds a key that has half of a full buffer, while workers have nothing to do.
+func (c *Consumer) hotKey() []diagnosis.Finding {
+	q := &c.queue
+	if c.opts.Order != ByKey || !c.cramped || c.paused || len(c.idle) == 0 || q.largest < 2 || 2*q.largest < q.entries {
+		return nil
+	}
+	for _, s := range q.shards {
+		if s.size == q.largest {
+			return []diagnosis.Finding{{
+				Bottleneck: diagnosis.HotKey, Stream: s.first.from.cursor.s.Name(), Hold: c.name, Weight: int64(s.size),
+				Evidence: fmt.Sprintf("the key of the entry at offset %d has %d of the %d in a full buffer, and %d of %d workers are idle",
+					s.first.entry.Offset, s.size, q.entries, len(c.idle), len(c.workers)),
+			}}
+		}
+	}
+	return nil
+}

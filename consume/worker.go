@@ -1,0 +1,282 @@
+package consume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// Handler handles one entry. An error or a panic fails that entry alone, which comes again.
+// ctx ends if the consumer gives up on the call, whose result then counts for nothing.
+type Handler func(ctx context.Context, d Delivery) error
+
+// Delivery is one offer of an entry to the handler. It may be kept and copied.
+type Delivery struct {
+	stream.Entry
+	Stream *headwater.Stream
+	// Attempt counts this consumer's deliveries of the entry, from 1.
+	Attempt int
+
+	item *item
+	turn uint64
+	c    *Consumer
+}
+
+// Done finishes the entry, or with an error fails it, in a consumer that is [Options.Manual].
+// Only the first answer to a delivery counts, and none after the consumer has given up on it.
+func (d Delivery) Done(err error) {
+	if c := d.c; c != nil && c.opts.Manual {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.answer(d.item, d.turn, err)
+		c.rouse()
+	}
+}
+
+// worker is a goroutine that takes ready items. It holds nothing that a resize could lose.
+type worker struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+	wake   chan struct{}
+
+	// item and turn are what it is running, if anything.
+	item *item
+	turn uint64
+	// A worker that is dismissed no longer counts. If it was running, stray is the shard that waits for it.
+	dismissed bool
+	stray     *shard
+}
+
+// panicError is how a handler that did not return has failed.
+type panicError struct{ text string }
+
+func (e panicError) Error() string { return "the handler panicked: " + e.text }
+
+func (c *Consumer) hire() {
+	w := &worker{wake: make(chan struct{}, 1)}
+	w.ctx, w.cancel = context.WithCancel(c.handling)
+	c.workers[w] = struct{}{}
+	c.alive++
+	go c.work(w)
+}
+
+// work runs until the worker is dismissed. If the handler does not return, a new goroutine takes over.
+func (c *Consumer) work(w *worker) {
+	var d Delivery
+	defer func() {
+		cause := recover()
+		if d.item != nil {
+			c.rec.Log().Error("a handler panicked", "stream", d.Stream.Name(), "cursor", c.name, "offset", d.Offset, "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if d.item != nil {
+			c.returned(w, panicError{fmt.Sprint(cause)}, false)
+			go c.work(w)
+			return
+		}
+		w.cancel()
+		c.alive--
+		c.changed.Broadcast()
+	}()
+	c.mu.Lock()
+	for c.await(w) {
+		it := c.queue.take()
+		c.turns++
+		c.running++
+		it.turn, it.attempts, w.item, w.turn = c.turns, it.attempts+1, it, c.turns
+		d = Delivery{it.entry, it.from.cursor.s, it.attempts, it, it.turn, c}
+		ctx, letter := w.ctx, it.letter
+		if c.opts.Manual && letter == nil { // the work may outlive the worker
+			ctx, it.cancel = context.WithCancel(c.handling)
+		}
+		c.rouse()
+		c.mu.Unlock()
+
+		var err error
+		if letter != nil {
+			err = c.post(ctx, &d, letter)
+		} else {
+			err = c.handler(ctx, d)
+		}
+		d.item = nil
+		c.mu.Lock()
+		c.returned(w, err, c.opts.Manual && letter == nil)
+	}
+	c.mu.Unlock()
+}
+
+// await waits for a ready item, and reports false if the worker is to end. It releases mu meanwhile.
+func (c *Consumer) await(w *worker) bool {
+	for !w.dismissed {
+		switch {
+		case len(c.workers) > c.wanted:
+			c.dismiss(w)
+		case c.queue.firstReady != nil && !c.paused:
+			return true
+		default:
+			c.offerRoom()
+			c.idle = append(c.idle, w)
+			c.mu.Unlock()
+			<-w.wake
+			c.mu.Lock()
+			if c.rousing == w {
+				c.rousing = nil
+			}
+		}
+	}
+	c.rouse()
+	return false
+}
+
+// rouse wakes a worker if there is work. Each wakes the next, so fast handlers are not spread over all of them.
+func (c *Consumer) rouse() {
+	if n := len(c.idle) - 1; n >= 0 && c.rousing == nil && c.queue.firstReady != nil && !c.paused {
+		c.rousing, c.idle = c.idle[n], c.idle[:n]
+		c.rousing.wake <- struct{}{}
+	}
+}
+
+func (c *Consumer) dismiss(w *worker) {
+	w.dismissed = true
+	delete(c.workers, w)
+}
+
+func (c *Consumer) returned(w *worker, err error, manual bool) {
+	if s := w.stray; s != nil {
+		w.stray = nil
+		s.strays--
+		c.queue.unblock(s)
+	} else if w.item != nil && (err != nil || !manual) {
+		c.answer(w.item, w.turn, err)
+	}
+	w.item = nil
+}
+
+// answer ends a delivery, unless it has ended.
+func (c *Consumer) answer(it *item, turn uint64, err error) {
+	if it.turn != turn || c.deaf {
+		return
+	}
+	c.endTurn(it)
+	a := it.from
+	if err == nil {
+		if it.letter != nil {
+			a.tally[deadLetter]++
+		} else {
+			a.tally[done]++
+		}
+		if a.failure.offset == it.entry.Offset {
+			a.failure.err = nil
+		}
+		a.finish(stream.Range{Start: it.entry.Offset, End: it.entry.End()})
+		a.tracked--
+		c.queue.remove(it)
+		c.offerRoom()
+		c.checkDrained(a)
+		return
+	}
+	if it.failures++; a.failure.err == nil || it.entry.Offset <= a.failure.offset {
+		a.failure = failure{it.entry.Offset, it.failures, err}
+	}
+	if it.letter == nil {
+		if _, ok := errors.AsType[panicError](err); ok {
+			a.tally[panicked]++
+		} else {
+			a.tally[failed]++
+		}
+		if c.opts.DeadLetter != nil && it.failures >= c.opts.MaxAttempts {
+			it.letter = &letter{cause: err, attempts: it.failures}
+			c.queue.ready(it)
+			return
+		}
+	}
+	c.retrying++
+	time.AfterFunc(c.opts.backoff(it.failures), func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.retrying--
+		c.queue.ready(it)
+		c.rouse()
+	})
+}
+
+func (c *Consumer) endTurn(it *item) {
+	if it.turn = 0; it.cancel != nil {
+		it.cancel()
+		it.cancel = nil
+	}
+	if c.running--; c.running == 0 && c.stopping {
+		c.changed.Broadcast()
+	}
+}
+
+// Resize changes the number of workers, and returns at once. Idle workers go first, then those
+// that finish first. Any still too many after [Options.StopTimeout] are abandoned: their contexts end and
+// their entries are delivered again. Later entries of those keys wait until the abandoned calls return.
+func (c *Consumer) Resize(workers int) error {
+	if err := checkWorkers(workers); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stopping {
+		return errClosed()
+	}
+	if workers < c.wanted {
+		c.abandonAt = time.Now().Add(c.opts.StopTimeout)
+		c.patience.Reset(c.opts.StopTimeout)
+	}
+	c.resize(workers)
+	return nil
+}
+
+func (c *Consumer) resize(workers int) {
+	for c.wanted = workers; len(c.workers) < c.wanted; {
+		c.hire()
+	}
+	for n := len(c.idle) - 1; n >= 0 && len(c.workers) > c.wanted; n-- {
+		c.dismiss(c.idle[n])
+		c.idle[n].wake <- struct{}{}
+		c.idle = c.idle[:n]
+	}
+}
+
+// abandon dismisses the workers that are too many, those that have been running longest.
+func (c *Consumer) abandon() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stopping || time.Now().Before(c.abandonAt) {
+		return
+	}
+	var busy []*worker
+	for w := range c.workers {
+		if w.item != nil {
+			busy = append(busy, w)
+		}
+	}
+	slices.SortFunc(busy, func(a, b *worker) int { return int(a.turn - b.turn) })
+	for _, w := range busy[:max(len(busy)-c.wanted, 0)] {
+		c.dismiss(w)
+		w.cancel()
+		if it := w.item; it.turn == w.turn {
+			if w.stray = it.shard; w.stray != nil {
+				w.stray.strays++
+			}
+			if it.letter != nil { // the abandoned call still has the old one
+				it.letter = &letter{cause: it.letter.cause, attempts: it.letter.attempts}
+			}
+			it.from.tally[abandoned]++
+			c.endTurn(it)
+			c.queue.ready(it)
+		}
+		w.item = nil
+	}
+	c.rouse()
+}
