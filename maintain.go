@@ -8,6 +8,7 @@ import (
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/read"
+	"github.com/headwater-log/headwater/stream"
 )
 
 // Materialize runs until caught up, instead of leaving it to the background. See [materialize.Engine.Materialize].
@@ -16,6 +17,14 @@ func (s *Store) Materialize(ctx context.Context, opts materialize.PassOptions) (
 		return materialize.Report{}, err
 	}
 	return s.materializer.Materialize(ctx, opts)
+}
+
+// RegisterCodec adds a codec for compaction, as Options.Materialize.Codecs does. open is called for
+// each compaction of a stream, once its end has been chosen, so the codec can depend on that stream's state.
+func (s *Store) RegisterCodec(name string, open func(context.Context, *Stream) (materialize.Codec, error)) {
+	s.materializer.RegisterCodec(name, func(ctx context.Context, id stream.ID, name string) (materialize.Codec, error) {
+		return open(ctx, &Stream{store: s, id: id, name: name})
+	})
 }
 
 // Collect runs one pass of retention and GC now. See [gc.Engine.Collect].

@@ -177,7 +177,7 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 	if s.appender, err = wal.New(ctx, set, opts.Append); err != nil {
 		return nil, err
 	}
-	if s.coordinator, err = coord.New(ctx, set, coord.Options{ReadOnly: !opts.Roles.has(Writer), Recorder: s.rec}); err != nil {
+	if s.coordinator, err = coord.New(ctx, set, coord.Options{ReadOnly: !opts.Roles.has(Writer), Alone: dir != nil, Recorder: s.rec}); err != nil {
 		return nil, err
 	}
 	s.dir, s.selfContained = dir, dir != nil && opts.Objects == nil

@@ -28,6 +28,8 @@ const (
 type Options struct {
 	// ReadOnly refuses commits and leases.
 	ReadOnly bool
+	// Alone says that no other process can have the store open, so that leases from before are free at once.
+	Alone bool
 	// Recorder measures, traces and logs. It may be nil.
 	Recorder *metrics.Recorder
 }
@@ -37,6 +39,8 @@ type Engine struct {
 	opts  Options
 	cat   *catalog.Catalog
 	roots *lease.Holder
+	// id is the upper half of this engine's holders' nonces.
+	id uint64
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -55,7 +59,7 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{opts: opts, cat: cat, roots: lease.New(cat, nil), watches: map[chan struct{}]string{}}
+	e := &Engine{opts: opts, cat: cat, roots: lease.New(cat, nil), id: catalog.NewID() >> 31, watches: map[chan struct{}]string{}}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	return e, nil
 }

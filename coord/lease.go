@@ -48,7 +48,7 @@ func (n *Namespace) Acquire(ctx context.Context, name string, opts LeaseOptions)
 	}
 	ctx, done := e.begin(ctx)
 	defer done()
-	nonce := catalog.NewID()
+	nonce := e.id<<31 | catalog.NewID()>>31 | 1
 	var seen []byte
 	var seenAt time.Time
 	var failure error
@@ -62,7 +62,8 @@ func (n *Namespace) Acquire(ctx context.Context, name string, opts LeaseOptions)
 			seen, seenAt = beat.KV.Value, time.Now()
 		}
 		// It is ours already if the reply to an earlier try was lost.
-		if start := time.Now(); err == nil && (term.Holder == 0 || term.Holder == nonce || start.Sub(seenAt) >= time.Duration(term.TTL)) {
+		dead := e.opts.Alone && term.Holder>>31 != e.id
+		if start := time.Now(); err == nil && (term.Holder == 0 || dead || term.Holder == nonce || start.Sub(seenAt) >= time.Duration(term.TTL)) {
 			txn := provider.Txn{If: []provider.KV{term.KV, beat.KV}}
 			term.Number, term.Holder, term.TTL, term.Value = term.Number+1, nonce, int64(ttl), opts.Value
 			txn.Then = []provider.KV{term.Put(), beat.Put(e.cat.Now())}

@@ -15,6 +15,8 @@ const (
 	SlowMetadata
 	SlowStorage
 	Damage
+	Inactive
+	Unopened
 	Quarantine
 	SuspendedLane
 	FencedWriter
@@ -24,6 +26,7 @@ const (
 	BlockedRetirement
 	MissingCodec
 	MaterializeLag
+	OpenTransaction
 	StuckWatermark
 	HotKey
 	ProviderUpkeep
@@ -56,6 +59,12 @@ var bottlenecks = [...]about{
 		"Cold reads and materialization wait for this call. Check that provider's load, throttling and network."},
 	Damage: {"damage", Critical, nil,
 		"Stored bytes are wrong or missing. Run verify for the ranges, then restore the objects or trim past them."},
+	Inactive: {"inactive", Critical, []Bottleneck{SlowMetadata},
+		"This server serves nothing until it has its lease and is in the cluster. Check the metadata service, and that no other server has its node ID."},
+	Unopened: {"unopened", Critical, nil,
+		"Its clients get errors that they retry. Mend the cause, and it opens by itself. It never starts from stale or empty state."},
+	OpenTransaction: {"open_transaction", Warning, nil,
+		"Consumers that read committed wait for this transaction, and compaction does. Its coordinator aborts it at its timeout: see that the coordinator is open."},
 	Quarantine: {"quarantine", Warning, nil,
 		"The materializer rebuilds a bad generation while its sources last. If this stays, restore the object and run verify, or trim past it."},
 	SuspendedLane: {"suspended_lane", Critical, []Bottleneck{SlowWAL, SlowMetadata},

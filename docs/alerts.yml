@@ -198,6 +198,34 @@ groups:
           severity: warning
         annotations:
           runbook: "A handler panicked, which failed that entry alone. The log has the stack."
+      - alert: HeadwaterUnopened
+        expr: 'max by (headwater_store, headwater_stream) (headwater_server_unopened) > 0'
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          runbook: "This partition or coordinator serves nobody. Doctor says why it does not open. If it is damaged, restore the object and run verify: it never starts from less."
+      - alert: HeadwaterNotActivated
+        expr: 'sum by (headwater_store, headwater_protocol, error_type) (increase(headwater_server_activations_total{error_type=~"newer_format"}[10m]) > 0 or (headwater_server_activations_total{error_type=~"newer_format"} unless last_over_time(headwater_server_activations_total{error_type=~"newer_format"}[30m] offset 10m)))'
+        for: 0m
+        labels:
+          severity: critical
+        annotations:
+          runbook: "The cluster uses a format that this server does not know, so it stays out. Run the later version."
+      - alert: HeadwaterLoginsRefused
+        expr: 'sum by (headwater_store, headwater_reason, headwater_protocol) (increase(headwater_server_disconnects_total{headwater_reason=~"unauthenticated"}[10m]) > 0 or (headwater_server_disconnects_total{headwater_reason=~"unauthenticated"} unless last_over_time(headwater_server_disconnects_total{headwater_reason=~"unauthenticated"}[30m] offset 10m)))'
+        for: 15m
+        labels:
+          severity: notice
+        annotations:
+          runbook: "Clients keep failing to authenticate. The log has their addresses at debug level."
+      - alert: HeadwaterConnectionsRefused
+        expr: 'sum by (headwater_store, headwater_reason, headwater_protocol) (increase(headwater_server_disconnects_total{headwater_reason=~"too_many"}[10m]) > 0 or (headwater_server_disconnects_total{headwater_reason=~"too_many"} unless last_over_time(headwater_server_disconnects_total{headwater_reason=~"too_many"}[30m] offset 10m)))'
+        for: 0m
+        labels:
+          severity: warning
+        annotations:
+          runbook: "The server has MaxConnections, and turns more away. Look for a client that leaks them, or raise the limit."
       - alert: HeadwaterTrimHeld
         expr: 'max by (headwater_store, headwater_stream) (headwater_gc_trim_held) > 0'
         for: 360m

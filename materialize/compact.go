@@ -29,6 +29,26 @@ type Record struct {
 	Key []byte
 	// Tombstone says that the record deletes its key.
 	Tombstone bool
+	// Void says that it never counted, as in an aborted transaction: it is dropped, and replaces nothing.
+	Void bool
+}
+
+// OpenCodec returns the codec for one compaction of a stream, for a codec that needs to know something of it.
+// It is called after that compaction's end has been chosen.
+type OpenCodec func(ctx context.Context, id stream.ID, name string) (Codec, error)
+
+// RegisterCodec adds to [Options.Codecs], or replaces one of them.
+func (e *Engine) RegisterCodec(name string, open OpenCodec) { e.codecs.Store(name, open) }
+
+// codec returns nil if this process has none of that name.
+func (e *Engine) codec(name string) OpenCodec {
+	found, _ := e.codecs.Load(name)
+	if open, _ := found.(OpenCodec); open != nil {
+		return open
+	} else if codec := e.opts.Codecs[name]; codec != nil {
+		return func(context.Context, stream.ID, string) (Codec, error) { return codec, nil }
+	}
+	return nil
 }
 
 // keyHashBytes of SHA-256 stand for a key, so that memory does not depend on keys' sizes.
@@ -47,7 +67,10 @@ type compactor struct {
 func (p *pass) compact(ctx context.Context, j *job, staged *spool, w *format.Writer, sum *digest) (format.Section, error) {
 	c := &compactor{p: p, j: j, staged: staged}
 	if name := j.snap.Layout.Compaction.Codec; name != "" {
-		c.codec = p.e.opts.Codecs[name]
+		var err error
+		if c.codec, err = p.e.codec(name)(ctx, j.Stream, j.snap.Layout.Name); err != nil {
+			return format.Section{}, outcome.Restate(err, outcome.KnownNotCommitted)
+		}
 	}
 	dead := p.e.stage.sorter(p.e.opts.StagingBytes / 8)
 	defer dead.close()
@@ -92,7 +115,7 @@ func (c *compactor) each(ctx context.Context, visit func(*stream.Entry, []Record
 
 func (c *compactor) records(entry *stream.Entry) ([]Record, error) {
 	if c.codec == nil {
-		c.single[0] = Record{entry.Offset, entry.Key, entry.Value == nil}
+		c.single[0] = Record{Offset: entry.Offset, Key: entry.Key, Tombstone: entry.Value == nil}
 		return c.single[:], nil
 	}
 	records, err := c.codec.Records(*entry)
@@ -115,7 +138,7 @@ func (c *compactor) findDead(ctx context.Context, dead *sorter) error {
 	defer keys.close()
 	if err := c.each(ctx, func(_ *stream.Entry, records []Record) error {
 		for _, r := range records {
-			if r.Key == nil {
+			if r.Key == nil || r.Void {
 				continue
 			}
 			it, tagged := item(sha256.Sum256(r.Key)), uint64(r.Offset)<<1
@@ -166,7 +189,7 @@ func (c *compactor) copyLive(ctx context.Context, dead *merger, w *format.Writer
 					nextDead = math.MaxInt64
 				}
 			}
-			if r.Offset != nextDead {
+			if r.Offset != nextDead && !r.Void {
 				keep = append(keep, r.Offset)
 			}
 		}

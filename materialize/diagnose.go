@@ -59,7 +59,7 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 			d.add(s, diagnosis.Finding{Bottleneck: diagnosis.FailedTask, Class: t.Class, Weight: int64(t.Tries)},
 				"its task has failed %d×, last as class %s, and is tried again at %s", t.Tries, t.Class, time.Unix(0, t.NotBefore).UTC().Format(time.RFC3339))
 		}
-		if c := l.Compaction; c.Enabled && c.Codec != "" && e.opts.Codecs[c.Codec] == nil && !e.opts.Manual && l.Coverage < s.Head.End {
+		if c := l.Compaction; c.Enabled && c.Codec != "" && e.codec(c.Codec) == nil && !e.opts.Manual && l.Coverage < s.Head.End {
 			d.add(s, diagnosis.Finding{Bottleneck: diagnosis.MissingCodec, Weight: int64(s.Head.End - l.Coverage)},
 				"it needs codec %q, and is compacted up to offset %d of %d", c.Codec, l.Coverage, s.Head.End)
 		}

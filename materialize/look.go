@@ -295,7 +295,7 @@ func (p *pass) planCompaction(ctx context.Context, s *catalog.Snapshot, damaged 
 			return nil, err
 		}
 	}
-	if name := l.Compaction.Codec; name != "" && p.e.opts.Codecs[name] == nil {
+	if name := l.Compaction.Codec; name != "" && p.e.codec(name) == nil {
 		p.block(s, outcome.BlockedByCodec, 0)
 		return nil, nil
 	}

@@ -89,6 +89,8 @@ func (o *Options) fill() error {
 // Engine materializes the streams of one store. Any number of engines, in any
 // processes, can work on it at once. It is safe for concurrent use.
 type Engine struct {
+	codecs sync.Map // of OpenCodec, by name
+
 	opts  Options
 	cat   *catalog.Catalog
 	lease *lease.Holder

@@ -110,6 +110,20 @@ const (
 	SnapshotDuration
 	CursorSize
 
+	Requests
+	RequestDuration
+	Connections
+	Disconnects
+	Activations
+	Members
+	OpenDuration
+	Replayed
+	Unopened
+
+	Published
+	Unstable
+	GroupLag
+
 	Operations
 
 	instruments
@@ -153,7 +167,9 @@ func Catalogue() []Definition {
 	var (
 		perStream, perProvider = Dimension{Key: streamKey}, Dimension{Key: providerKey}
 
-		perCursor = Dimension{Key: cursorKey}
+		perCursor, protocol = Dimension{Key: cursorKey}, Dimension{Key: protocolKey}
+		api, code           = Dimension{Key: "headwater.api"}, Dimension{Key: codeKey}
+		role                = words("role", "partition", "groups", "transactions")
 
 		profile = Dimension{profileKey, names(stream.LedgerAsyncObject, stream.LedgerSyncObject, stream.LedgerOnly, stream.ObjectAsync, stream.ObjectSync)}
 		view    = Dimension{viewKey, names(stream.Committed, stream.Compacted)}
@@ -270,6 +286,23 @@ func Catalogue() []Definition {
 		AckDuration:       {"headwater.cursor.ack.duration", Histogram, "s", by(result, class), "Time for a call's acknowledgements to be durable. A consumer makes one call for each commit."},
 		SnapshotDuration:  {"headwater.cursor.snapshot.duration", Histogram, "s", by(class), "Time to encode and store a cursor's state, which concurrent calls share."},
 		CursorSize:        {"headwater.cursor.size", Histogram, "By", by(words("transfer", "hydration", "snapshot")), "The state that was loaded or stored. Over 16 KiB it is a blob."},
+
+		Requests:        {"headwater.server.requests", Counter, "{request}", by(api, protocol, code), "Requests that an adapter answered, by the first error code in the answer."},
+		RequestDuration: {"headwater.server.request.duration", Histogram, "s", by(api, protocol), "Time from a request's arrival to its answer, long polls included."},
+		Connections:     {"headwater.server.connections", Gauge, "{connection}", by(protocol), "Connections that are open."},
+		Disconnects: {"headwater.server.disconnects", Counter, "{connection}", by(words("reason", "malformed", "too_large", "unsupported", "unauthenticated", "too_many"), protocol),
+			"Connections that a server ended for something that their client did."},
+		Activations: {"headwater.server.activations", Counter, "{activation}", by(protocol, class), "Tries to join the cluster, at the start or after losing the lease. Formats are checked then."},
+		Members:     {"headwater.server.members", Gauge, "{server}", by(protocol), "Servers in the cluster, or 0 while this one is not among them."},
+		OpenDuration: {"headwater.server.open.duration", Histogram, "s", by(role, protocol, class),
+			"Time to take over a partition or a coordinator, and replay it. A coordinator that is damaged has a bad compacted generation."},
+		Replayed: {"headwater.server.replayed", Counter, "{entry}", by(role, protocol), "Entries read for that."},
+		Unopened: {"headwater.server.unopened", Gauge, "{stream}", by(perStream), "Partitions and coordinators of this server whose last open failed."},
+
+		Published: {"headwater.kafka.published", Counter, "{offset}", by(words("bound", "high_watermark", "last_stable", "log_start")), "Offsets by which leaders moved each bound."},
+		Unstable:  {"headwater.kafka.unstable", Gauge, "{offset}", by(perStream), "Offsets between the last stable offset and the high watermark, which read_committed waits for."},
+		GroupLag: {"headwater.kafka.group.lag", Gauge, "{offset}", by(perStream, perCursor),
+			"Offsets past a group's commits, as of the last 15 s. The stream label is the topic, and the cursor label the group."},
 
 		Operations: {"headwater.store.operations", Counter, "{operation}",
 			by(words("operation", "open", "create", "take_over", "reconfigure", "seal", "trim", "hold", "release_hold", "set_ceiling", "delete", "backup"), class),

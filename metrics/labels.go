@@ -18,6 +18,8 @@ type Labels struct {
 	Level   Level
 	// Provider is the Name in a provider's Info.
 	Provider string
+	// Protocol is an adapter's, and Code one of that protocol's fixed set of errors.
+	Protocol, Code string
 	// Kind is a value of the instrument's own dimension: an enum, or a constant [Word].
 	Kind fmt.Stringer
 }
@@ -53,6 +55,8 @@ const (
 	storeKey    = "headwater.store"
 	streamKey   = "headwater.stream"
 	cursorKey   = "headwater.cursor"
+	protocolKey = "headwater.protocol"
+	codeKey     = "headwater.code"
 	profileKey  = "headwater.profile"
 	viewKey     = "headwater.view"
 	outcomeKey  = "headwater.outcome"
@@ -84,6 +88,8 @@ func (l Labels) attributes(store attribute.KeyValue, d *Definition) []attribute.
 	add(l.Class != 0, classKey, l.Class)
 	add(l.Level != 0, levelKey, l.Level)
 	add(l.Provider != "", providerKey, Word(l.Provider))
+	add(l.Protocol != "", protocolKey, Word(l.Protocol))
+	add(l.Code != "", codeKey, Word(l.Code))
 	if l.Kind != nil {
 		add(true, d.Dimensions[0].Key, l.Kind)
 	}

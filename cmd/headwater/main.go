@@ -30,7 +30,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		SilenceErrors: true,
 	}
 	root.AddCommand(a.appendCommand(), a.readCommand(), a.streamsCommand(), a.statCommand(), a.verifyCommand(),
-		a.materializeCommand(), a.trimCommand(), a.deleteCommand(), a.cursorsCommand(), a.gcCommand(), a.backupCommand(), a.doctorCommand(), a.benchCommand())
+		a.materializeCommand(), a.trimCommand(), a.deleteCommand(), a.cursorsCommand(), a.gcCommand(), a.backupCommand(), a.doctorCommand(), a.benchCommand(), a.serveCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)

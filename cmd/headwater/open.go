@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter/kafka/partition"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -54,6 +55,7 @@ func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*he
 	if err != nil {
 		return err
 	}
+	partition.RegisterCodec(store)
 	err = do(store)
 	return cmp.Or(err, store.Close(context.WithoutCancel(ctx)))
 }

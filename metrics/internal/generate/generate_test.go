@@ -82,6 +82,7 @@ func export(t *testing.T) map[string][]string {
 			set := map[string]func(){
 				"headwater.profile": func() { l.Profile = 1 }, "headwater.view": func() { l.View = 1 }, "headwater.outcome": func() { l.Outcome = 1 },
 				"error.type": func() { l.Class = 1 }, "headwater.generation": func() { l.Level = 1 }, "headwater.provider": func() { l.Provider = "p" },
+				"headwater.protocol": func() { l.Protocol = "p" }, "headwater.code": func() { l.Code = "c" }, "headwater.api": func() { l.Kind = metrics.Word("a") },
 				"headwater.stream": func() { name = "s" }, "headwater.cursor": func() { cursor = "c" },
 			}[dim.Key]
 			if set != nil {

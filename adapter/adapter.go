@@ -1,0 +1,35 @@
+// Package adapter holds the settings that the protocol servers beneath it have in common.
+//
+// The adapters use only Headwater's public API. Several servers on one shared store form a
+// cluster, and talk to each other only through that store.
+package adapter
+
+import (
+	"crypto/tls"
+	"time"
+)
+
+// Options says who may connect to a server, how much they may send, and who the server is. The zero value works on loopback.
+type Options struct {
+	// Node tells the servers of a cluster apart. A server that comes back should have the same one.
+	Node int32
+	// Advertise is the host:port that clients are sent to. The default is the listener's address.
+	Advertise string
+	// LeaseTTL is how long after a server's last sign of life the others take over its work. The default is 6 s.
+	LeaseTTL time.Duration
+
+	// TLS, if set, is required of every connection.
+	TLS *tls.Config
+	// Users maps names to passwords. If there are any, every connection must log in. Each user may do everything.
+	Users map[string]string
+	// Unauthenticated allows a listener beyond loopback that has neither Users nor verified client certificates.
+	Unauthenticated bool
+
+	// MaxConnections defaults to 10,000.
+	MaxConnections int
+	// MaxFrameBytes limits one request. The default is 100 MiB.
+	MaxFrameBytes int
+	// InflightBytes is the budget for requests that are being read, and again for answers that are being
+	// written. The default is 256 MiB.
+	InflightBytes int64
+}

@@ -1,0 +1,106 @@
+package kafka
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// call is one request, as its handler sees it.
+type call struct {
+	*conn
+	ctx      context.Context
+	clientID string
+	// code is the first error in the answer, and held what the answer has taken of the budget.
+	code int16
+	held int64
+	// hangUp ends the connection after the answer.
+	hangUp error
+}
+
+// note records an error code for the metrics, and returns it.
+func (c *call) note(code int16) int16 {
+	if c.code == 0 {
+		c.code = code
+	}
+	return code
+}
+
+func (c *call) refused(r *refusal) (code int16, message *string) {
+	code, message = r.fields()
+	return c.note(code), message
+}
+
+type api struct {
+	min, max int16
+	// handle is nil for Produce, which is pipelined.
+	handle func(*call, kmsg.Request) kmsg.Response
+}
+
+// on makes an API of a handler that fills in its response.
+func on[Req kmsg.Request, Res kmsg.Response](min, max int16, handle func(*call, Req, Res)) api {
+	return api{min, max, func(c *call, request kmsg.Request) kmsg.Response {
+		req, _ := request.(Req)
+		res, _ := request.ResponseKind().(Res)
+		handle(c, req, res)
+		return res
+	}}
+}
+
+// apis are all that is served, and so all that is advertised.
+func apis() map[int16]api {
+	byKey := map[int16]api{}
+	for key, a := range map[kmsg.Key]api{
+		kmsg.ApiVersions:      on(0, 4, (*call).apiVersions),
+		kmsg.SASLHandshake:    on(0, 1, (*call).handshake),
+		kmsg.SASLAuthenticate: on(0, 2, (*call).authenticate),
+		kmsg.Metadata:         on(0, 12, (*call).metadata),
+		kmsg.DescribeCluster:  on(0, 1, (*call).describeCluster),
+		kmsg.FindCoordinator:  on(0, 4, (*call).findCoordinator),
+
+		kmsg.Produce:              {min: 3, max: 11},
+		kmsg.Fetch:                on(4, 15, (*call).fetch),
+		kmsg.ListOffsets:          on(1, 7, (*call).listOffsets),
+		kmsg.OffsetForLeaderEpoch: on(2, 4, (*call).offsetForLeaderEpoch),
+		kmsg.DeleteRecords:        on(0, 2, (*call).deleteRecords),
+
+		kmsg.CreateTopics:            on(0, 7, (*call).createTopics),
+		kmsg.DeleteTopics:            on(0, 6, (*call).deleteTopics),
+		kmsg.CreatePartitions:        on(0, 3, (*call).createPartitions),
+		kmsg.DescribeConfigs:         on(0, 4, (*call).describeConfigs),
+		kmsg.AlterConfigs:            on(0, 2, (*call).alterConfigs),
+		kmsg.IncrementalAlterConfigs: on(0, 1, (*call).incrementalAlterConfigs),
+
+		kmsg.JoinGroup:      on(0, 9, (*call).joinGroup),
+		kmsg.SyncGroup:      on(0, 5, (*call).syncGroup),
+		kmsg.Heartbeat:      on(0, 4, (*call).heartbeat),
+		kmsg.LeaveGroup:     on(0, 5, (*call).leaveGroup),
+		kmsg.DescribeGroups: on(0, 5, (*call).describeGroups),
+		kmsg.ListGroups:     on(0, 5, (*call).listGroups),
+		kmsg.DeleteGroups:   on(0, 2, (*call).deleteGroups),
+		kmsg.OffsetCommit:   on(1, 8, (*call).offsetCommit),
+		kmsg.OffsetFetch:    on(1, 8, (*call).offsetFetch),
+		kmsg.OffsetDelete:   on(0, 0, (*call).offsetDelete),
+
+		kmsg.InitProducerID:     on(0, 5, (*call).initProducerID),
+		kmsg.AddPartitionsToTxn: on(0, 3, (*call).addPartitionsToTxn),
+		kmsg.AddOffsetsToTxn:    on(0, 4, (*call).addOffsetsToTxn),
+		kmsg.TxnOffsetCommit:    on(0, 4, (*call).txnOffsetCommit),
+		kmsg.EndTxn:             on(0, 4, (*call).endTxn),
+	} {
+		byKey[key.Int16()] = a
+	}
+	return byKey
+}
+
+func (c *call) apiVersions(_ *kmsg.ApiVersionsRequest, res *kmsg.ApiVersionsResponse) {
+	for _, key := range slices.Sorted(maps.Keys(c.apis)) {
+		a := c.apis[key]
+		if key == kmsg.Produce.Int16() { // librdkafka compresses only if this is 0, so Kafka says so too
+			a.min = 0
+		}
+		res.ApiKeys = append(res.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key, MinVersion: a.min, MaxVersion: a.max})
+	}
+}

@@ -1,0 +1,271 @@
+package kafka
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/headwater-log/headwater/adapter/kafka/partition"
+)
+
+// setting is a topic's config. A number has a least value, and a string or list has choices.
+type setting struct {
+	kind     kmsg.ConfigType
+	standard string
+	least    int64
+	choices  []string
+}
+
+const never = "9223372036854775807"
+
+func settings() map[string]setting {
+	long := func(standard string, least int64) setting { return setting{kmsg.ConfigTypeLong, standard, least, nil} }
+	short := func(standard string, least int64) setting { return setting{kmsg.ConfigTypeInt, standard, least, nil} }
+	oneOf := func(kind kmsg.ConfigType, choices ...string) setting { return setting{kind, choices[0], 0, choices} }
+	return map[string]setting{
+		"cleanup.policy":                  oneOf(kmsg.ConfigTypeList, "delete", "compact"),
+		"retention.ms":                    long("604800000", -1),
+		"retention.bytes":                 long("-1", math.MinInt64),
+		"delete.retention.ms":             long("86400000", 0),
+		"min.compaction.lag.ms":           long("0", 0),
+		"max.message.bytes":               short("1048588", 0),
+		"message.timestamp.type":          oneOf(kmsg.ConfigTypeString, "CreateTime", "LogAppendTime"),
+		"message.timestamp.before.max.ms": long(never, 0),
+		"message.timestamp.after.max.ms":  long("3600000", 0),
+		"compression.type":                oneOf(kmsg.ConfigTypeString, "producer"),
+
+		// These tune what a store does not have. Tools set them, so they are kept, to no effect.
+		"segment.bytes":                  short("1073741824", 14),
+		"segment.ms":                     long("604800000", 1),
+		"segment.jitter.ms":              long("0", 0),
+		"segment.index.bytes":            short("10485760", 4),
+		"index.interval.bytes":           short("4096", 0),
+		"file.delete.delay.ms":           long("60000", 0),
+		"flush.messages":                 long(never, 1),
+		"flush.ms":                       long(never, 0),
+		"max.compaction.lag.ms":          long(never, 1),
+		"min.insync.replicas":            short("1", 1),
+		"min.cleanable.dirty.ratio":      {kind: kmsg.ConfigTypeDouble, standard: "0.5"},
+		"preallocate":                    oneOf(kmsg.ConfigTypeBoolean, "false", "true"),
+		"unclean.leader.election.enable": oneOf(kmsg.ConfigTypeBoolean, "false", "true"),
+	}
+}
+
+func listOf(value string) []string {
+	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' || r == ' ' })
+}
+
+func (s setting) allows(value string) bool {
+	switch value = strings.TrimSpace(value); s.kind {
+	case kmsg.ConfigTypeLong, kmsg.ConfigTypeInt:
+		n, err := strconv.ParseInt(value, 10, 64)
+		return err == nil && n >= s.least && (s.kind == kmsg.ConfigTypeLong || n <= math.MaxInt32)
+	case kmsg.ConfigTypeDouble:
+		n, err := strconv.ParseFloat(value, 64)
+		return err == nil && n >= 0 && n <= 1
+	case kmsg.ConfigTypeList:
+		return !slices.ContainsFunc(listOf(value), func(item string) bool { return !slices.Contains(s.choices, item) })
+	case kmsg.ConfigTypeBoolean:
+		value = strings.ToLower(value)
+	default:
+	}
+	return slices.Contains(s.choices, value)
+}
+
+// setConfig checks a value, and puts it in configs.
+func setConfig(configs map[string]string, name string, value *string) *refusal {
+	s, known := settings()[name]
+	if !known {
+		return refuse(invalidConfig, "there is no topic config %.100q", name)
+	} else if value == nil || len(*value) > 100 || !s.allows(*value) {
+		return refuse(invalidConfig, "that is no value for %s, whose default is %s", name, s.standard)
+	}
+	configs[name] = strings.TrimSpace(*value)
+	return nil
+}
+
+// configOf turns checked configs into a partition's settings.
+func configOf(configs map[string]string) (c partition.Config) {
+	all := settings()
+	text := func(name string) string {
+		if value, set := configs[name]; set {
+			return value
+		}
+		return all[name].standard
+	}
+	number := func(name string) int64 {
+		n, _ := strconv.ParseInt(text(name), 10, 64)
+		return n
+	}
+	// Kafka's zero is a limit, and ours is none, as is anything over a century.
+	span := func(name string) time.Duration {
+		if n := number(name); n >= 0 && n < 100*365*24*3600*1000 {
+			return max(time.Duration(n)*time.Millisecond, 1)
+		}
+		return 0
+	}
+	policy := listOf(text("cleanup.policy"))
+	if slices.Contains(policy, "delete") {
+		if c.Retention.Age = span("retention.ms"); number("retention.bytes") >= 0 {
+			c.Retention.Bytes = max(number("retention.bytes"), 1)
+		}
+	}
+	const forEver = 100 * 365 * 24 * time.Hour
+	if c.Compact = slices.Contains(policy, "compact"); number("min.compaction.lag.ms") > 0 {
+		c.CompactionLag = cmp.Or(span("min.compaction.lag.ms"), forEver)
+	}
+	c.TombstoneAge, c.MaxBatchBytes = cmp.Or(span("delete.retention.ms"), forEver), int(max(number("max.message.bytes"), 1))
+	c.AppendTime = text("message.timestamp.type") == "LogAppendTime"
+	c.MaxPast, c.MaxFuture = span("message.timestamp.before.max.ms"), span("message.timestamp.after.max.ms")
+	return c
+}
+
+// deletes reports whether a topic's policy allows its oldest records to be deleted.
+func (t *topic) deletes() bool {
+	policy, set := t.Configs["cleanup.policy"]
+	return !set || slices.Contains(listOf(policy), "delete")
+}
+
+func describe(configs map[string]string) (list []kmsg.DescribeConfigsResponseResourceConfig) {
+	all := settings()
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		c := kmsg.DescribeConfigsResponseResourceConfig{Name: name, Value: new(all[name].standard), IsDefault: true, Source: kmsg.ConfigSourceDefaultConfig, ConfigType: all[name].kind}
+		if value, set := configs[name]; set {
+			c.Value, c.IsDefault, c.Source = &value, false, kmsg.ConfigSourceDynamicTopicConfig
+		}
+		list = append(list, c)
+	}
+	return list
+}
+
+// brokerConfigs are those that tools ask a broker for. None can be altered.
+func (s *Server) brokerConfigs() (list []kmsg.DescribeConfigsResponseResourceConfig) {
+	all, topic := map[string]string{
+		"auto.create.topics.enable": strconv.FormatBool(!s.opts.NoAutoCreate), "num.partitions": strconv.Itoa(int(s.opts.Partitions)),
+		"node.id": strconv.Itoa(int(s.opts.Node)), "default.replication.factor": "1", "delete.topic.enable": "true",
+		"transaction.max.timeout.ms": strconv.Itoa(int(maxTransaction.Milliseconds())),
+	}, settings()
+	for name, of := range map[string]string{"log.cleanup.policy": "cleanup.policy", "log.retention.ms": "retention.ms", "log.retention.bytes": "retention.bytes", "message.max.bytes": "max.message.bytes"} {
+		all[name] = topic[of].standard
+	}
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		list = append(list, kmsg.DescribeConfigsResponseResourceConfig{Name: name, Value: new(all[name]), ReadOnly: true, Source: kmsg.ConfigSourceStaticBrokerConfig, ConfigType: kmsg.ConfigTypeString})
+	}
+	return list
+}
+
+// maxResources bounds the topics of one administrator's request, whose answer is far larger than it.
+const maxResources = 10_000
+
+func (c *call) describeConfigs(req *kmsg.DescribeConfigsRequest, res *kmsg.DescribeConfigsResponse) {
+	for i, r := range req.Resources {
+		out := kmsg.DescribeConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
+		var no *refusal
+		switch {
+		case i >= maxResources:
+			no = refuse(policyViolation, "a request takes at most %d resources", maxResources)
+		case r.ResourceType == kmsg.ConfigResourceTypeBroker:
+			out.Configs = c.brokerConfigs()
+		case r.ResourceType != kmsg.ConfigResourceTypeTopic:
+			no = refuse(invalidRequest, "only topics and brokers have configs")
+		default:
+			t, err := c.topics.refresh(c.ctx, r.ResourceName)
+			if no = cmp.Or(checkTopicName(r.ResourceName), c.trouble(err), absent(t)); no == nil {
+				out.Configs = describe(t.Configs)
+			}
+		}
+		if len(r.ConfigNames) > 0 {
+			out.Configs = slices.DeleteFunc(out.Configs, func(c kmsg.DescribeConfigsResponseResourceConfig) bool {
+				return !slices.Contains(r.ConfigNames, c.Name)
+			})
+		}
+		out.ErrorCode, out.ErrorMessage = c.refused(no)
+		res.Resources = append(res.Resources, out)
+	}
+}
+
+func absent(t *topic) *refusal {
+	if t == nil {
+		return refuse(unknownTopic, "there is no such topic")
+	}
+	return nil
+}
+
+// alter has edit change a copy of a topic's configs.
+func (c *call) alter(kind kmsg.ConfigResourceType, name string, validateOnly bool, edit func(map[string]string) *refusal) *refusal {
+	if kind != kmsg.ConfigResourceTypeTopic {
+		return refuse(invalidRequest, "only a topic's configs can be altered")
+	} else if no := checkTopicName(name); no != nil {
+		return no
+	}
+	_, _, no, err := c.topics.update(c.ctx, name, func(old *topic) (*topic, *refusal) {
+		if old == nil {
+			return nil, absent(old)
+		}
+		next := *old
+		next.Configs = map[string]string{}
+		maps.Copy(next.Configs, old.Configs)
+		if no := edit(next.Configs); no != nil || validateOnly {
+			return old, no
+		}
+		return &next, nil
+	})
+	return cmp.Or(c.trouble(err), no)
+}
+
+func (c *call) alterConfigs(req *kmsg.AlterConfigsRequest, res *kmsg.AlterConfigsResponse) {
+	for _, r := range req.Resources {
+		out := kmsg.AlterConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
+		out.ErrorCode, out.ErrorMessage = c.refused(c.alter(r.ResourceType, r.ResourceName, req.ValidateOnly, func(configs map[string]string) (no *refusal) {
+			clear(configs)
+			for i := 0; i < len(r.Configs) && no == nil; i++ {
+				no = setConfig(configs, r.Configs[i].Name, r.Configs[i].Value)
+			}
+			return no
+		}))
+		res.Resources = append(res.Resources, out)
+	}
+}
+
+func (c *call) incrementalAlterConfigs(req *kmsg.IncrementalAlterConfigsRequest, res *kmsg.IncrementalAlterConfigsResponse) {
+	for _, r := range req.Resources {
+		out := kmsg.IncrementalAlterConfigsResponseResource{ResourceType: r.ResourceType, ResourceName: r.ResourceName}
+		out.ErrorCode, out.ErrorMessage = c.refused(c.alter(r.ResourceType, r.ResourceName, req.ValidateOnly, func(configs map[string]string) (no *refusal) {
+			for i := 0; i < len(r.Configs) && no == nil; i++ {
+				no = editConfig(configs, r.Configs[i])
+			}
+			return no
+		}))
+		res.Resources = append(res.Resources, out)
+	}
+}
+
+func editConfig(configs map[string]string, edit kmsg.IncrementalAlterConfigsRequestResourceConfig) *refusal {
+	s := settings()[edit.Name]
+	switch {
+	case edit.Op == kmsg.IncrementalAlterConfigOpSet:
+		return setConfig(configs, edit.Name, edit.Value)
+	case edit.Op == kmsg.IncrementalAlterConfigOpDelete:
+		delete(configs, edit.Name)
+		return nil
+	case edit.Op != kmsg.IncrementalAlterConfigOpAppend && edit.Op != kmsg.IncrementalAlterConfigOpSubtract:
+		return refuse(invalidRequest, "there is no operation %d", edit.Op)
+	case s.kind != kmsg.ConfigTypeList || edit.Value == nil || len(*edit.Value) > 100:
+		return refuse(invalidConfig, "%.100q is not a list, or that is no value for it", edit.Name)
+	}
+	list := listOf(cmp.Or(configs[edit.Name], s.standard))
+	for _, item := range listOf(*edit.Value) {
+		if edit.Op == kmsg.IncrementalAlterConfigOpSubtract {
+			list = slices.DeleteFunc(list, func(old string) bool { return old == item })
+		} else if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return setConfig(configs, edit.Name, new(strings.Join(list, ",")))
+}

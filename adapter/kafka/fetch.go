@@ -1,0 +1,194 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/headwater-log/headwater/adapter/kafka/partition"
+)
+
+const (
+	// maxFetchBytes bounds an answer, but for a first batch that is larger, and maxFetchWait a long poll.
+	maxFetchBytes, maxFetchWait = 55 << 20, 5 * time.Minute
+)
+
+// fetched is one partition's part of a Fetch.
+type fetched struct {
+	out *kmsg.FetchResponseTopicPartition
+	log *partition.Log
+	// The request moves on as batches come.
+	partition.FetchRequest
+}
+
+// fetch gathers batches until it has enough, a partition has an error, or its wait is over. It has no
+// sessions, which the protocol allows: a client that is given session 0 goes on sending whole requests.
+func (c *call) fetch(req *kmsg.FetchRequest, res *kmsg.FetchResponse) {
+	if req.SessionID != 0 && req.SessionEpoch > 0 {
+		res.ErrorCode = c.note(fetchSessionNotFound)
+		return
+	}
+	var parts []fetched
+	res.Topics = make([]kmsg.FetchResponseTopic, len(req.Topics))
+	for i, rt := range req.Topics {
+		t := c.topics.byName(rt.Topic)
+		if req.Version >= 13 {
+			t = c.topics.byID(rt.TopicID)
+		}
+		res.Topics[i] = kmsg.FetchResponseTopic{Topic: rt.Topic, TopicID: rt.TopicID, Partitions: make([]kmsg.FetchResponseTopicPartition, len(rt.Partitions))}
+		for j, rp := range rt.Partitions {
+			p := fetched{out: &res.Topics[i].Partitions[j]}
+			p.out.Default()
+			p.out.Partition, p.out.HighWatermark, p.out.RecordBatches = rp.Partition, -1, []byte{}
+			p.FetchRequest = partition.FetchRequest{Offset: rp.FetchOffset, MaxBytes: int(rp.PartitionMaxBytes), ReadCommitted: req.IsolationLevel == 1}
+			if p.log, p.out.ErrorCode = c.lead(c.ctx, t, rp.Partition, rp.CurrentLeaderEpoch); t == nil && req.Version >= 13 {
+				p.out.ErrorCode = unknownTopicID
+			}
+			if c.note(p.out.ErrorCode) == 0 {
+				parts = append(parts, p)
+			}
+		}
+	}
+	wake := make(chan struct{}, 1)
+	for _, p := range parts {
+		defer p.log.Notify(wake)()
+	}
+	over := time.NewTimer(min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxFetchWait))
+	defer over.Stop()
+	room, size := min(int(req.MaxBytes), maxFetchBytes), 0
+	for {
+		var more bool
+		if size, more = c.gather(parts, size, room); c.code != 0 || len(parts) == 0 || size >= int(req.MinBytes) || more {
+			return
+		}
+		select {
+		case <-wake:
+		case <-over.C:
+			return
+		case <-c.gone:
+			return
+		}
+	}
+}
+
+// gather adds what the partitions have now to an answer of some size. more says that a limit has left something out.
+func (c *call) gather(parts []fetched, size, room int) (_ int, more bool) {
+	ctx, cancel := context.WithTimeout(c.Server.ctx, requestTimeout)
+	defer cancel()
+	for i := range parts {
+		p := &parts[i]
+		req := p.FetchRequest
+		req.MaxBytes, req.Strict = min(req.MaxBytes, room-size), size > 0
+		f, err := p.log.Fetch(ctx, req)
+		if err == nil && len(f.Batches) > 0 && !c.hold(ctx, int64(len(f.Batches))) {
+			f.Batches, f.Aborted, f.Next, room = nil, nil, p.Offset, 0
+		}
+		if err != nil {
+			p.out.ErrorCode, p.out.RecordBatches = c.note(partition.Code(err)), []byte{}
+			continue
+		}
+		out := p.out
+		if out.HighWatermark, out.LastStableOffset, out.LogStartOffset = f.HighWatermark, f.LastStable, f.LogStart; len(out.RecordBatches) > 0 {
+			// Two reads may have seen different compactions, so what is aborted in one says nothing of the other.
+			if more = more || len(f.Aborted)+len(out.AbortedTransactions) > 0; len(f.Aborted)+len(out.AbortedTransactions) > 0 {
+				continue
+			}
+			out.RecordBatches = append(out.RecordBatches, f.Batches...)
+		} else if len(f.Batches) > 0 {
+			out.RecordBatches = f.Batches
+		}
+		for _, a := range f.Aborted {
+			out.AbortedTransactions = append(out.AbortedTransactions, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.Producer, FirstOffset: a.First})
+		}
+		p.Offset, p.MaxBytes, size = f.Next, p.MaxBytes-len(f.Batches), size+len(f.Batches)
+		more = more || f.Next < f.Visible(p.ReadCommitted)
+	}
+	return size, more
+}
+
+// hold takes bytes of the budget for an answer. Only one that has none yet waits, so that none can wait for another.
+func (c *call) hold(ctx context.Context, n int64) bool {
+	var err error
+	if c.held == 0 {
+		n, err = c.front.Out.Take(ctx, n)
+	} else if !c.front.Out.Try(n) {
+		return false
+	}
+	c.held += n
+	return err == nil
+}
+
+func (c *call) listOffsets(req *kmsg.ListOffsetsRequest, res *kmsg.ListOffsetsResponse) {
+	for _, rt := range req.Topics {
+		topic := kmsg.ListOffsetsResponseTopic{Topic: rt.Topic}
+		for _, rp := range rt.Partitions {
+			found := partition.Found{Offset: -1, Time: -1, LeaderEpoch: -1}
+			log, code := c.lead(c.ctx, c.topics.byName(rt.Topic), rp.Partition, rp.CurrentLeaderEpoch)
+			if log != nil {
+				code = c.locate(log, rp.Timestamp, req.IsolationLevel == 1, &found)
+			}
+			topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsResponseTopicPartition{
+				Partition: rp.Partition, ErrorCode: c.note(code), Timestamp: found.Time, Offset: found.Offset, LeaderEpoch: found.LeaderEpoch,
+			})
+		}
+		res.Topics = append(res.Topics, topic)
+	}
+}
+
+func (c *call) locate(log *partition.Log, when int64, readCommitted bool, found *partition.Found) (code int16) {
+	const latest, earliest, latestTime = -1, -2, -3
+	offsets, err := log.Refresh(c.ctx)
+	switch until := offsets.Visible(readCommitted); {
+	case err != nil:
+	case when == latest:
+		found.Offset, found.LeaderEpoch = until, log.Epoch()
+	case when == earliest:
+		found.Offset, found.LeaderEpoch = offsets.LogStart, log.EpochAt(offsets.LogStart)
+	case when == latestTime:
+		*found, err = log.Latest(c.ctx, until)
+	case when < 0:
+		return unsupportedVersion
+	default:
+		*found, err = log.Search(c.ctx, when, until)
+	}
+	return partition.Code(err)
+}
+
+func (c *call) offsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest, res *kmsg.OffsetForLeaderEpochResponse) {
+	for _, rt := range req.Topics {
+		topic := kmsg.OffsetForLeaderEpochResponseTopic{Topic: rt.Topic}
+		for _, rp := range rt.Partitions {
+			out := kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: rp.Partition, LeaderEpoch: -1, EndOffset: -1}
+			log, code := c.lead(c.ctx, c.topics.byName(rt.Topic), rp.Partition, rp.CurrentLeaderEpoch)
+			if log != nil { // a stale leader's answer would make a consumer truncate
+				if _, err := log.Refresh(c.ctx); err == nil {
+					out.LeaderEpoch, out.EndOffset = log.EpochEnd(rp.LeaderEpoch)
+				} else {
+					code = partition.Code(err)
+				}
+			}
+			out.ErrorCode = c.note(code)
+			topic.Partitions = append(topic.Partitions, out)
+		}
+		res.Topics = append(res.Topics, topic)
+	}
+}
+
+func (c *call) deleteRecords(req *kmsg.DeleteRecordsRequest, res *kmsg.DeleteRecordsResponse) {
+	for _, rt := range req.Topics {
+		topic, t := kmsg.DeleteRecordsResponseTopic{Topic: rt.Topic}, c.topics.byName(rt.Topic)
+		for _, rp := range rt.Partitions {
+			start, err := int64(-1), error(nil)
+			log, code := c.lead(c.ctx, t, rp.Partition, -1)
+			if log != nil && !t.deletes() {
+				code = policyViolation
+			} else if log != nil {
+				start, err = log.DeleteRecords(c.ctx, rp.Offset)
+			}
+			topic.Partitions = append(topic.Partitions, kmsg.DeleteRecordsResponseTopicPartition{Partition: rp.Partition, LowWatermark: start, ErrorCode: c.note(cmp.Or(code, partition.Code(err)))})
+		}
+		res.Topics = append(res.Topics, topic)
+	}
+}

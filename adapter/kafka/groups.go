@@ -1,0 +1,229 @@
+package kafka
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/headwater-log/headwater/stream"
+)
+
+// groupsTopic stands for the groups' shards among the partitions of a transaction.
+const groupsTopic = "__consumer_offsets"
+
+// The keys of a groups table begin with one of these, and then have the group.
+const (
+	groupKey   = 'g' // its value is Kafka's GroupMetadataValue, version 4
+	offsetKey  = 'o' // then a topic and a partition; its value is Kafka's OffsetCommitValue, version 4
+	pendingKey = 'p' // then those and a producer; its value is the transaction's serial, and the same
+)
+
+// part is a topic's partition.
+type part struct {
+	Topic string `json:"t"`
+	Index int32  `json:"p"`
+}
+
+// offset is a commit. It counts only while its topic has that ID. serial is set while it is pending.
+type offset struct {
+	kmsg.OffsetCommitValue
+	serial int64
+}
+
+// groups coordinates the groups of one shard.
+type groups struct {
+	table
+	byID map[string]*group
+	// inTransaction has the groups in which a producer has had pending offsets since its last marker.
+	inTransaction map[int64]map[*group]bool
+	// marked has each producer's last marker for a while, against a commit that was confirmed just before it.
+	marked map[int64]marked
+}
+
+type marked struct {
+	serial int64
+	at     time.Time
+}
+
+func (s *Server) openGroups(ctx context.Context, name string, epoch int32) (*groups, error) {
+	gs := &groups{byID: map[string]*group{}, inTransaction: map[int64]map[*group]bool{}, marked: map[int64]marked{}}
+	stored := map[string]*kmsg.GroupMetadataValue{}
+	err := gs.open(ctx, s, name, epoch, "groups", func(key, value []byte) bool {
+		r := kbin.Reader{Src: key}
+		kind, id := r.Int8(), r.CompactString()
+		if kind != groupKey {
+			return gs.applyOffset(kind, id, &r, value)
+		} else if delete(stored, id); value != nil {
+			stored[id] = new(kmsg.GroupMetadataValue)
+			return stored[id].ReadFrom(value) == nil && r.Ok()
+		}
+		return r.Ok()
+	})
+	if err != nil {
+		return nil, err
+	}
+	gs.lock(func() {
+		maps.DeleteFunc(gs.byID, func(_ string, g *group) bool { return len(g.offsets)+len(g.pending) == 0 })
+		for id, value := range stored {
+			gs.ensure(id).restore(value)
+		}
+	})
+	gs.keep(gs.expire)
+	return gs, nil
+}
+
+func (gs *groups) applyOffset(kind int8, id string, key *kbin.Reader, value []byte) bool {
+	p, producer := part{key.CompactString(), key.Int32()}, int64(-1)
+	var o *offset
+	r := kbin.Reader{Src: value}
+	if value != nil {
+		o = new(offset)
+	}
+	if kind == pendingKey {
+		if producer = key.Int64(); o != nil {
+			o.serial = r.Int64()
+		}
+	}
+	if (kind != offsetKey && kind != pendingKey) || !key.Ok() || (o != nil && o.ReadFrom(r.Src) != nil) {
+		return false
+	}
+	gs.ensure(id).set(producer, p, o)
+	return true
+}
+
+func (gs *groups) ensure(id string) *group {
+	if gs.byID[id] == nil {
+		gs.byID[id] = &group{
+			of: gs, id: id, state: empty, members: map[string]*member{}, instances: map[string]*member{},
+			promised: map[string]*time.Timer{}, offsets: map[part]offset{}, pending: map[int64]map[part]offset{},
+		}
+	}
+	return gs.byID[id]
+}
+
+func (g *group) key(kind byte) []byte { return kbin.AppendCompactString([]byte{kind}, g.id) }
+
+// set changes a committed offset, or with a producer a pending one, in memory. Nil deletes it. It returns the entry that does the same.
+func (g *group) set(producer int64, p part, o *offset) (e stream.Entry) {
+	offsets := g.offsets
+	if e.Key = kbin.AppendInt32(kbin.AppendCompactString(g.key(offsetKey), p.Topic), p.Index); producer >= 0 {
+		e.Key[0] = pendingKey
+		if e.Key = kbin.AppendInt64(e.Key, producer); g.pending[producer] == nil {
+			g.pending[producer] = map[part]offset{}
+		}
+		offsets = g.pending[producer]
+	}
+	if o == nil {
+		if delete(offsets, p); len(g.pending[producer]) == 0 {
+			delete(g.pending, producer)
+		}
+		return e
+	}
+	if offsets[p] = *o; producer >= 0 {
+		if g.of.inTransaction[producer] == nil {
+			g.of.inTransaction[producer] = map[*group]bool{}
+		}
+		g.of.inTransaction[producer][g], e.Value = true, kbin.AppendInt64(nil, o.serial)
+	}
+	e.Value = o.AppendTo(e.Value)
+	return e
+}
+
+// replace is set for a committed offset. The later write wins, so no pending one can take effect after it.
+func (g *group) replace(entries []stream.Entry, p part, o *offset) []stream.Entry {
+	for producer, offsets := range g.pending {
+		if _, found := offsets[p]; found {
+			entries = append(entries, g.set(producer, p, nil))
+		}
+	}
+	return append(entries, g.set(-1, p, o))
+}
+
+// mark ends a producer's transaction. Each offset takes effect in the same commit in which it stops being pending.
+func (gs *groups) mark(q *question) {
+	gs.marked[q.Producer] = marked{max(q.Serial, gs.marked[q.Producer].serial), time.Now()}
+	var entries []stream.Entry
+	for g := range gs.inTransaction[q.Producer] {
+		for p, o := range g.pending[q.Producer] {
+			if o.serial <= q.Serial {
+				if q.Commit && o.serial == q.Serial {
+					entries = append(entries, g.set(-1, p, &o))
+				}
+				entries = append(entries, g.set(q.Producer, p, nil))
+			}
+		}
+		if g.pending[q.Producer] == nil {
+			delete(gs.inTransaction[q.Producer], g)
+		}
+	}
+	if gs.write(entries...); len(gs.inTransaction[q.Producer]) == 0 {
+		delete(gs.inTransaction, q.Producer)
+	}
+}
+
+func (g *group) store() {
+	g.changed = time.Now()
+	value := kmsg.GroupMetadataValue{
+		Version: 4, ProtocolType: g.protocolType, Generation: g.generation, Protocol: &g.protocol, Leader: &g.leader, CurrentStateTimestamp: g.changed.UnixMilli(),
+	}
+	for _, m := range g.sorted() {
+		subscription, _ := m.metadata(g.protocol)
+		value.Members = append(value.Members, kmsg.GroupMetadataValueMember{
+			MemberID: m.id, InstanceID: m.instance, ClientID: m.clientID, ClientHost: m.host, Subscription: subscription, Assignment: m.assignment,
+			RebalanceTimeoutMillis: int32(m.rebalance.Milliseconds()), SessionTimeoutMillis: int32(m.session.Milliseconds()),
+		})
+	}
+	g.of.write(stream.Entry{Key: g.key(groupKey), Value: value.AppendTo(nil)})
+}
+
+func (g *group) restore(v *kmsg.GroupMetadataValue) {
+	g.protocolType, g.generation, g.protocol, g.leader = v.ProtocolType, v.Generation, deref(v.Protocol), deref(v.Leader)
+	g.changed = time.UnixMilli(v.CurrentStateTimestamp)
+	for _, m := range v.Members {
+		g.state = stable
+		g.add(&member{
+			id: m.MemberID, instance: m.InstanceID, clientID: m.ClientID, host: m.ClientHost, assignment: m.Assignment, synced: true,
+			session: millis(m.SessionTimeoutMillis), rebalance: millis(m.RebalanceTimeoutMillis),
+			protocols: []kmsg.JoinGroupRequestProtocol{{Name: g.protocol, Metadata: m.Subscription}},
+		})
+	}
+}
+
+func millis(n int32) time.Duration { return time.Duration(n) * time.Millisecond }
+
+// delete removes an empty group and its offsets.
+func (g *group) delete() {
+	var entries []stream.Entry
+	for p := range g.offsets {
+		entries = append(entries, g.set(-1, p, nil))
+	}
+	for producer, offsets := range g.pending {
+		for p := range offsets {
+			entries = append(entries, g.set(producer, p, nil))
+		}
+	}
+	g.of.write(append(entries, stream.Entry{Key: g.key(groupKey)})...)
+	g.state = dead
+	delete(g.of.byID, g.id)
+}
+
+// expire drops the offsets that an empty group has not touched for a week, and then the group.
+func (gs *groups) expire(now time.Time) {
+	maps.DeleteFunc(gs.marked, func(_ int64, m marked) bool { return now.Sub(m.at) > 2*requestTimeout })
+	for _, g := range gs.byID {
+		if g.state != empty || len(g.promised)+len(g.pending) > 0 || now.Sub(g.changed) < stateLife {
+			continue
+		}
+		for p, o := range g.offsets {
+			if now.Sub(time.UnixMilli(o.CommitTimestamp)) >= stateLife {
+				gs.write(g.set(-1, p, nil))
+			}
+		}
+		if len(g.offsets) == 0 {
+			g.delete()
+		}
+	}
+}

@@ -1,0 +1,80 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter/kafka/partition"
+	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/metrics"
+)
+
+// longTransaction is how long one may hold a partition back before a diagnosis reports it: twice the clients' default timeout.
+const longTransaction = 2 * time.Minute
+
+type groupTopic struct{ group, topic string }
+
+// lags has those of this server's groups, as last measured.
+type lags = atomic.Pointer[map[groupTopic]int64]
+
+// measureLag reads the partitions' ends from the store, because other servers lead some.
+func (s *Server) measureLag(ctx context.Context) error {
+	type commit struct {
+		groupTopic
+		offset int64
+	}
+	commits := map[string][]commit{} // by stream
+	for _, gs := range s.groups.Open() {
+		gs.lock(func() {
+			for _, g := range gs.byID {
+				for p, o := range g.offsets {
+					key := partition.ID{Topic: p.Topic, TopicID: o.TopicID, Index: p.Index}.Stream()
+					commits[key] = append(commits[key], commit{groupTopic{strings.ToValidUTF8(g.id, "?"), p.Topic}, o.Offset})
+				}
+			}
+		})
+	}
+	lag := map[groupTopic]int64{}
+	for req, more := (headwater.ListRequest{Prefix: partition.StreamPrefix}), len(commits) > 0; more; more = req.After != "" {
+		page, err := s.store.List(ctx, req)
+		if err != nil {
+			return err
+		}
+		for _, status := range page.Streams {
+			for _, c := range commits[status.Name] {
+				lag[c.groupTopic] += max(int64(status.End)-max(c.offset, int64(status.Compacted.Start)), 0)
+			}
+		}
+		req.After = page.Next
+	}
+	s.lags.Store(&lag)
+	return nil
+}
+
+func (s *Server) observe(g *metrics.Gauges) {
+	for name, log := range s.logs.Open() {
+		offsets := log.Offsets()
+		g.Stream(metrics.Unstable, name, offsets.HighWatermark-offsets.LastStable)
+	}
+	if lags := s.lags.Load(); lags != nil {
+		for of, lag := range *lags {
+			g.Cursor(metrics.GroupLag, of.topic, of.group, lag)
+		}
+	}
+}
+
+func (s *Server) examine() (findings []diagnosis.Finding) {
+	for name, log := range s.logs.Open() {
+		if held, offsets := log.Unstable(), log.Offsets(); held >= longTransaction {
+			findings = append(findings, diagnosis.Finding{
+				Bottleneck: diagnosis.OpenTransaction, Stream: name, Weight: int64(held),
+				Evidence: fmt.Sprintf("the last stable offset has been at %d for %v, and the high watermark is %d", offsets.LastStable, held.Round(time.Second), offsets.HighWatermark),
+			})
+		}
+	}
+	return findings
+}

@@ -1,0 +1,165 @@
+package partition
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+
+	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+const (
+	// The checkpoint is a bookmark, so no trim can take the entries that are still to be replayed.
+	checkpointName = "kafka-checkpoint"
+	// One is taken this long after an append, or after so many bytes, which bounds a replay.
+	checkpointAfter, checkpointBytes = 30 * time.Second, 64 << 20
+	// upkeepAfter is how often a compacted partition looks at what the materializer has done.
+	upkeepAfter = 5 * time.Minute
+
+	checkpointKind, checkpointVersion = 'K', 1
+)
+
+func appendAll(to []byte, numbers ...int64) []byte {
+	for _, n := range numbers {
+		to = kbin.AppendVarlong(to, n)
+	}
+	return to
+}
+
+// encode returns the kind and the version, and then varints. Each list follows its length.
+func (s *state) encode() []byte {
+	b := appendAll([]byte{checkpointKind, checkpointVersion}, s.end, s.forgotten, s.maxTime, int64(len(s.producers)))
+	for _, id := range slices.Sorted(maps.Keys(s.producers)) {
+		p := s.producers[id]
+		first, open := s.open[id]
+		if !open {
+			first = -1
+		}
+		b = appendAll(b, id, int64(p.epoch), p.serial, p.seen, first, int64(len(p.batches)))
+		for _, sent := range p.batches {
+			b = appendAll(b, int64(sent.sequence), int64(sent.span), sent.offset)
+		}
+	}
+	b = appendAll(b, int64(len(s.aborted)))
+	for _, a := range s.aborted {
+		b = appendAll(b, a.Producer, a.First, a.marker, a.stable)
+	}
+	b = appendAll(b, int64(len(s.epochs)))
+	for _, e := range s.epochs {
+		b = appendAll(b, int64(e.epoch), e.offset)
+	}
+	return b
+}
+
+func decodeState(place coord.Place) (*state, error) {
+	s, r := newState(), kbin.Reader{Src: place.State}
+	kind, version := r.Int8(), r.Int8()
+	if kind == checkpointKind && version > checkpointVersion {
+		return nil, outcome.New(outcome.NewerFormat, "its checkpoint has format %d; this version reads up to %d", version, checkpointVersion)
+	}
+	each := func(item func()) {
+		for n := r.Varlong(); n > 0 && r.Ok(); n-- {
+			item()
+		}
+	}
+	s.end, s.forgotten, s.maxTime = r.Varlong(), r.Varlong(), r.Varlong()
+	each(func() {
+		id, p, first := r.Varlong(), &producer{epoch: int16(r.Varint()), serial: r.Varlong(), seen: r.Varlong()}, r.Varlong()
+		if s.producers[id] = p; first >= 0 {
+			s.open[id] = first
+		}
+		each(func() { p.batches = append(p.batches, sent{r.Varint(), r.Varint(), r.Varlong()}) })
+	})
+	each(func() {
+		s.aborted = append(s.aborted, abort{Aborted{r.Varlong(), r.Varlong()}, r.Varlong(), r.Varlong()})
+	})
+	each(func() { s.epochs = append(s.epochs, epochStart{r.Varint(), r.Varlong()}) })
+	if kind != checkpointKind || !r.Ok() || len(r.Src) > 0 || s.end != int64(place.Offset) {
+		return nil, outcome.New(outcome.Damaged, "its checkpoint is malformed, or not that of offset %d", place.Offset)
+	}
+	return s, nil
+}
+
+// Checkpoint stores the state, so that the next leader need not replay what is committed by now, and
+// so that retention and compaction may come that far. The log does this by itself within 30 s of an append.
+func (l *Log) Checkpoint(ctx context.Context) error {
+	if err := lock(ctx, l.saving); err != nil {
+		return err
+	}
+	defer unlock(l.saving)
+	status, err := l.confirm(ctx)
+	if err != nil {
+		return err
+	}
+	l.mu.Lock()
+	l.state.prune(int64(status.Trim), time.Now())
+	place, stable := coord.Place{Offset: stream.Offset(l.state.end), State: l.state.encode()}, stream.Offset(l.state.stable())
+	last, config := l.last, l.config.Load()
+	l.unsaved = 0
+	l.mu.Unlock()
+	if last != nil { // the state includes what is on its way
+		if _, err := last.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	if place.Offset != l.saved {
+		if err := l.mark.Save(ctx, place); err != nil {
+			return l.note(err)
+		}
+		l.saved = place.Offset
+	}
+	if !config.Compact {
+		return nil
+	}
+	return l.release(ctx, &status, stable, config.CompactionLag)
+}
+
+// release lets compaction come up to the last stable offset of a stored checkpoint, from which
+// the codec learns what is aborted. Then it drops the entries that compaction has replaced.
+func (l *Log) release(ctx context.Context, status *stream.Status, stable stream.Offset, lag time.Duration) (err error) {
+	ceiling := stable
+	if lag > 0 {
+		if ceiling, err = l.s.OffsetAt(ctx, time.Now().Add(-lag)); err != nil {
+			return err
+		}
+	}
+	if ceiling = min(ceiling, stable); ceiling > status.Ceiling {
+		err = l.s.SetCeiling(ctx, ceiling)
+	}
+	if err == nil && status.Compacted.End > status.Trim {
+		_, err = l.s.TrimCommitted(ctx, status.Compacted.End)
+	}
+	if status.Compacted.End < stable {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.schedule(upkeepAfter)
+	}
+	return err
+}
+
+// schedule has a checkpoint taken within some time. The caller holds mu.
+func (l *Log) schedule(within time.Duration) {
+	if due := time.Now().Add(within); l.err == nil && (l.due.IsZero() || due.Before(l.due)) {
+		l.due = due
+		l.timer.Reset(within)
+	}
+}
+
+func (l *Log) upkeep() {
+	l.mu.Lock()
+	l.due = time.Time{}
+	l.mu.Unlock()
+	ctx, cancel := context.WithTimeout(l.ctx, checkpointAfter)
+	defer cancel()
+	if err := l.Checkpoint(ctx); err != nil && l.Err() == nil {
+		l.rec.Log().Warn("a Kafka partition's checkpoint failed", "stream", l.s.Name(), "error", err)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.schedule(checkpointAfter)
+	}
+}

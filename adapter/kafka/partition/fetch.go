@@ -1,0 +1,212 @@
+package partition
+
+import (
+	"context"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// FetchRequest asks for the batches from the one that holds an offset.
+type FetchRequest struct {
+	Offset int64
+	// MaxBytes bounds them, but for a first batch that is larger, unless Strict is set.
+	MaxBytes int
+	Strict   bool
+	// ReadCommitted stops at the last stable offset, and not at the high watermark.
+	ReadCommitted bool
+}
+
+// Fetched is what a fetch returns. Its offsets are set beside an error too.
+type Fetched struct {
+	Offsets
+	// Batches are whole, and one after another. Next is the offset after them.
+	Batches []byte
+	Next    int64
+	// Aborted has, if asked for, the transactions among them that a consumer must skip.
+	Aborted []Aborted
+}
+
+// Visible returns the offset up to which a consumer may read.
+func (o Offsets) Visible(readCommitted bool) int64 {
+	if readCommitted {
+		return o.LastStable
+	}
+	return o.HighWatermark
+}
+
+// Fetch returns at once. Use [Log.Notify] to wait for more.
+func (l *Log) Fetch(ctx context.Context, req FetchRequest) (Fetched, error) {
+	if !l.tailing.Swap(true) && l.tail.Add(ctx, l.s.ID(), math.MaxInt64) != nil {
+		l.tailing.Store(false)
+	}
+	l.mu.Lock()
+	f, end, err := Fetched{Offsets: l.offsets, Next: req.Offset}, l.state.end, l.err
+	l.mu.Unlock()
+	until := f.Visible(req.ReadCommitted)
+	switch {
+	case err != nil:
+		return f, err
+	case req.Offset < f.LogStart || req.Offset > end:
+		if _, err := l.confirm(ctx); err != nil { // a consumer would reset its position
+			return f, err
+		}
+		return f, refuse(kerr.OffsetOutOfRange, "offset %d is outside [%d, %d]", req.Offset, f.LogStart, end)
+	case req.Offset >= until || (req.MaxBytes <= 0 && req.Strict):
+		return f, nil
+	}
+	res, err := l.s.Read(ctx, stream.ReadRequest{
+		From: stream.Offset(req.Offset), Until: stream.Offset(until), View: stream.Compacted, MaxBytes: int64(max(req.MaxBytes, 1)), StrictBytes: req.Strict,
+	})
+	if outcome.ClassOf(err) == outcome.TooLarge {
+		return f, nil
+	} else if err == nil {
+		f.Batches, f.Next, err = join(&res, req.Offset)
+	}
+	err = l.note(err)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.publish(Offsets{LogStart: int64(res.Trim)})
+	if f.LogStart = l.offsets.LogStart; err == nil && req.ReadCommitted {
+		// Compaction drops aborted batches and all markers, so a consumer must not wait for those.
+		f.Aborted = l.state.abortedIn(max(req.Offset, int64(res.Coverage)), f.Next)
+		if int64(res.Coverage) < l.state.pruned { // the list may lack what this read needs, and the next will not
+			f.Batches, f.Next, f.Aborted = nil, req.Offset, nil
+		}
+	}
+	return f, err
+}
+
+func join(res *stream.ReadResult, from int64) (batches []byte, next int64, err error) {
+	size := body
+	for i := range res.Entries {
+		size += len(res.Entries[i].Value)
+	}
+	batches, next = make([]byte, 0, size), from
+	for i := range res.Entries {
+		e := &res.Entries[i]
+		if _, err := stored(e.Value, int64(e.Offset)); err != nil {
+			return nil, from, err
+		}
+		batches, next = append(batches, e.Value...), int64(e.End())
+	}
+	// A consumer moves on only by batches, so a gap that compaction has left at the end gets an empty one.
+	if gap := int64(res.Next) - next; gap > 0 && len(batches) == 0 {
+		batches, next = newBatch(int64(res.Next)-1, 1).seal(), int64(res.Next)
+	}
+	return batches, next, nil
+}
+
+// Found is a record that a search by time has found. Its offset is -1 if there is none.
+type Found struct {
+	Offset, Time int64
+	LeaderEpoch  int32
+}
+
+// EpochAt returns the leader epoch that has an offset.
+func (l *Log) EpochAt(offset int64) int32 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if offset >= l.state.end {
+		return l.epoch
+	}
+	return l.state.epochAt(offset)
+}
+
+// EpochEnd returns the last leader epoch at or before one, and where that ends. Both are -1 for an epoch that has not begun.
+func (l *Log) EpochEnd(epoch int32) (found int32, end int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if epoch < 0 || epoch > l.epoch {
+		return -1, -1
+	} else if epoch == l.epoch {
+		return epoch, l.offsets.HighWatermark
+	}
+	found, end = epoch, l.offsets.HighWatermark
+	for _, e := range l.state.epochs {
+		if e.epoch > epoch {
+			return found, min(e.offset, end)
+		}
+		found = e.epoch
+	}
+	return found, end
+}
+
+// Search returns the first record below until whose time, in Unix milliseconds, is at least some time.
+func (l *Log) Search(ctx context.Context, millis, until int64) (Found, error) {
+	none := Found{-1, -1, -1}
+	status, err := l.confirm(ctx)
+	if err != nil {
+		return none, err
+	}
+	// Only the committed view is indexed by time, so what is left before it is gone through.
+	ranges := []stream.Range{{Start: status.Compacted.Start, End: min(status.Trim, stream.Offset(until))}, {End: stream.Offset(until)}}
+	if ranges[1].Start, err = l.s.OffsetAt(ctx, timeOf(max(millis, 0))); err != nil {
+		return none, err
+	}
+	for _, r := range ranges {
+		found := none
+		err := l.each(ctx, r, func(b batch) (more bool, err error) {
+			if b.int64(atMaxTime) >= millis {
+				for record, err := range b.records() {
+					if offset := b.int64(atOffset) + record.delta; err != nil {
+						return false, err
+					} else if record.time >= millis && offset >= int64(status.Compacted.Start) {
+						found = Found{offset, record.time, b.int32(atLeaderEpoch)}
+						break
+					}
+				}
+			}
+			return found == none, nil
+		})
+		if err != nil || found != none {
+			return found, err
+		}
+	}
+	return none, nil
+}
+
+// Latest returns the first record below until that has the latest time.
+func (l *Log) Latest(ctx context.Context, until int64) (Found, error) {
+	l.mu.Lock()
+	latest := l.state.maxTime
+	l.mu.Unlock()
+	found, err := l.Search(ctx, max(latest, 0), until)
+	if err != nil || found.Offset >= 0 {
+		return found, err
+	}
+	latest = 0 // that record has been deleted, or is not visible yet
+	err = l.each(ctx, stream.Range{Start: stream.Offset(l.Offsets().LogStart), End: stream.Offset(until)}, func(b batch) (bool, error) {
+		latest = max(latest, b.int64(atMaxTime))
+		return true, nil
+	})
+	if err != nil {
+		return found, err
+	}
+	return l.Search(ctx, latest, until)
+}
+
+func (l *Log) each(ctx context.Context, r stream.Range, visit func(batch) (more bool, err error)) error {
+	if r.Start >= r.End {
+		return nil
+	}
+	for e, err := range l.s.Scan(ctx, stream.ScanRequest{From: r.Start, Until: r.End, View: stream.Compacted}) {
+		var b batch
+		if outcome.ClassOf(err) == outcome.Trimmed {
+			return outcome.Wrap(outcome.Conflict, err, "retention overtook the search")
+		} else if err == nil {
+			b, err = stored(e.Value, int64(e.Offset))
+		}
+		more := false
+		if err == nil {
+			more, err = visit(b)
+		}
+		if !more {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,123 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/headwater-log/headwater/adapter/kafka/partition"
+	"github.com/headwater-log/headwater/outcome"
+)
+
+// produced is one partition's part of a Produce.
+type produced struct {
+	out    *kmsg.ProduceResponseTopicPartition
+	topic  string
+	log    *partition.Log
+	batch  partition.Batch
+	append *partition.Append
+}
+
+func (p *produced) fail(err error) {
+	if p.out.ErrorCode = partition.Code(err); outcome.ClassOf(err) == outcome.Invalid || outcome.ClassOf(err) == outcome.TooLarge {
+		p.out.ErrorMessage = new(err.Error()) // the text of other errors is the operator's business
+	}
+}
+
+// produce submits a request's batches, and returns the wait for its answer. Every
+// value of acks is as durable as the others: 0 only leaves the answer out.
+func (c *call) produce(req *kmsg.ProduceRequest) func() kmsg.Response {
+	ctx, cancel := context.WithTimeout(c.ctx, min(max(time.Duration(req.TimeoutMillis)*time.Millisecond, time.Second), requestTimeout))
+	res, _ := req.ResponseKind().(*kmsg.ProduceResponse)
+	res.Topics = make([]kmsg.ProduceResponseTopic, len(req.Topics))
+	var parts, unconfirmed []*produced
+	for i, rt := range req.Topics {
+		t := c.topics.byName(rt.Topic)
+		res.Topics[i] = kmsg.ProduceResponseTopic{Topic: rt.Topic, Partitions: make([]kmsg.ProduceResponseTopicPartition, len(rt.Partitions))}
+		for j, rp := range rt.Partitions {
+			p := &produced{out: &res.Topics[i].Partitions[j], topic: rt.Topic}
+			p.out.Default()
+			p.out.Partition, p.out.BaseOffset, parts = rp.Partition, -1, append(parts, p)
+			if req.Acks < -1 || req.Acks > 1 {
+				p.out.ErrorCode = invalidRequiredAcks
+			} else if rt.Topic == groupsTopic {
+				p.out.ErrorCode = invalidTopic
+			} else if p.log, p.out.ErrorCode = c.lead(ctx, t, rp.Partition, -1); p.log != nil {
+				if err := c.submit(ctx, p, rp.Records, req.Version); errors.Is(err, partition.ErrUnconfirmed) && req.TransactionID != nil {
+					unconfirmed = append(unconfirmed, p)
+				} else if err != nil {
+					p.fail(err)
+				}
+			}
+		}
+	}
+	for some := range slices.Chunk(unconfirmed, maxCallParts) {
+		c.beginTransaction(ctx, *req.TransactionID, some)
+	}
+	acks := req.Acks
+	for _, p := range parts {
+		p.batch = partition.Batch{} // its bytes are about to be reused
+	}
+	return func() kmsg.Response {
+		defer cancel()
+		for _, p := range parts {
+			if p.append != nil {
+				var err error
+				p.out.BaseOffset, err = p.append.Wait(ctx)
+				p.out.ErrorCode, p.out.LogStartOffset = partition.Code(err), p.log.Offsets().LogStart
+			}
+			c.note(p.out.ErrorCode)
+		}
+		if acks != 0 {
+			return res
+		} else if c.code != 0 { // it is the only way to tell such a client
+			c.hangUp = io.ErrClosedPipe
+		}
+		return nil
+	}
+}
+
+func (c *call) submit(ctx context.Context, p *produced, records []byte, version int16) (err error) {
+	if p.batch, err = c.validate(p.log.Config(), records); err != nil {
+		return err
+	} else if p.batch.Zstd() && version < 7 {
+		p.out.ErrorCode = unsupportedCompression
+		return nil
+	}
+	p.out.LogAppendTime = p.batch.AppendTime()
+	p.append, err = p.log.Submit(ctx, p.batch, 0)
+	return err
+}
+
+func (s *Server) validate(config *partition.Config, records []byte) (partition.Batch, error) {
+	s.inflating <- struct{}{}
+	defer func() { <-s.inflating }()
+	return config.Validate(records)
+}
+
+// beginTransaction submits batches that begin a transaction on their partitions, if its coordinator
+// has those partitions in it. Otherwise no marker would ever come, and consumers would wait for good.
+func (c *call) beginTransaction(ctx context.Context, id string, parts []*produced) {
+	var q question
+	q.Producer, q.Epoch = parts[0].batch.Producer()
+	for _, p := range parts {
+		q.Parts = append(q.Parts, part{p.topic, p.out.Partition})
+	}
+	a := c.confirm(ctx, id, q)
+	for i, p := range parts {
+		var err error
+		if producer, epoch := p.batch.Producer(); producer != q.Producer || epoch != q.Epoch {
+			p.out.ErrorCode = invalidTxnState
+		} else if code := a.Codes[i]; code == coordinatorNotAvailable {
+			p.out.ErrorCode = notEnoughReplicas // which a producer retries
+		} else if p.out.ErrorCode = code; code == 0 {
+			if p.append, err = p.log.Submit(ctx, p.batch, a.Serial); err != nil {
+				p.fail(err)
+			}
+		}
+	}
+}

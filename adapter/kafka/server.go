@@ -1,0 +1,231 @@
+// Package kafka serves Apache Kafka's protocol on a Headwater store, to unmodified clients.
+//
+// Partitions are streams, kept by package partition. Topics are records of the store's. Groups and
+// transactions live in compacted internal streams. Servers that share a store form a cluster, in which a
+// partition moves by a takeover of its stream, with nothing to copy. docs/kafka.md lists what is supported.
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter"
+	"github.com/headwater-log/headwater/adapter/internal/cluster"
+	"github.com/headwater-log/headwater/adapter/internal/front"
+	"github.com/headwater-log/headwater/adapter/kafka/partition"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+const (
+	protocol = "kafka"
+	// format is that of all that this package stores, and of the calls between servers.
+	format = 1
+	// requestTimeout bounds the store's part in a request.
+	requestTimeout = 30 * time.Second
+)
+
+// Options configures a server. The zero value works.
+type Options struct {
+	adapter.Options
+	// Partitions is how many a topic gets unless it asks for a number. The default is 1.
+	Partitions int32
+	// NoAutoCreate keeps a topic from being created by its first use.
+	NoAutoCreate bool
+	// Profile is that of the streams that it creates. The default is the store's.
+	Profile stream.Profile
+}
+
+// Server is one Kafka broker.
+type Server struct {
+	opts  Options
+	store *headwater.Store
+	rec   *metrics.Recorder
+	front *front.Front
+	node  *cluster.Node
+	users *users
+	apis  map[int16]api
+
+	topics       *topics
+	producerIDs  producerIDs
+	logs         *cluster.Owned[*partition.Log]
+	groups       *cluster.Owned[*groups]
+	transactions *cluster.Owned[*transactions]
+	// inflating bounds the batches that are being validated, and so the memory for decompression.
+	inflating chan struct{}
+	lags      lags
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	wg     sync.WaitGroup
+	once   sync.Once
+	closed chan struct{}
+}
+
+// Serve joins the store's cluster, and serves a listener until Close, which closes it. ctx covers only the start.
+func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, opts Options) (_ *Server, err error) {
+	if opts.Partitions = cmp.Or(opts.Partitions, 1); opts.Partitions < 0 || opts.Partitions > MaxPartitions {
+		return nil, outcome.New(outcome.Invalid, "a topic has from 1 to %d partitions, not %d", MaxPartitions, opts.Partitions)
+	} else if err := (stream.Config{Profile: opts.Profile}).Check(); err != nil {
+		return nil, err
+	}
+	s := &Server{
+		opts: opts, store: store, rec: store.Recorder(), apis: apis(), users: newUsers(opts.Users),
+		producerIDs: producerIDs{ns: store.Namespace("kafka/producers")},
+		inflating:   make(chan struct{}, runtime.GOMAXPROCS(0)), closed: make(chan struct{}),
+	}
+	if s.front, err = front.New(listener, opts.Options, s.rec, protocol); err != nil {
+		return nil, err
+	}
+	self := cluster.Member{ID: opts.Node, Host: s.front.Host, Port: s.front.Port, Format: format}
+	if s.node, err = cluster.Join(ctx, store, cluster.Config{Protocol: protocol, Self: self, TTL: s.front.LeaseTTL}); err != nil {
+		return nil, err
+	}
+	if s.topics, err = loadTopics(ctx, store, opts.Profile); err != nil {
+		s.node.Leave()
+		return nil, err
+	}
+	partition.RegisterCodec(store)
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.logs = cluster.NewOwned(s.node, "partition", s.openLog)
+	s.groups = cluster.NewOwned(s.node, "groups", s.openGroups)
+	s.transactions = cluster.NewOwned(s.node, "transactions", s.openTransactions)
+	s.node.Answer(s.answer)
+	s.wg.Go(func() { s.topics.follow(s.ctx) })
+	s.wg.Go(s.keepOpen)
+	s.wg.Go(s.keepHouse)
+	s.front.Serve(s.serve)
+	return s, nil
+}
+
+// Close ends every connection, checkpoints the partitions and leaves the cluster. It may be
+// repeated. If ctx ends first, that goes on by itself. Close the store afterwards.
+func (s *Server) Close(ctx context.Context) error {
+	s.once.Do(func() {
+		go func() {
+			defer close(s.closed)
+			s.cancel()
+			s.front.Close()
+			s.wg.Wait()
+			s.transactions.Close()
+			s.groups.Close()
+			s.logs.Close()
+			s.node.Leave()
+		}()
+	})
+	select {
+	case <-s.closed:
+		return nil
+	case <-ctx.Done():
+		return outcome.Restate(ctx.Err(), outcome.MayHaveCommitted)
+	}
+}
+
+func (s *Server) openLog(ctx context.Context, key string, epoch int32) (*partition.Log, error) {
+	id, _ := partition.ParseID(key) // the key was made from one
+	t := s.topics.byID(id.TopicID)
+	if t == nil {
+		return nil, outcome.New(outcome.NotFound, "its topic has been deleted")
+	}
+	return partition.Open(ctx, s.store, id, epoch, t.config)
+}
+
+// lead returns the log of a partition that this server leads, or an error code. current
+// is the leader epoch that the client knows, or negative.
+func (s *Server) lead(ctx context.Context, t *topic, index, current int32) (*partition.Log, int16) {
+	if t == nil || index < 0 || index >= t.Ready {
+		return nil, unknownTopic
+	}
+	log, epoch, err := s.logs.Get(ctx, t.streams[index])
+	if err == nil {
+		log.Raise(epoch)
+		if *log.Config() != t.config { // it may be the topic that is out of date
+			if t = s.topics.byID(t.ID); t != nil {
+				err = log.Configure(ctx, t.config)
+			}
+		}
+	}
+	switch {
+	case err != nil:
+		return nil, partition.Code(outcome.Restate(err, outcome.KnownNotCommitted))
+	case current > epoch:
+		return nil, unknownLeaderEpoch
+	case current >= 0 && current < epoch:
+		return nil, fencedLeaderEpoch
+	}
+	return log, 0
+}
+
+// keepOpen opens what this server owns before anyone asks: coordinators have timeouts to
+// run, and a partition's old checkpoint holds back its retention.
+func (s *Server) keepOpen() {
+	for s.ctx.Err() == nil {
+		view, all, settled := s.node.View(), s.topics.all(), true
+		for i := range shards {
+			settled = prepare(s, s.groups, view, shardName(groupsPrefix, i)) && settled
+			settled = prepare(s, s.transactions, view, shardName(transactionsPrefix, i)) && settled
+		}
+		wanted := map[string]bool{}
+		for _, t := range all {
+			for i, key := range t.streams {
+				wanted[key] = true
+				if log, open := s.logs.Prepare(key); open && *log.Config() != t.config {
+					ctx, cancel := context.WithTimeout(s.ctx, requestTimeout)
+					_, code := s.lead(ctx, t, int32(i), -1)
+					cancel()
+					settled = settled && code == 0
+				} else if !open && s.node.Owns(view, key) {
+					settled = false
+				}
+			}
+		}
+		s.logs.Keep(func(key string) bool { return wanted[key] || s.topics.has(key) })
+		wait := 10 * time.Second
+		if !settled {
+			wait = time.Second
+		}
+		select {
+		case <-view.Replaced():
+		case <-s.topics.changed:
+		case <-time.After(wait):
+		case <-s.ctx.Done():
+		}
+	}
+}
+
+func prepare[T cluster.Resource](s *Server, owned *cluster.Owned[T], view *cluster.View, key string) (settled bool) {
+	_, open := owned.Prepare(key)
+	return open || !s.node.Owns(view, key)
+}
+
+// keepHouse finishes what others have left half done, and measures lag.
+func (s *Server) keepHouse() {
+	defer s.rec.Observe(s.observe)()
+	defer s.rec.Examine(s.examine)()
+	const interval = 15 * time.Second
+	for round := 0; cluster.Sleep(s.ctx, interval); round++ {
+		ctx, cancel := context.WithTimeout(s.ctx, 4*interval)
+		var err error
+		if s.node.Owns(s.node.View(), controllerKey) {
+			if err = s.topics.completeAll(ctx); round%int(time.Hour/interval) == 0 {
+				err = cmp.Or(err, s.topics.sweep(ctx, ""))
+			}
+		}
+		if s.rec.Metering() {
+			err = cmp.Or(err, s.measureLag(ctx))
+		}
+		if cancel(); err != nil && s.ctx.Err() == nil {
+			s.rec.Log().Warn("the Kafka server's housekeeping failed", "error", fmt.Sprint(err))
+		}
+	}
+}
+
+// controllerKey's owner does the cluster's housekeeping. Any server can answer an administrator.
+const controllerKey = "controller"

@@ -1,0 +1,162 @@
+package kafka
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter/internal/cluster"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+	"github.com/headwater-log/headwater/wal"
+)
+
+const (
+	// Groups, and transactional IDs, are spread over this many streams, each with one coordinator. It is part of the format.
+	shards                           = 8
+	groupsPrefix, transactionsPrefix = "kafka/groups/", "kafka/transactions/"
+	// maxIDBytes limits a group's, an instance's or a transactional ID.
+	maxIDBytes = 1024
+	// stateLife is how long an unused group or transactional ID is kept.
+	stateLife = 7 * 24 * time.Hour
+)
+
+func shardOf(id string) int                 { return int(xxhash.Sum64String(id) % shards) }
+func shardName(prefix string, i int) string { return fmt.Sprint(prefix, i) }
+
+// table is a coordinator's state in a compacted stream.
+//
+// The coordinator changes its memory and submits the same change under one lock, so the stream has them
+// in order. No answer leaves before all that it could have seen is durable. If a write fails, memory
+// may be ahead for good, so the table ends, and the next coordinator starts from the stream.
+type table struct {
+	*Server
+	s     *headwater.Stream
+	w     *wal.Writer
+	epoch uint64 // the stream's, while nobody else has taken it
+
+	// ctx ends with the table, and has the cause.
+	ctx context.Context
+	end context.CancelCauseFunc
+	wg  sync.WaitGroup
+
+	mu   sync.Mutex
+	last *wal.Future
+}
+
+// open takes a stream over, and gives every entry of its compacted view to apply. That view
+// is the only copy of the older state, so if any of it cannot be read, the table does not open.
+func (t *table) open(ctx context.Context, s *Server, name string, epoch int32, role metrics.Word, apply func(key, value []byte) bool) (err error) {
+	t.Server = s
+	if t.s, err = s.store.OpenOrCreate(ctx, name, stream.Config{Profile: s.opts.Profile, Compaction: stream.Compaction{Enabled: true}}); err != nil {
+		return err
+	} else if t.w, err = t.s.NewWriter(ctx, wal.WriterOptions{Term: uint64(epoch)}); err != nil {
+		return err
+	}
+	status, err := t.s.Status(ctx)
+	if t.epoch = status.Epoch; err == nil && status.Compacted.Start > 0 {
+		err = outcome.New(outcome.Damaged, "it has been trimmed to offset %d", status.Compacted.Start)
+	}
+	var entries int64
+	if err == nil {
+		for e, readErr := range t.s.Scan(ctx, stream.ScanRequest{View: stream.Compacted}) {
+			if err, entries = readErr, entries+1; err == nil && !apply(e.Key, e.Value) {
+				err = outcome.New(outcome.Damaged, "the entry at offset %d is not a coordinator's", e.Offset)
+				break
+			}
+		}
+	}
+	if s.rec.Add(metrics.Replayed, entries, metrics.Labels{Kind: role, Protocol: protocol}); err != nil {
+		_ = t.w.Close(ctx) // it has nothing to wait for
+		return outcome.Wrap(outcome.ClassOf(err), err, "the coordinator of %s will not start from part of its state", role)
+	}
+	t.ctx, t.end = context.WithCancelCause(context.Background())
+	return nil
+}
+
+// keep calls expire now and then, under the lock, and drops the entries that compaction has replaced.
+func (t *table) keep(expire func(now time.Time)) {
+	t.wg.Go(func() {
+		for cluster.Sleep(t.ctx, 5*time.Minute) {
+			ctx, cancel := context.WithTimeout(t.ctx, requestTimeout)
+			_ = t.do(ctx, func() { expire(time.Now()) }) // a failure ends the table, or passes
+			if status, err := t.s.Status(ctx); err == nil && status.Compacted.End > status.Trim {
+				_, _ = t.s.TrimCommitted(ctx, status.Compacted.End) // it refuses unless that generation is healthy
+			}
+			cancel()
+		}
+	})
+}
+
+// write submits entries. The caller holds mu. Up to 4,096 commit together.
+func (t *table) write(entries ...stream.Entry) {
+	ctx, cancel := context.WithTimeout(t.ctx, requestTimeout)
+	defer cancel()
+	for some := range slices.Chunk(entries, 4096) {
+		future, err := t.w.Submit(ctx, stream.Batch{Entries: some})
+		if err != nil {
+			t.fail(err)
+			return
+		}
+		t.last = future
+	}
+}
+
+func (t *table) fail(cause error) {
+	t.end(outcome.Wrap(outcome.Closed, cause, "this coordinator has ended"))
+}
+
+// Err returns why the table has ended, or nil.
+func (t *table) Err() error { return context.Cause(t.ctx) }
+
+// lock runs step under the lock, unless the table has ended.
+func (t *table) lock(step func()) (wrote bool, last *wal.Future) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	before := t.last
+	if t.Err() == nil {
+		step()
+	}
+	return t.last != before, t.last
+}
+
+// do is lock, and then waits until all that step saw or wrote is durable, and known to be current.
+func (t *table) do(ctx context.Context, step func()) error {
+	wrote, last := t.lock(step)
+	if last != nil {
+		select {
+		case <-last.Done():
+		case <-ctx.Done():
+			return outcome.Restate(ctx.Err(), outcome.MayHaveCommitted)
+		}
+		if _, err := last.Wait(ctx); outcome.Of(err) != outcome.KnownCommitted {
+			t.fail(err)
+		}
+	}
+	if !wrote && t.Err() == nil { // a write would have found out about another coordinator
+		if status, err := t.s.Status(ctx); err != nil {
+			return err
+		} else if status.Epoch != t.epoch {
+			t.fail(outcome.New(outcome.Fenced, "another server has it"))
+		}
+	}
+	return t.Err()
+}
+
+// after runs step under the lock after some time, unless the table has ended.
+func (t *table) after(d time.Duration, step func()) *time.Timer {
+	return time.AfterFunc(d, func() { t.lock(step) })
+}
+
+// Close ends the table, and waits for its writes.
+func (t *table) Close(ctx context.Context) error {
+	t.lock(func() { t.fail(nil) })
+	t.wg.Wait()
+	return t.w.Close(ctx)
+}

@@ -1,0 +1,337 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter/internal/cluster"
+	"github.com/headwater-log/headwater/adapter/kafka/partition"
+	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+const (
+	// MaxPartitions is the most that a topic can have.
+	MaxPartitions = 10_000
+	// maxAllPartitions is the most that all of them can.
+	maxAllPartitions = 200_000
+	// sideBySide is how many streams are created, deleted or called on at once.
+	sideBySide = 32
+)
+
+// topic is a record of the namespace "kafka/topics", under its name. Do not modify one.
+//
+// The record comes before its streams, and goes before them. So a stream whose topic ID no record
+// has is garbage, and a partition that is Ready but has no stream is an error, never a fresh start.
+type topic struct {
+	ID [16]byte `json:"id"`
+	// Partitions is how many it is to have, and Ready how many of them have streams.
+	Partitions int32             `json:"partitions"`
+	Ready      int32             `json:"ready"`
+	Configs    map[string]string `json:"configs,omitempty"`
+
+	name    string
+	record  coord.Record
+	config  partition.Config
+	streams []string // of the ready ones
+}
+
+func (t *topic) partition(i int32) partition.ID {
+	return partition.ID{Topic: t.name, TopicID: t.ID, Index: i}
+}
+
+// decodeTopic returns nil for a record that does not exist.
+func decodeTopic(r coord.Record) (*topic, error) {
+	if !r.Exists() {
+		return nil, nil
+	}
+	t := &topic{name: r.Key, record: r}
+	if err := json.Unmarshal(r.Value, t); err != nil || t.Ready > t.Partitions || t.Partitions > MaxPartitions {
+		return nil, outcome.Wrap(outcome.Damaged, err, "the record of topic %q is malformed", r.Key)
+	}
+	for i := range t.Ready {
+		t.streams = append(t.streams, t.partition(i).Stream())
+	}
+	t.config = configOf(t.Configs)
+	return t, nil
+}
+
+// topics is the topics' records, and this server's copy of them.
+type topics struct {
+	store   *headwater.Store
+	ns      *coord.Namespace
+	profile stream.Profile
+	changed chan struct{}
+	// refreshing puts reads in order, so that the copy never goes back.
+	refreshing chan struct{}
+
+	mu    sync.RWMutex
+	names map[string]*topic
+	ids   map[[16]byte]*topic
+}
+
+func loadTopics(ctx context.Context, store *headwater.Store, profile stream.Profile) (*topics, error) {
+	ts := &topics{
+		store: store, ns: store.Namespace("kafka/topics"), profile: profile, changed: make(chan struct{}, 1),
+		refreshing: make(chan struct{}, 1), names: map[string]*topic{}, ids: map[[16]byte]*topic{},
+	}
+	for r, err := range ts.ns.Scan(ctx, "") {
+		if err == nil {
+			_, err = ts.take(r)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return ts, nil
+}
+
+func (ts *topics) take(r coord.Record) (*topic, error) {
+	old := ts.byName(r.Key)
+	if old != nil && string(old.record.Value) == string(r.Value) || old == nil && !r.Exists() {
+		return old, nil
+	}
+	t, err := decodeTopic(r)
+	if err != nil {
+		return nil, err
+	}
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	if delete(ts.names, r.Key); old != nil {
+		delete(ts.ids, old.ID)
+	}
+	if t != nil {
+		ts.names[r.Key], ts.ids[t.ID] = t, t
+	}
+	select {
+	case ts.changed <- struct{}{}:
+	default:
+	}
+	return t, nil
+}
+
+// follow keeps the copy current.
+func (ts *topics) follow(ctx context.Context) {
+	refresh := func(name string) {
+		for _, err := ts.refresh(ctx, name); outcome.ClassOf(err).Transient() && cluster.Sleep(ctx, time.Second); {
+			_, err = ts.refresh(ctx, name)
+		}
+	}
+	cluster.Watch(ctx, ts.ns, "", func(records []coord.Record, whole bool) {
+		unlisted := map[string]bool{}
+		for _, t := range ts.all() {
+			unlisted[t.name] = whole
+		}
+		for _, r := range records {
+			delete(unlisted, r.Key)
+			if t := ts.byName(r.Key); t == nil || string(t.record.Value) != string(r.Value) {
+				refresh(r.Key)
+			}
+		}
+		for name, gone := range unlisted {
+			if gone {
+				refresh(name)
+			}
+		}
+	})
+}
+
+// refresh returns a topic as it is stored, or nil.
+func (ts *topics) refresh(ctx context.Context, name string) (*topic, error) {
+	if checkTopicName(name) != nil {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	select {
+	case ts.refreshing <- struct{}{}:
+		defer func() { <-ts.refreshing }()
+	case <-ctx.Done():
+		return nil, outcome.Restate(ctx.Err(), outcome.KnownNotCommitted)
+	}
+	r, err := ts.ns.Get(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return ts.take(r)
+}
+
+// find returns a topic if it has a partition, or nil. It asks the store before it says no.
+func (ts *topics) find(ctx context.Context, name string, index int32) (t *topic, err error) {
+	if t = ts.byName(name); index >= 0 && (t == nil || index >= t.Ready) {
+		t, err = ts.refresh(ctx, name)
+	}
+	if t == nil || index < 0 || index >= t.Ready {
+		return nil, err
+	}
+	return t, nil
+}
+
+func (ts *topics) byName(name string) *topic {
+	ts.mu.RLock()
+	defer ts.mu.RUnlock()
+	return ts.names[name]
+}
+
+func (ts *topics) byID(id [16]byte) *topic {
+	ts.mu.RLock()
+	defer ts.mu.RUnlock()
+	return ts.ids[id]
+}
+
+// has reports whether a stream's topic is known.
+func (ts *topics) has(stream string) bool {
+	id, _ := partition.ParseID(stream)
+	return ts.byID(id.TopicID) != nil
+}
+
+// all returns the topics in the order of their names.
+func (ts *topics) all() []*topic {
+	ts.mu.RLock()
+	defer ts.mu.RUnlock()
+	return slices.SortedFunc(maps.Values(ts.names), func(a, b *topic) int { return cmp.Compare(a.name, b.name) })
+}
+
+func checkTopicName(name string) *refusal {
+	illegal := func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune("._-", r)
+	}
+	if name == "" || name == "." || name == ".." || len(name) > 249 || strings.ContainsFunc(name, illegal) {
+		return refuse(invalidTopic, "a topic's name is 1 to 249 ASCII letters, digits, dots, underscores and hyphens, and not %.300q", name)
+	} else if name == groupsTopic || name == "__transaction_state" {
+		return refuse(invalidTopic, "%s is the server's own", name)
+	}
+	return nil
+}
+
+// admit refuses a topic that would gain some partitions, if there would be too many, or its name is too like another.
+func (ts *topics) admit(name string, more int32) *refusal {
+	ts.mu.RLock()
+	defer ts.mu.RUnlock()
+	flat := strings.ReplaceAll(name, ".", "_")
+	for other, t := range ts.names {
+		if more += t.Partitions; other != name && len(other) == len(name) && strings.ReplaceAll(other, ".", "_") == flat && ts.names[name] == nil {
+			return refuse(invalidTopic, "%s differs from topic %s only in dots and underscores, which metrics do not tell apart", name, other)
+		}
+	}
+	if more > maxAllPartitions {
+		return refuse(policyViolation, "a cluster has at most %d partitions", maxAllPartitions)
+	}
+	return nil
+}
+
+func newTopic(partitions int32, configs map[string]string) *topic {
+	t := &topic{Partitions: partitions, Configs: configs}
+	_, _ = rand.Read(t.ID[:]) // never fails
+	t.ID[0] &= 0x7f           // so that its base64 does not begin with a hyphen, as Kafka's tools need
+	return t
+}
+
+// update replaces a topic's record by what change makes of it, which is given nil if there is none, and returns
+// nil to delete it. It returns the topic before and after.
+func (ts *topics) update(ctx context.Context, name string, change func(old *topic) (*topic, *refusal)) (old, now *topic, no *refusal, err error) {
+	for tries := 0; tries == 0 || (outcome.ClassOf(err) == outcome.Conflict && tries < 50); tries++ {
+		var r coord.Record
+		if r, err = ts.ns.Get(ctx, name); err == nil {
+			old, err = decodeTopic(r)
+		}
+		if err != nil {
+			return nil, nil, nil, err
+		}
+		if now, no = change(old); no != nil || now == old {
+			break
+		}
+		write := coord.Change{Old: r, Delete: now == nil}
+		if now != nil {
+			write.Value, _ = json.Marshal(now) // these types always encode
+		}
+		_, err = ts.ns.Commit(ctx, coord.Txn{Changes: []coord.Change{write}})
+	}
+	if err == nil {
+		now, err = ts.refresh(ctx, name)
+	}
+	return old, now, no, err
+}
+
+// complete creates the streams that a topic lacks, and returns it with those partitions ready, or nil if it is gone.
+func (ts *topics) complete(ctx context.Context, t *topic) (*topic, error) {
+	if t == nil || t.Ready == t.Partitions {
+		return t, nil
+	}
+	var work errgroup.Group
+	work.SetLimit(sideBySide)
+	for i := t.Ready; i < t.Partitions; i++ {
+		work.Go(func() error { return partition.Create(ctx, ts.store, t.partition(i), ts.profile, t.config) })
+	}
+	if err := work.Wait(); err != nil {
+		return nil, err
+	}
+	_, now, _, err := ts.update(ctx, t.name, func(old *topic) (*topic, *refusal) {
+		if old == nil || old.ID != t.ID || old.Ready >= t.Partitions {
+			return old, nil
+		}
+		next := *old
+		next.Ready = t.Partitions
+		return &next, nil
+	})
+	return now, err
+}
+
+func (ts *topics) completeAll(ctx context.Context) (first error) {
+	for _, t := range ts.all() {
+		_, err := ts.complete(ctx, t)
+		first = cmp.Or(first, err)
+	}
+	return first
+}
+
+// sweep deletes the streams of deleted topics, of one name or with "" of any.
+func (ts *topics) sweep(ctx context.Context, name string) error {
+	req := headwater.ListRequest{Prefix: partition.StreamPrefix}
+	if name != "" {
+		req.Prefix += name + "/"
+	}
+	for more := true; more; more = req.After != "" {
+		page, err := ts.store.List(ctx, req)
+		var work errgroup.Group
+		work.SetLimit(sideBySide)
+		stored := map[string]*topic{} // as read after the listing
+		for i := 0; i < len(page.Streams) && err == nil; i++ {
+			id, ours := partition.ParseID(page.Streams[i].Name)
+			if !ours || ts.byID(id.TopicID) != nil || checkTopicName(id.Topic) != nil {
+				continue
+			}
+			t, known := stored[id.Topic]
+			if !known {
+				t, err = ts.refresh(ctx, id.Topic)
+			}
+			if stored[id.Topic] = t; err == nil && (t == nil || t.ID != id.TopicID) {
+				work.Go(func() error {
+					s, err := ts.store.Open(ctx, id.Stream())
+					if outcome.ClassOf(err) == outcome.NotFound {
+						return nil
+					} else if err != nil {
+						return err
+					}
+					return s.Delete(ctx)
+				})
+			}
+		}
+		if err = cmp.Or(err, work.Wait()); err != nil {
+			return err
+		}
+		req.After = page.Next
+	}
+	return nil
+}
