@@ -15,7 +15,7 @@ import (
 const (
 	// callTimeout bounds a call that the consumer makes for itself.
 	callTimeout = 30 * time.Second
-	// trustFor is how long a consumer goes on delivering without proof that it still has its cursor.
+	// trustFor is how long proof that a consumer still has its cursor spares its reads and commits a check.
 	trustFor = time.Second
 )
 
@@ -100,6 +100,8 @@ type reader struct {
 	// caughtUp says that the last read reached the stream's end.
 	caughtUp bool
 	keys     []uint64
+	// passed is the bytes that were read and left out, which the queue has yet to count.
+	passed int64
 }
 
 func (r *reader) step(ctx context.Context) (sealed bool, err error) {
@@ -154,6 +156,8 @@ func (r *reader) unacknowledged(entries []stream.Entry) []stream.Entry {
 	for i := range entries {
 		if e := &entries[i]; !c.acks.covers(stream.Range{Start: e.Offset, End: e.End()}) {
 			wanted = append(wanted, *e)
+		} else {
+			r.passed += e.Size() + entryCost
 		}
 	}
 	return wanted
@@ -174,6 +178,7 @@ func (r *reader) track(entries []stream.Entry) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.queue.read, r.passed = c.queue.read+r.passed, 0
 	for i := 0; i < len(entries) && !c.stopping; {
 		if c.full() {
 			c.cramped = true
@@ -234,13 +239,17 @@ func (a *assignment) commit(ctx context.Context) (err error) {
 
 // committed takes in the result of a commit, and reports whether there is more to do.
 func (a *assignment) committed(err error) (working bool) {
-	c, watermark := a.c, a.cursor.Status().Watermark
+	c, cursor := a.c, a.cursor
+	cursor.mu.Lock()
+	defer cursor.mu.Unlock()
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	// A call of Commit may have taken ranges meanwhile, and given up.
+	watermark, unsaved := cursor.durable.watermark, cursor.saved < cursor.version
 	if a.commitTrouble = err; err != nil && !outcome.ClassOf(err).Transient() {
 		c.stop(err)
 	}
-	if working = err != nil || a.tracked > 0 || len(a.finished) > 0; !working {
+	if working = err != nil || unsaved || a.tracked > 0 || len(a.finished) > 0; !working {
 		a.moved = time.Time{}
 	} else if watermark != a.watermark || c.paused || a.moved.IsZero() {
 		a.moved = time.Now()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"runtime"
 	"strings"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/consume"
@@ -394,5 +396,78 @@ func TestBadOptionsAreRefusedBeforeAnyCursorIsTaken(t *testing.T) {
 		list, err := consume.List(n.ctx, n.s)
 		equal(n, []any{len(list), err}, []any{0, nil})
 		refused(n, n.start(consume.Options{}, handler).Resize(0), outcome.Invalid)
+	})
+}
+
+func TestRoomThatASlowKeyFreesIsUsedAtOnce(t *testing.T) {
+	bubble(t, func(n *node) {
+		n.add(strings.Repeat("a", 20) + "b")
+		d, _ := n.desk(consume.Options{MaxEntries: 20})
+		finish(d.got(0)...)
+		d.got(1, 20)
+	})
+}
+
+func TestACommitThatGivesUpLeavesItsRangesToTheNext(t *testing.T) {
+	bubble(t, func(n *node) {
+		n.add("ab")
+		d, c := n.desk(consume.Options{})
+		calls := d.got(0, 1)
+		n.Inject(func(call faults.Call) (f faults.Fault) {
+			if call.Op == provider.MetaCommit {
+				f.Delay = 200 * time.Millisecond
+			}
+			return f
+		})
+		finish(calls[0])
+		time.Sleep(150 * time.Millisecond) // a commit is under way
+		finish(calls[1])
+		ctx, cancel := context.WithTimeout(n.ctx, time.Millisecond)
+		defer cancel()
+		equal(n, outcome.Of(c.Commit(ctx)), outcome.MayHaveCommitted)
+		n.watermark(2)
+	})
+}
+
+func TestAnErrorWhoseMethodsPanicIsAFailureLikeAnother(t *testing.T) {
+	bubble(t, func(n *node) {
+		n.add("a")
+		n.start(consume.Options{DeadLetter: n.stream("dead"), MaxAttempts: 2}, func(context.Context, consume.Delivery) error {
+			return (*fs.PathError)(nil)
+		})
+		n.watermark(1)
+	})
+}
+
+func TestRareCommitsAreNotAStuckWatermark(t *testing.T) {
+	bubble(t, func(n *node) {
+		n.add("a")
+		n.start(consume.Options{CommitInterval: 5 * time.Minute}, func(context.Context, consume.Delivery) error { return nil })
+		time.Sleep(4 * time.Minute)
+		equal(n, n.Recorder().Diagnose(), nil)
+	})
+}
+
+func TestHolesDoNotKeepTheirReadsInMemoryNorIdleWorkersTheirEntries(t *testing.T) {
+	bubble(t, func(n *node) {
+		cursor := n.cursor(plain)
+		for range 20 {
+			res, err := n.s.Append(n.ctx, stream.Entry{Value: make([]byte, 64)}, stream.Entry{Value: make([]byte, 100<<10)})
+			ok(n, err)
+			ok(n, cursor.Ack(n.ctx, span(res.Range.End-1, res.Range.End)))
+		}
+		var values []weak.Pointer[byte]
+		n.start(consume.Options{Workers: 1, MaxEntries: 2, MaxBytes: 200 << 10}, func(_ context.Context, d consume.Delivery) error {
+			if d.Offset != 0 {
+				return nil
+			} else if values = append(values, weak.Make(&d.Value[0])); d.Attempt == 1 {
+				return errBad
+			}
+			return nil
+		})
+		n.watermark(40)
+		equal(n, values[0] != values[1], true)
+		runtime.GC()
+		equal(n, values[1].Value() == nil, true)
 	})
 }

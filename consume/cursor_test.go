@@ -331,3 +331,17 @@ func TestDamagedStateIsReportedAndCanBeReset(t *testing.T) {
 		})
 	}
 }
+
+func TestAResetDoesNotLoosenACursorThatWasCreatedAgainMeanwhile(t *testing.T) {
+	bubble(t, func(n *node) {
+		n.add("abc")
+		other := n.other()
+		other.cursor(consume.CursorOptions{Loose: true})
+		n.onCommit(0, func() {
+			ok(n, consume.Delete(n.ctx, other.s, "c"))
+			other.cursor(plain)
+		})
+		ok(n, second(consume.Reset(n.ctx, n.s, "c", consume.At(1))))
+		equal(n, n.stored(), consume.Status{Name: "c", Watermark: 1, End: 3, Lag: 2})
+	})
+}

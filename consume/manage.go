@@ -52,10 +52,6 @@ func List(ctx context.Context, s *headwater.Stream) (list []Status, damage error
 // Reset is [Cursor.Seek] by someone other than the owner, whom it fences. It also mends a
 // cursor that is damaged. One that does not exist is class NotFound.
 func Reset(ctx context.Context, s *headwater.Stream, name string, to Position) (at stream.Offset, err error) {
-	place, err := s.Bookmarks().Load(ctx, name)
-	if err != nil && outcome.ClassOf(err) != outcome.Damaged {
-		return 0, outcome.About(err, s.Name())
-	}
 	var mark *coord.Bookmark
 	err = to.use(ctx, s, func(offset stream.Offset) (err error) { // a position that is refused fences nobody
 		if at = offset; mark == nil {
@@ -63,7 +59,7 @@ func Reset(ctx context.Context, s *headwater.Stream, name string, to Position) (
 				return err
 			}
 		}
-		return mark.Save(ctx, coord.Place{Offset: offset, Loose: place.Loose})
+		return mark.Save(ctx, coord.Place{Offset: offset, Loose: mark.Loose()})
 	})
 	return at, outcome.About(err, s.Name())
 }

@@ -50,7 +50,8 @@ type Options struct {
 	CommitInterval time.Duration
 	// StopTimeout is how long a resize or Close waits for a running handler. The default is 30 s.
 	StopTimeout time.Duration
-	// StuckAfter is how long a watermark may stand still before a diagnosis reports it. The default is 1 minute.
+	// StuckAfter is how long a watermark may stand still before a diagnosis reports it. The default
+	// is 1 minute. It is at least twice CommitInterval, because only a commit moves a watermark.
 	StuckAfter time.Duration
 }
 
@@ -69,6 +70,7 @@ func (o *Options) complete() error {
 	o.MaxBackoff = cmp.Or(o.MaxBackoff, max(o.Backoff, 30*time.Second))
 	o.CommitInterval = cmp.Or(o.CommitInterval, 100*time.Millisecond)
 	o.StopTimeout, o.StuckAfter = cmp.Or(o.StopTimeout, 30*time.Second), cmp.Or(o.StuckAfter, time.Minute)
+	o.StuckAfter = max(o.StuckAfter, o.CommitInterval, 2*o.CommitInterval) // twice may overflow
 	return checkWorkers(o.Workers)
 }
 

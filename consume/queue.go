@@ -50,7 +50,7 @@ type queue struct {
 	largest int
 
 	firstReady, lastReady *item
-	// sharing is the ring's own link, and read counts all the bytes ever added.
+	// sharing is the ring's own link, and read counts all the bytes ever read.
 	sharing item
 	read    int64
 

@@ -2,7 +2,6 @@ package consume
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"runtime/debug"
 	"slices"
@@ -96,7 +95,9 @@ func (c *Consumer) work(w *worker) {
 		if c.opts.Manual && letter == nil { // the work may outlive the worker
 			ctx, it.cancel = context.WithCancel(c.handling)
 		}
-		c.rouse()
+		if c.rouse(); c.queue.firstReady == nil && len(c.idle) > 0 { // a busy key's worker never rests, so it asks for the others
+			c.offerRoom()
+		}
 		c.mu.Unlock()
 
 		var err error
@@ -105,7 +106,7 @@ func (c *Consumer) work(w *worker) {
 		} else {
 			err = c.handler(ctx, d)
 		}
-		d.item = nil
+		d = Delivery{} // or an idle worker would keep the entry, and its whole read, in memory
 		c.mu.Lock()
 		c.returned(w, err, c.opts.Manual && letter == nil)
 	}
@@ -186,7 +187,7 @@ func (c *Consumer) answer(it *item, turn uint64, err error) {
 		a.failure = failure{it.entry.Offset, it.failures, err}
 	}
 	if it.letter == nil {
-		if _, ok := errors.AsType[panicError](err); ok {
+		if _, ok := err.(panicError); ok { //nolint:errorlint // unwrapping would run the handler's code under mu
 			a.tally[panicked]++
 		} else {
 			a.tally[failed]++

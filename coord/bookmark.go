@@ -70,7 +70,7 @@ func (bs Bookmarks) Take(ctx context.Context, name string, opts TakeOptions) (*B
 	if err != nil {
 		return nil, err
 	}
-	return &Bookmark{of: bs, name: name, token: found.Owner.Token}, nil
+	return &Bookmark{of: bs, name: name, token: found.Owner.Token, loose: found.Hold.Err == nil && found.Hold.Loose}, nil
 }
 
 // Names yields the bookmarks' names in byte order. An error ends the sequence.
@@ -125,9 +125,13 @@ type Bookmark struct {
 	of    Bookmarks
 	name  string
 	token uint64
+	loose bool
 	// saved is the records as the last Save left them, if that is known.
 	saved *catalog.Bookmark
 }
+
+// Loose reports whether the bookmark was loose when it was taken. One whose record is damaged was not.
+func (b *Bookmark) Loose() bool { return b.loose }
 
 // Check returns nil if the caller is still the owner.
 func (b *Bookmark) Check(ctx context.Context) error {
