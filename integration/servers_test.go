@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -104,14 +105,19 @@ func (s site) restart(t testing.TB) {
 	}
 }
 
+var building sync.Mutex
+
 // command builds the command, and returns a way to make calls of it.
 func command(t testing.TB) func(args ...string) *exec.Cmd {
 	dir := t.TempDir()
-	if out, err := exec.CommandContext(t.Context(), "go", "build", "-C", "..", "-o", dir, "./cmd/headwater").CombinedOutput(); err != nil {
+	bin := cmp.Or(os.Getenv("HEADWATER_SCRATCH"), dir) // where tests share it, it is linked only once
+	building.Lock()
+	defer building.Unlock()
+	if out, err := exec.CommandContext(t.Context(), "go", "build", "-C", "..", "-o", bin, "./cmd/headwater").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
 	return func(args ...string) *exec.Cmd {
-		cmd := exec.CommandContext(t.Context(), filepath.Join(dir, "headwater"), args...)
+		cmd := exec.CommandContext(t.Context(), filepath.Join(bin, "headwater"), args...)
 		// With static credentials in its environment, the SDK looks no further.
 		cmd.Env = []string{"AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=testsecret", "AWS_REGION=us-east-1", "AWS_EC2_METADATA_DISABLED=true", "HOME=" + dir}
 		return cmd

@@ -1,0 +1,82 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+)
+
+// knownDifferences gives our answer at each step where it is not Apache Kafka's, and why.
+var knownDifferences = map[string]struct{ ours, why string }{}
+
+var scripts = []struct {
+	name string
+	run  func(*probe)
+}{
+	{"topics", scriptTopics},
+	{"configs", scriptConfigs},
+	{"produce", scriptProduce},
+	{"fetch", scriptFetch},
+	{"times", scriptTimes},
+	{"trim", scriptTrim},
+	{"epochs", scriptEpochs},
+	{"sequences", scriptSequences},
+	{"offsets", scriptOffsets},
+	{"groups", scriptGroups},
+	{"static", scriptStaticMembers},
+	{"transactions", scriptTransactions},
+	{"fencing", scriptFencing},
+	{"transactional offsets", scriptTransactionalOffsets},
+}
+
+func runScripts(t *testing.T, server *daemon) []answer {
+	p := &probe{t: t, wire: wire{address: server.address}, aliases: map[string]string{}}
+	defer p.wire.close()
+	for _, script := range scripts {
+		p.script = script.name
+		script.run(p)
+	}
+	return p.answers
+}
+
+// HEADWATER_TEST_TRANSCRIPT names a file for Apache Kafka's answers.
+func TestKafkaAnswersAsApacheKafkaDoes(t *testing.T) {
+	t.Parallel()
+	apache := startApache(t, kafkaOptions{})
+	want := runScripts(t, apache)
+	apache.kill()
+	if path := os.Getenv("HEADWATER_TEST_TRANSCRIPT"); path != "" {
+		var text strings.Builder
+		for _, a := range want {
+			fmt.Fprintf(&text, "%s [%s] => %s\n", a.step, a.request, a.text)
+		}
+		ok(t, os.WriteFile(path, []byte(text.String()), 0o600))
+	}
+	got := runScripts(t, startKafka(t, kafkaOptions{}))
+	if len(got) != len(want) {
+		t.Fatalf("%d answers against %d: a script's steps depend on its answers", len(got), len(want))
+	}
+	steps := map[string]bool{}
+	for i, theirs := range want {
+		if steps[theirs.step] {
+			t.Errorf("two steps are named %q", theirs.step)
+		}
+		steps[theirs.step] = true
+		known, listed := knownDifferences[theirs.step]
+		switch ours := got[i].text; {
+		case listed && !againstApache():
+			if ours != known.ours || ours == theirs.text {
+				t.Errorf("%s [%s]\n  Apache: %s\n  ours:   %s\n  listed: %s (%s)", theirs.step, theirs.request, theirs.text, ours, known.ours, known.why)
+			}
+		case ours != theirs.text:
+			t.Errorf("%s [%s]\n  Apache: %s\n  ours:   %s", theirs.step, theirs.request, theirs.text, ours)
+		}
+	}
+	for step := range knownDifferences {
+		if !steps[step] {
+			t.Errorf("no step is named %q", step)
+		}
+	}
+	t.Logf("%d answers compared, %d known to differ", len(want), len(knownDifferences))
+}

@@ -1,0 +1,47 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+// kcat has no administration: it lists metadata and offsets, and creates a topic by using it.
+func TestKafkaWithKcat(t *testing.T) {
+	t.Parallel()
+	if _, err := exec.LookPath("kcat"); err != nil {
+		t.Skip("there is no kcat: run this under integration/with-servers")
+	}
+	const topic = "kcat"
+	address, ctx, n := startKafka(t, kafkaOptions{}).address, patiently(t), kafkaRecords(300)
+	kcat := func(input string, args ...string) string {
+		var complaints strings.Builder
+		cmd := exec.CommandContext(ctx, "kcat", append([]string{"-b", address}, args...)...)
+		cmd.Stdin, cmd.Stderr = strings.NewReader(input), &complaints
+		cmd.Env = []string{"HOME=" + t.TempDir(), "PATH=" + os.Getenv("PATH")} // so that it finds no settings
+		out, err := cmd.Output()
+		if err != nil {
+			t.Fatalf("kcat %q: %v: %s", args, err, lastOf(complaints.String()))
+		}
+		return string(out)
+	}
+	// Each round's consumer is new, so it can start only from what the one before committed.
+	all := []string{"none", "gzip", "snappy", "lz4", "zstd"}
+	for round, codec := range all {
+		var input, want strings.Builder
+		for i := range n {
+			fmt.Fprintf(&input, "%d:%s\n", i, compressible(codec, i))
+			fmt.Fprintf(&want, "%d %d h=v %s\n", round*n+i, i, compressible(codec, i))
+		}
+		kcat(input.String(), "-P", "-t", topic, "-K:", "-H", "h=v", "-z", codec)
+		equal(t, codec+" records", kcat("", "-G", "kcat", "-X", "auto.offset.reset=earliest", "-e", "-f", `%o %k %h %s\n`, topic), want.String())
+	}
+	checkCodecs(ctx, t, address, topic, n*len(all))
+	equal(t, "the last record", kcat("", "-C", "-t", topic, "-o", "-1", "-c", "1", "-f", "%o"), fmt.Sprint(n*len(all)-1))
+	equal(t, "the offset of a time", kcat("", "-Q", "-t", topic+":0:1"), topic+" [0] offset 0\n")
+	if listed := kcat("", "-L"); !strings.Contains(listed, "broker 0 at "+address) || !strings.Contains(listed, `topic "kcat" with 1 partitions`) {
+		t.Errorf("the listing is:\n%s", listed)
+	}
+}
