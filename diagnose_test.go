@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter/kafka"
 	"github.com/headwater-log/headwater/consume"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/gc"
@@ -215,6 +216,18 @@ var bottleneckCases = []struct {
 	{diagnosis.Finding{Bottleneck: diagnosis.Orphans}, nil, func(n *node) {
 		orphan(n.w, n.w.objects()[0], 1)
 		time.Sleep(2 * time.Hour)
+	}},
+	{diagnosis.Finding{Bottleneck: diagnosis.Unopened, Class: outcome.Damaged}, nil, func(n *node) { n.broker(kafka.Options{}).spoil() }},
+	{diagnosis.Finding{Bottleneck: diagnosis.OpenTransaction}, nil, func(n *node) {
+		n.broker(kafka.Options{}).begin()
+		time.Sleep(3 * time.Minute)
+	}},
+	{diagnosis.Finding{Bottleneck: diagnosis.Inactive, Operation: "kafka"}, nil, func(n *node) { // a rival has taken its ID during an outage
+		n.broker(kafka.Options{})
+		n.always(op(provider.MetaCommit), faults.Fault{Kind: faults.Fail})
+		n.w.open(background).broker(kafka.Options{})
+		n.Inject(nil)
+		time.Sleep(2 * time.Minute)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.HotKey, Stream: "s", Hold: "c"}, nil, func(n *node) {
 		n.stream("s", stream.Config{}).consuming(strings.Repeat("sssa", 100), consume.Options{MaxEntries: 20}, byKey)

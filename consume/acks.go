@@ -124,7 +124,9 @@ type storedPartial struct {
 	Done   []byte
 }
 
-func (*storedAcks) Kind() byte { return 'A' }
+const acksKind = 'A'
+
+func (*storedAcks) Kind() byte { return acksKind }
 
 func (s *storedAcks) Fields(c *format.Codec) {
 	format.Uint(c, &s.Watermark)
@@ -153,6 +155,9 @@ func (a *acks) snapshot() coord.Place {
 	return coord.Place{Offset: a.floor, State: format.Encode(&s)}
 }
 
+// maxValidated bounds the library's own check, which is quadratic in a container's runs. Larger bitmaps rest on their checksum.
+const maxValidated = 64 << 10
+
 func decodeAcks(place coord.Place) (*acks, error) {
 	a, s := newAcks(place.Offset), storedAcks{}
 	if len(place.State) == 0 {
@@ -162,7 +167,7 @@ func decodeAcks(place coord.Place) (*acks, error) {
 	}
 	// The library allocates for a bitmap's leading count before it reads what is counted.
 	sound := s.Watermark == a.floor && len(s.Above) >= 8 && binary.LittleEndian.Uint64(s.Above) < uint64(len(s.Above)) &&
-		a.above.UnmarshalBinary(s.Above) == nil && a.above.Validate() == nil &&
+		a.above.UnmarshalBinary(s.Above) == nil && (len(s.Above) > maxValidated || a.above.Validate() == nil) &&
 		(a.above.IsEmpty() || (a.above.Minimum() > uint64(a.floor) && stream.Offset(a.above.Maximum()+1) > 0))
 	for _, p := range s.Parts {
 		done := roaring.New()

@@ -150,7 +150,7 @@ func (c *Consumer) full() bool {
 // offerRoom wakes the readers once there is a good deal of room, or any while no entry is ready.
 func (c *Consumer) offerRoom() {
 	q, o := &c.queue, &c.opts
-	if c.cramped && !c.full() && (q.firstReady == nil || (q.entries <= o.MaxEntries/4*3 && q.bytes <= o.MaxBytes/4*3)) {
+	if c.cramped && !c.full() && (!q.hasReady() || (q.entries <= o.MaxEntries/4*3 && q.bytes <= o.MaxBytes/4*3)) {
 		c.cramped = false
 		c.room.Broadcast()
 	}

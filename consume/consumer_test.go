@@ -471,3 +471,13 @@ func TestHolesDoNotKeepTheirReadsInMemoryNorIdleWorkersTheirEntries(t *testing.T
 		equal(n, values[1].Value() == nil, true)
 	})
 }
+
+func TestTheOldestReadyEntryGoesFirst(t *testing.T) {
+	bubble(t, func(n *node) {
+		n.add("aabac")
+		d, _ := n.desk(consume.Options{Workers: 1})
+		for offset := range stream.Offset(5) {
+			finish(d.got(offset)...)
+		}
+	})
+}

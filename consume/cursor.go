@@ -90,7 +90,9 @@ func Open(ctx context.Context, s *headwater.Stream, name string, opts CursorOpti
 }
 
 func load(ctx context.Context, s *headwater.Stream, name string) (place coord.Place, a *acks, err error) {
-	if place, err = s.Bookmarks().Load(ctx, name); err == nil {
+	if place, err = s.Bookmarks().Load(ctx, name); err == nil && len(place.State) > 0 && place.State[0] != acksKind {
+		err = outcome.New(outcome.Exists, "%q is a bookmark of another kind", name)
+	} else if err == nil {
 		a, err = decodeAcks(place)
 	}
 	if outcome.ClassOf(err) == outcome.Damaged {
@@ -110,6 +112,11 @@ func newCursor(ctx context.Context, s *headwater.Stream, name string, opts Curso
 	}
 	c.unobserve = c.rec.Observe(func(g *metrics.Gauges) {
 		status := c.Status()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.ended != nil { // its successor has the figures
+			return
+		}
 		g.Cursor(metrics.Watermark, s.Name(), name, int64(status.Watermark))
 		g.Cursor(metrics.CursorLag, s.Name(), name, status.Lag)
 		g.Cursor(metrics.Holes, s.Name(), name, status.Holes)

@@ -41,7 +41,7 @@ func List(ctx context.Context, s *headwater.Stream) (list []Status, damage error
 			list = append(list, acks.summary().status(name, place.Loose, status.End))
 		case outcome.Damaged:
 			damage = cmp.Or(damage, err)
-		case outcome.NotFound: // it has just been deleted
+		case outcome.NotFound, outcome.Exists: // it has just been deleted, or is no cursor
 		default:
 			return nil, err
 		}

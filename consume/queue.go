@@ -2,6 +2,7 @@ package consume
 
 import (
 	"bytes"
+	"container/heap"
 	"context"
 	"slices"
 
@@ -49,7 +50,10 @@ type queue struct {
 	sized   []int
 	largest int
 
-	firstReady, lastReady *item
+	// Ready items go oldest first, which keeps the watermark moving and a busy key from waiting behind all
+	// the others. Those that were ready when they were added are in that order already; the rest are a heap.
+	firstFresh, lastFresh *item
+	waited                byAge
 	// sharing is the ring's own link, and read counts all the bytes ever read.
 	sharing item
 	read    int64
@@ -76,7 +80,7 @@ func (q *queue) add(from *assignment, entry *stream.Entry, key uint64) {
 	it.older, it.newer = q.sharing.older, &q.sharing
 	it.older.newer, q.sharing.older = it, it
 	if key == 0 {
-		q.ready(it)
+		q.fresh(it)
 		return
 	}
 	s := q.shards[key]
@@ -91,7 +95,7 @@ func (q *queue) add(from *assignment, entry *stream.Entry, key uint64) {
 	if it.shard = s; s.first != nil {
 		s.last.behind = it
 	} else if s.first = it; !s.blocked {
-		q.ready(it)
+		q.fresh(it)
 	}
 	s.last = it
 	q.resize(s, +1)
@@ -110,20 +114,45 @@ func (q *queue) resize(s *shard, by int) {
 	}
 }
 
-func (q *queue) ready(it *item) {
-	if q.firstReady == nil {
-		q.firstReady = it
+func (q *queue) fresh(it *item) {
+	if q.firstFresh == nil {
+		q.firstFresh = it
 	} else {
-		q.lastReady.nextReady = it
+		q.lastFresh.nextReady = it
 	}
-	q.lastReady = it
+	q.lastFresh = it
 }
 
-// take returns the item that has been ready for longest. There must be one.
+func (q *queue) ready(it *item) { heap.Push(&q.waited, it) }
+
+func (q *queue) hasReady() bool { return q.firstFresh != nil || len(q.waited) > 0 }
+
+// take returns the oldest item that is ready. There must be one.
 func (q *queue) take() *item {
-	it := q.firstReady
-	q.firstReady, it.nextReady = it.nextReady, nil
+	it := q.firstFresh
+	if len(q.waited) > 0 && (it == nil || q.waited[0].readAt < it.readAt) {
+		it, _ = heap.Pop(&q.waited).(*item)
+	} else {
+		q.firstFresh, it.nextReady = it.nextReady, nil
+	}
 	return it
+}
+
+type byAge []*item
+
+func (h byAge) Len() int           { return len(h) }
+func (h byAge) Less(i, j int) bool { return h[i].readAt < h[j].readAt }
+func (h byAge) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+
+func (h *byAge) Push(x any) {
+	it, _ := x.(*item)
+	*h = append(*h, it)
+}
+
+func (h *byAge) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
 }
 
 // remove forgets a finished item, and readies the next of its key.

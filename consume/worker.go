@@ -95,7 +95,7 @@ func (c *Consumer) work(w *worker) {
 		if c.opts.Manual && letter == nil { // the work may outlive the worker
 			ctx, it.cancel = context.WithCancel(c.handling)
 		}
-		if c.rouse(); c.queue.firstReady == nil && len(c.idle) > 0 { // a busy key's worker never rests, so it asks for the others
+		if c.rouse(); !c.queue.hasReady() && len(c.idle) > 0 { // a busy key's worker never rests, so it asks for the others
 			c.offerRoom()
 		}
 		c.mu.Unlock()
@@ -119,7 +119,7 @@ func (c *Consumer) await(w *worker) bool {
 		switch {
 		case len(c.workers) > c.wanted:
 			c.dismiss(w)
-		case c.queue.firstReady != nil && !c.paused:
+		case c.queue.hasReady() && !c.paused:
 			return true
 		default:
 			c.offerRoom()
@@ -138,7 +138,7 @@ func (c *Consumer) await(w *worker) bool {
 
 // rouse wakes a worker if there is work. Each wakes the next, so fast handlers are not spread over all of them.
 func (c *Consumer) rouse() {
-	if n := len(c.idle) - 1; n >= 0 && c.rousing == nil && c.queue.firstReady != nil && !c.paused {
+	if n := len(c.idle) - 1; n >= 0 && c.rousing == nil && c.queue.hasReady() && !c.paused {
 		c.rousing, c.idle = c.idle[n], c.idle[:n]
 		c.rousing.wake <- struct{}{}
 	}

@@ -11,7 +11,7 @@ import (
 
 // java runs a class of Apache Kafka's or from the java directory, tuned for a short life.
 func java(ctx context.Context, t *testing.T, args ...string) *exec.Cmd {
-	classpath := os.Getenv("HEADWATER_CLASSPATH")
+	classpath := os.Getenv("HEADWATER_CLASSPATH_KAFKA")
 	if classpath == "" {
 		t.Skip("there are no Kafka jars: run this under integration/with-servers")
 	}

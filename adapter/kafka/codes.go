@@ -24,6 +24,7 @@ const (
 	unknownMember            int16 = 25
 	invalidSessionTimeout    int16 = 26
 	rebalanceInProgress      int16 = 27
+	topicForbidden           int16 = 29
 	unsupportedMechanism     int16 = 33
 	illegalSASLState         int16 = 34
 	unsupportedVersion       int16 = 35

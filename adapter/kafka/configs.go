@@ -174,6 +174,8 @@ func (c *call) describeConfigs(req *kmsg.DescribeConfigsRequest, res *kmsg.Descr
 			out.Configs = c.brokerConfigs()
 		case r.ResourceType != kmsg.ConfigResourceTypeTopic:
 			no = refuse(invalidRequest, "only topics and brokers have configs")
+		case r.ResourceName == groupsTopic:
+			out.Configs = describe(c.topics.internal.Configs)
 		default:
 			t, err := c.topics.refresh(c.ctx, r.ResourceName)
 			if no = cmp.Or(checkTopicName(r.ResourceName), c.trouble(err), absent(t)); no == nil {

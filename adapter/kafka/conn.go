@@ -157,7 +157,7 @@ func (c *conn) take(ctx context.Context) (r reply, err error) {
 	}
 	r.done, r.finish = make(chan struct{}), func() kmsg.Response {
 		var cancel context.CancelFunc
-		r.call.ctx, cancel = context.WithTimeout(ctx, requestTimeout)
+		r.ctx, cancel = context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
 		res := c.apis[r.key].handle(r.call, req)
 		if versions, ok := res.(*kmsg.ApiVersionsResponse); ok && r.version != req.GetVersion() {

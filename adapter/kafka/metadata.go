@@ -13,7 +13,7 @@ func (c *call) metadata(req *kmsg.MetadataRequest, res *kmsg.MetadataResponse) {
 	}
 	res.ClusterID, res.ControllerID = &view.Cluster, view.Owner(controllerKey).ID
 	if req.Topics == nil || (req.Version == 0 && len(req.Topics) == 0) {
-		for _, t := range c.topics.all() {
+		for _, t := range append(c.topics.all(), c.topics.internal) {
 			if t.Ready > 0 {
 				res.Topics = append(res.Topics, describeTopic(view, t))
 			}
@@ -37,7 +37,9 @@ func (c *call) metadata(req *kmsg.MetadataRequest, res *kmsg.MetadataResponse) {
 
 // lookUp returns a topic that has a partition, or else an error code.
 func (c *call) lookUp(name string, create bool) (*topic, int16) {
-	if checkTopicName(name) != nil {
+	if name == groupsTopic {
+		return c.topics.internal, 0
+	} else if checkTopicName(name) != nil {
 		return nil, invalidTopic
 	}
 	t, err := c.topics.find(c.ctx, name, 0)
@@ -54,7 +56,7 @@ func (c *call) lookUp(name string, create bool) (*topic, int16) {
 
 func describeTopic(view *cluster.View, t *topic) kmsg.MetadataResponseTopic {
 	out := kmsg.NewMetadataResponseTopic()
-	out.Topic, out.TopicID = &t.name, t.ID
+	out.Topic, out.TopicID, out.IsInternal = &t.name, t.ID, t.name == groupsTopic
 	for i, key := range t.streams {
 		p := kmsg.MetadataResponseTopicPartition{Partition: int32(i), Leader: view.Owner(key).ID, LeaderEpoch: view.Epoch}
 		if p.Leader < 0 {

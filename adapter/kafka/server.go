@@ -138,10 +138,12 @@ func (s *Server) openLog(ctx context.Context, key string, epoch int32) (*partiti
 }
 
 // lead returns the log of a partition that this server leads, or an error code. current
-// is the leader epoch that the client knows, or negative.
+// is the leader epoch that the client knows, or -1.
 func (s *Server) lead(ctx context.Context, t *topic, index, current int32) (*partition.Log, int16) {
 	if t == nil || index < 0 || index >= t.Ready {
 		return nil, unknownTopic
+	} else if t.name == groupsTopic {
+		return nil, topicForbidden
 	}
 	log, epoch, err := s.logs.Get(ctx, t.streams[index])
 	if err == nil {
@@ -157,7 +159,7 @@ func (s *Server) lead(ctx context.Context, t *topic, index, current int32) (*par
 		return nil, partition.Code(outcome.Restate(err, outcome.KnownNotCommitted))
 	case current > epoch:
 		return nil, unknownLeaderEpoch
-	case current >= 0 && current < epoch:
+	case current != -1 && current < epoch:
 		return nil, fencedLeaderEpoch
 	}
 	return log, 0

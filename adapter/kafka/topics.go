@@ -67,12 +67,22 @@ func decodeTopic(r coord.Record) (*topic, error) {
 	return t, nil
 }
 
+// internalTopic shows the groups' shards as Kafka's tools expect to see them. It has no record, and no client may read or write it.
+func internalTopic() *topic {
+	t := &topic{ID: [16]byte{15: 2}, Partitions: shards, Ready: shards, Configs: map[string]string{"cleanup.policy": "compact"}, name: groupsTopic}
+	for i := range shards {
+		t.streams = append(t.streams, shardName(groupsPrefix, i))
+	}
+	return t
+}
+
 // topics is the topics' records, and this server's copy of them.
 type topics struct {
-	store   *headwater.Store
-	ns      *coord.Namespace
-	profile stream.Profile
-	changed chan struct{}
+	store    *headwater.Store
+	ns       *coord.Namespace
+	profile  stream.Profile
+	internal *topic
+	changed  chan struct{}
 	// refreshing puts reads in order, so that the copy never goes back.
 	refreshing chan struct{}
 
@@ -83,7 +93,7 @@ type topics struct {
 
 func loadTopics(ctx context.Context, store *headwater.Store, profile stream.Profile) (*topics, error) {
 	ts := &topics{
-		store: store, ns: store.Namespace("kafka/topics"), profile: profile, changed: make(chan struct{}, 1),
+		store: store, ns: store.Namespace("kafka/topics"), profile: profile, internal: internalTopic(), changed: make(chan struct{}, 1),
 		refreshing: make(chan struct{}, 1), names: map[string]*topic{}, ids: map[[16]byte]*topic{},
 	}
 	for r, err := range ts.ns.Scan(ctx, "") {
@@ -181,12 +191,18 @@ func (ts *topics) find(ctx context.Context, name string, index int32) (t *topic,
 func (ts *topics) byName(name string) *topic {
 	ts.mu.RLock()
 	defer ts.mu.RUnlock()
+	if name == groupsTopic {
+		return ts.internal
+	}
 	return ts.names[name]
 }
 
 func (ts *topics) byID(id [16]byte) *topic {
 	ts.mu.RLock()
 	defer ts.mu.RUnlock()
+	if id == ts.internal.ID {
+		return ts.internal
+	}
 	return ts.ids[id]
 }
 

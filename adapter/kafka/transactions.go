@@ -75,9 +75,10 @@ func (s *Server) openTransactions(ctx context.Context, name string, epoch int32)
 	}
 	xs.lock(func() {
 		for _, x := range xs.byID {
-			if x.State == ongoing {
+			switch x.State {
+			case ongoing:
 				xs.watch(x)
-			} else if x.State == ending {
+			case ending:
 				xs.finish(x)
 			}
 		}
@@ -221,9 +222,10 @@ func (xs *transactions) confirm(q *question) (a verdict) {
 	x := xs.byID[string(q.Transaction)]
 	for _, p := range q.Parts {
 		code := x.check(identity{q.Producer, q.Epoch})
-		if code == producerFenced {
+		switch code {
+		case producerFenced:
 			code = invalidProducerEpoch
-		} else if code == 0 {
+		case 0:
 			if _, has := slices.BinarySearchFunc(x.Parts, p, compareParts); !has || x.State != ongoing {
 				code = invalidTxnState
 			}

@@ -87,16 +87,16 @@ func Code(err error) int16 {
 	} else if refusal, ok := errors.AsType[*kerr.Error](err); ok {
 		return refusal.Code
 	}
-	switch class := outcome.ClassOf(err); {
-	case class == outcome.Fenced, class == outcome.Closed, class == outcome.PipelineBroken, class == outcome.OffsetConflict:
+	switch outcome.ClassOf(err) {
+	case outcome.Fenced, outcome.Closed, outcome.PipelineBroken, outcome.OffsetConflict:
 		return kerr.NotLeaderForPartition.Code
-	case class == outcome.NotFound:
+	case outcome.NotFound:
 		return kerr.UnknownTopicOrPartition.Code
-	case class == outcome.TooLarge:
+	case outcome.TooLarge:
 		return kerr.MessageTooLarge.Code
-	case class == outcome.Trimmed, class == outcome.OutOfRange:
+	case outcome.Trimmed, outcome.OutOfRange:
 		return kerr.OffsetOutOfRange.Code
-	case class == outcome.Held, class == outcome.Sealed:
+	case outcome.Held, outcome.Sealed:
 		return kerr.PolicyViolation.Code
 	default: // clients try again, and take it that nothing was written
 		return kerr.KafkaStorageError.Code

@@ -1,0 +1,224 @@
+package kafka_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/gc"
+	"github.com/headwater-log/headwater/internal/kafkatest"
+	"github.com/headwater-log/headwater/materialize"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
+	"github.com/headwater-log/headwater/read"
+)
+
+func (s *server) begin(timeout time.Duration) kafkatest.Producer {
+	s.Helper()
+	p, err := kafkatest.Begin(s.dial(), "x", "t", timeout)
+	ok(s, err)
+	coded(s, s.produce("t", "x", p.Batch("a=1")).ErrorCode, nil)
+	coded(s, ask[*kmsg.AddOffsetsToTxnResponse](s, &kmsg.AddOffsetsToTxnRequest{Version: 3, TransactionalID: "x", ProducerID: p.ID - 1, ProducerEpoch: p.Epoch, Group: "g"}).ErrorCode, nil)
+	coded(s, ask[*kmsg.TxnOffsetCommitResponse](s, &kmsg.TxnOffsetCommitRequest{
+		Version: 3, TransactionalID: "x", ProducerID: p.ID - 1, ProducerEpoch: p.Epoch, Group: "g", Generation: -1,
+		Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: "t", Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: 7}}}},
+	}).Topics[0].Partitions[0].ErrorCode, nil)
+	return p
+}
+
+func (s *server) end(p kafkatest.Producer) int16 {
+	return ask[*kmsg.EndTxnResponse](s, &kmsg.EndTxnRequest{Version: 3, TransactionalID: "x", ProducerID: p.ID - 1, ProducerEpoch: p.Epoch, Commit: true}).ErrorCode
+}
+
+func TestATransactionIsAllOrNothingWhereverItsCommitCrashes(t *testing.T) {
+	committed := map[bool]int{}
+	for calls := range 12 {
+		bubble(t, func(w *world) {
+			s := w.start(0)
+			s.create("t", 1)
+			p := s.begin(time.Minute)
+			left := make(chan struct{}, calls)
+			s.Inject(func(c faults.Call) faults.Fault {
+				if c.Op != provider.MetaCommit && len(left) < calls {
+					return faults.Fault{}
+				}
+				select {
+				case left <- struct{}{}:
+					return faults.Fault{}
+				default:
+					return faults.Fault{Kind: faults.Fail, Class: outcome.Stopped}
+				}
+			})
+			acknowledged := s.end(p) == 0
+			s.crash()
+			s = w.start(0)
+			time.Sleep(2 * time.Minute)
+			records, end := s.read("t")
+			did := len(records) > 0
+			equal(w, []any{end, s.offset("g", "t").Offset, did || !acknowledged}, []any{int64(2), map[bool]int64{true: 7, false: -1}[did], true})
+			coded(w, s.end(p), map[bool]error{false: kerr.ProducerFenced}[did])
+			committed[did]++
+		})
+	}
+	equal(t, len(committed), 2)
+}
+
+func TestATransactionTimesOutAndItsProducerCanStartAgain(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0)
+		s.create("t", 1)
+		p := s.begin(10 * time.Second)
+		time.Sleep(9 * time.Second)
+		coded(w, s.offset("g", "t").ErrorCode, kerr.UnstableOffsetCommit)
+		time.Sleep(2 * time.Second)
+		records, end := s.read("t")
+		equal(w, []any{len(records), end, s.offset("g", "t").Offset}, []any{0, int64(2), int64(-1)})
+		p.Sequence++
+		coded(w, s.produce("t", "x", p.Batch("b=2")).ErrorCode, kerr.InvalidProducerEpoch)
+		again := ask[*kmsg.InitProducerIDResponse](s, &kmsg.InitProducerIDRequest{Version: 4, TransactionalID: new("x"), TransactionTimeoutMillis: 1000, ProducerID: p.ID - 1})
+		equal(w, []int16{again.ErrorCode, again.ProducerEpoch}, []int16{0, 2})
+	})
+}
+
+func TestATransactionEndsThoughItsTopicHasGone(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0)
+		s.create("t", 3)
+		p := s.begin(time.Minute)
+		coded(w, ask[*kmsg.DeleteTopicsResponse](s, &kmsg.DeleteTopicsRequest{TopicNames: []string{"t"}}).Topics[0].ErrorCode, nil)
+		coded(w, s.end(p), nil)
+		page, err := s.store.List(w.Context(), headwater.ListRequest{Prefix: "kafka/topics/"})
+		equal(w, []any{len(page.Streams), err}, []any{0, nil})
+		s.create("t", 1)
+		equal(w, s.offset("g", "t").Offset, -1)
+		s.begin(time.Minute)
+	})
+}
+
+func (s *server) join(id string) *kmsg.JoinGroupResponse {
+	return ask[*kmsg.JoinGroupResponse](s, &kmsg.JoinGroupRequest{
+		Version: 3, Group: "g", MemberID: id, SessionTimeoutMillis: 10_000, RebalanceTimeoutMillis: 60_000,
+		ProtocolType: "consumer", Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "range"}},
+	})
+}
+
+func (s *server) sync(m *kmsg.JoinGroupResponse) *kmsg.SyncGroupResponse {
+	return ask[*kmsg.SyncGroupResponse](s, &kmsg.SyncGroupRequest{
+		Group: "g", MemberID: m.MemberID, Generation: m.Generation, GroupAssignment: []kmsg.SyncGroupRequestGroupAssignment{{MemberID: m.MemberID, MemberAssignment: []byte("mine")}},
+	})
+}
+
+func (s *server) heartbeat(m *kmsg.JoinGroupResponse) int16 {
+	return ask[*kmsg.HeartbeatResponse](s, &kmsg.HeartbeatRequest{Group: "g", MemberID: m.MemberID, Generation: m.Generation}).ErrorCode
+}
+
+func TestAGroupGoesOnAfterACrashAndDropsThoseThatHoldItUp(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0)
+		a := s.join("")
+		s.sync(a)
+		s.crash()
+		s = w.start(0)
+		coded(w, s.heartbeat(a), nil)
+		equal(w, string(s.sync(a).MemberAssignment), "mine")
+
+		beats := func(m *kmsg.JoinGroupResponse) {
+			for s.heartbeat(m) != kerr.UnknownMemberID.Code {
+				time.Sleep(time.Second)
+			}
+		}
+		took := func(want time.Duration, do func()) {
+			w.Helper()
+			start := time.Now()
+			do()
+			equal(w, time.Since(start).Round(10*time.Second), want)
+		}
+		took(10*time.Second, func() { a = s.join("") }) // the first has gone silent
+		took(time.Minute, func() { beats(a) })          // it never syncs
+		a = s.join("")
+		s.sync(a)
+		done := make(chan struct{})
+		go func() { defer close(done); beats(a) }()
+		took(time.Minute, func() { equal(w, len(s.join("").Members), 1) }) // it is alive, and never joins again
+		<-done
+	})
+}
+
+func TestUnusedGroupsAndTransactionalIDsExpire(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0)
+		s.create("t", 1)
+		p := s.begin(time.Minute)
+		coded(w, s.end(p), nil)
+		for _, c := range []struct {
+			days   int
+			offset int64
+			end    error
+		}{{6, 7, nil}, {2, -1, kerr.InvalidProducerIDMapping}} {
+			s.stop()
+			time.Sleep(time.Duration(c.days) * 24 * time.Hour)
+			s = w.start(0)
+			time.Sleep(6 * time.Minute)
+			equal(w, s.offset("g", "t").Offset, c.offset)
+			coded(w, s.end(p), c.end)
+		}
+		equal(w, len(ask[*kmsg.ListGroupsResponse](s, &kmsg.ListGroupsRequest{}).Groups), 0)
+	})
+}
+
+func TestACoordinatorWithADamagedGenerationRefusesToOpenUntilItIsRestored(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0)
+		s.create("t", 1)
+		for offset := range int64(50) {
+			coded(w, s.commit("g", "t", offset), nil)
+		}
+		coded(w, s.end(s.begin(time.Minute)), nil)
+		coded(w, s.commit("g", "t", 99), nil)
+		ok(w, second(s.store.Materialize(w.Context(), materialize.PassOptions{NoGrace: true})))
+		time.Sleep(6 * time.Minute) // the compacted view becomes the only copy
+		ok(w, s.store.Roll(w.Context()))
+		ok(w, second(s.store.Collect(w.Context(), gc.PassOptions{NoGrace: true})))
+		s.stop()
+
+		objects, _, err := w.set.Objects.List(w.Context(), "", "", 100)
+		ok(w, err)
+		flip := func() {
+			for _, o := range objects {
+				if data := make([]byte, o.Size); strings.Contains(o.Key, "/") && w.set.Objects.Read(w.Context(), o.Key, 0, data) == nil {
+					for i := range data {
+						data[i] ^= 1
+					}
+					ok(w, w.set.Objects.Delete(w.Context(), o.Key))
+					ok(w, w.set.Objects.Put(w.Context(), o.Key, faults.Body(data)))
+				}
+			}
+		}
+		flip()
+		s = w.start(0)
+		time.Sleep(time.Minute)
+		coded(w, s.offset("g", "t").ErrorCode, kerr.CoordinatorNotAvailable)
+		coded(w, s.commit("g", "t", 1), kerr.CoordinatorNotAvailable)
+		coded(w, s.end(kafkatest.Producer{ID: 1}), kerr.CoordinatorNotAvailable)
+		report, _ := s.store.Diagnose(w.Context())
+		for _, role := range []string{"groups", "transactions"} {
+			if !slices.ContainsFunc(report.Findings, func(f diagnosis.Finding) bool {
+				return f.Bottleneck == diagnosis.Unopened && f.Class == outcome.Damaged && strings.Contains(f.Evidence, fmt.Sprintf("the coordinator of %s will not start", role))
+			}) {
+				w.Fatalf("%+v", report.Findings)
+			}
+		}
+		flip()
+		ok(w, second(s.store.Verify(w.Context(), read.VerifyOptions{})))
+		time.Sleep(time.Second)
+		equal(w, s.offset("g", "t").Offset, 99)
+	})
+}

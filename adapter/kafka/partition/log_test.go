@@ -1,0 +1,206 @@
+package partition_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/headwater-log/headwater/adapter/kafka/partition"
+	"github.com/headwater-log/headwater/consume"
+	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/gc"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
+	"github.com/headwater-log/headwater/stream"
+)
+
+var plain, compacted = partition.Config{}, partition.Config{Compact: true, TombstoneAge: time.Hour}
+
+func TestAnAmbiguousAppendIsNeverCalledUnwrittenAndItsRetryIsNotDoubled(t *testing.T) {
+	for kind, want := range map[faults.Kind][]string{faults.LoseReply: {"0:a=1", "1:b=2"}, faults.LoseRequest: {"0:a=1"}} {
+		bubble(t, plain, func(l *leader) {
+			l.add(producer{ID: 1}, 0, "a=1")
+			l.Inject(func(c faults.Call) (f faults.Fault) {
+				f.Kind = map[provider.Op]faults.Kind{provider.MetaCommit: kind, provider.MetaGet: faults.Fail}[c.Op]
+				return f
+			})
+			for range 2 { // the retry must not be told that it is stored
+				ctx, cancel := context.WithTimeout(l.ctx, time.Second)
+				coded(l, second(l.send(ctx, producer{ID: 1, Sequence: 1}, 0, "b=2")), kerr.RequestTimedOut)
+				cancel()
+			}
+			equal(l, l.Offsets().HighWatermark, 1)
+			l.crash()
+			l = l.successor(1)
+			equal(l, l.committed(), want)
+			equal(l, l.add(producer{ID: 1, Sequence: 1}, 0, "b=2"), 1)
+			equal(l, l.committed(), []string{"0:a=1", "1:b=2"})
+		})
+	}
+}
+
+func TestARefusedAppendEndsTheLogAndLeavesNoSequenceBehind(t *testing.T) {
+	bubble(t, plain, func(l *leader) {
+		l.Inject(func(c faults.Call) (f faults.Fault) {
+			if c.Op == provider.LedgerAppend {
+				return faults.Fault{Kind: faults.Fail, Class: outcome.NoSpace}
+			}
+			return f
+		})
+		coded(l, second(l.send(l.ctx, producer{ID: 1}, 0, "a=1")), kerr.KafkaStorageError)
+		coded(l, second(l.send(l.ctx, producer{ID: 1}, 0, "a=1")), kerr.NotLeaderForPartition)
+		l = l.successor(0)
+		coded(l, second(l.send(l.ctx, producer{ID: 1, Sequence: 1}, 0, "b=2")), kerr.OutOfOrderSequenceNumber)
+		equal(l, l.add(producer{ID: 1}, 0, "a=1"), 0)
+	})
+}
+
+func TestALeaderThatIsOutOfDateGivesNoAnswerThatAClientWouldActOn(t *testing.T) {
+	for _, stale := range []func(*leader) error{
+		func(l *leader) error { return second(l.send(l.ctx, producer{ID: 1, Sequence: 2}, 0, "c=3")) },
+		func(l *leader) error { return second(l.send(l.ctx, producer{}, 0, "c=3")) },
+		func(l *leader) error { return second(l.Fetch(l.ctx, partition.FetchRequest{Offset: 2})) },
+		func(l *leader) error { return second(l.Refresh(l.ctx)) },
+		func(l *leader) error { return l.Checkpoint(l.ctx) },
+		func(l *leader) error { return second(partition.Open(l.ctx, l.store, id, 2, plain)) },
+	} {
+		bubble(t, plain, func(old *leader) {
+			old.add(producer{ID: 1}, 0, "a=1")
+			l := old.successor(3)
+			l.add(producer{ID: 1, Sequence: 1}, 0, "b=2")
+			coded(l, stale(old), kerr.NotLeaderForPartition)
+			equal(l, l.add(producer{}, 0, "d=4"), 2)
+		})
+	}
+}
+
+func TestLeaderEpochsSurviveATakeover(t *testing.T) {
+	bubble(t, plain, func(l *leader) {
+		l.add(producer{}, 0, "a=1", "b=2")
+		l.Raise(2)
+		l.add(producer{}, 0, "c=3")
+		l = l.successor(5).successor(7)
+		l.add(producer{}, 0, "d=4")
+		for epoch, want := range map[int32][2]int64{0: {0, 2}, 1: {0, 2}, 2: {2, 3}, 6: {2, 3}, 7: {7, 4}, 8: {-1, -1}} {
+			found, end := l.EpochEnd(epoch)
+			equal(l, [2]int64{int64(found), end}, want)
+		}
+		equal(l, []int32{l.EpochAt(1), l.EpochAt(2), l.EpochAt(4)}, []int32{0, 2, 7})
+	})
+}
+
+func TestALateMarkerOrBatchCannotTouchAnotherTransaction(t *testing.T) {
+	bubble(t, plain, func(l *leader) {
+		p := producer{ID: 1, Transactional: true}
+		equal(l, errors.Is(second(l.send(l.ctx, p, 0, "a=1")), partition.ErrUnconfirmed), true)
+		l.add(p, 1, "a=1")
+		l.mark(p, 1, true)
+		l = l.successor(1)
+		p.Sequence++
+		coded(l, second(l.send(l.ctx, p, 1, "late=1")), kerr.InvalidTxnState)
+		l.add(p, 2, "b=2")
+		l.mark(p, 1, true)
+		equal(l, l.Offsets(), partition.Offsets{LastStable: 2, HighWatermark: 3})
+		l.mark(p, 2, false)
+		equal(l, l.committed(), []string{"0:a=1"})
+	})
+}
+
+func TestCompactionDropsOneKeyOfABatchAndAllThatWasAborted(t *testing.T) {
+	for _, codec := range []kgo.CompressionCodec{kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression()} {
+		bubble(t, compacted, func(l *leader) {
+			long, x, y := strings.Repeat("v", 500), producer{ID: 1, Transactional: true}, producer{ID: 2, Transactional: true}
+			l.add(producer{Codec: codec}, 0, "a=1", "b="+long, "c=1")
+			l.add(producer{}, 0, "a", "d=1")
+			l.add(x, 1, "b=aborted", "c")
+			l.mark(x, 1, false)
+			l.add(y, 1, "d=open")
+			l.add(producer{}, 0, "c=2")
+			l.compact()
+			equal(l, l.committed(), []string{"1:b=" + long, "2:c=1", "3:a", "4:d=1"})
+			l.mark(y, 1, false)
+			l.compact()
+			time.Sleep(2 * time.Hour)
+			l.compact()
+			l = l.successor(1)
+			equal(l, l.committed(), []string{"1:b=" + long, "4:d=1", "9:c=2"})
+			found, err := l.Search(l.ctx, 0, 11)
+			equal(l, []any{found.Offset, err}, []any{int64(1), nil})
+		})
+	}
+}
+
+func TestCompactionLeavesYoungRecords(t *testing.T) {
+	bubble(t, partition.Config{Compact: true, CompactionLag: time.Hour}, func(l *leader) {
+		l.add(producer{}, 0, "a=1", "a=2")
+		l.compact()
+		equal(l, l.committed(), []string{"0:a=1", "1:a=2"})
+		time.Sleep(2 * time.Hour)
+		l.compact()
+		equal(l, l.committed(), []string{"1:a=2"})
+	})
+}
+
+func TestWithoutItsCheckpointAPartitionIsReplayedWhole(t *testing.T) {
+	for _, config := range []partition.Config{plain, compacted} {
+		bubble(t, config, func(l *leader) {
+			x, y := producer{ID: 1, Transactional: true}, producer{ID: 2, Transactional: true}
+			l.add(x, 1, "a=1")
+			l.mark(x, 1, true)
+			l.add(y, 1, "b=aborted")
+			x.Sequence++
+			l.add(x, 2, "c=open")
+			l.mark(y, 1, false)
+			l.compact()
+			s, err := l.store.Open(l.ctx, id.Stream())
+			ok(l, err)
+			cursors, err := consume.List(l.ctx, s)
+			equal(l, []any{len(cursors), err}, []any{0, nil})
+			mark, err := s.Bookmarks().Take(l.ctx, "kafka-checkpoint", coord.TakeOptions{})
+			ok(l, errors.Join(err, mark.Save(l.ctx, coord.Place{Offset: 5, State: []byte("K\x01bad")})))
+			l = l.successor(1)
+			equal(l, l.Offsets(), partition.Offsets{LastStable: 3, HighWatermark: 5})
+			equal(l, l.add(x, 2, "c=open"), 3)
+			l.mark(x, 2, true)
+			l.compact()
+			equal(l, l.committed(), []string{"0:a=1", "3:c=open"})
+		})
+	}
+}
+
+func TestRetentionWaitsForTheCheckpointAndProducersOutliveIt(t *testing.T) {
+	bubble(t, partition.Config{Retention: stream.Retention{Age: time.Second}}, func(l *leader) {
+		l.add(producer{ID: 1}, 0, "a=1")
+		for _, start := range []int64{0, 1} {
+			time.Sleep(20 * time.Second)
+			ok(l, second(l.store.Collect(l.ctx, gc.PassOptions{})))
+			offsets, err := l.Refresh(l.ctx)
+			equal(l, []any{offsets.LogStart, err}, []any{start, nil})
+		}
+		l = l.successor(1)
+		coded(l, second(l.Fetch(l.ctx, partition.FetchRequest{})), kerr.OffsetOutOfRange)
+		equal(l, l.add(producer{ID: 1}, 0, "a=1"), 0)
+
+		l.crash()
+		time.Sleep(8 * 24 * time.Hour)
+		l = l.successor(2)
+		l.add(producer{}, 0, "b=1")
+		ok(l, l.Checkpoint(l.ctx)) // it has been forgotten, and may go on from any sequence, also to where they wrap
+		equal(l, []int64{l.add(producer{ID: 1, Sequence: 1<<31 - 2}, 0, "c=1", "d=1"), l.add(producer{ID: 1}, 0, "e=1")}, []int64{2, 4})
+	})
+}
+
+func TestStreamNamesParseBack(t *testing.T) {
+	back, parsed := partition.ParseID(id.Stream())
+	equal(t, []any{id.Stream(), back, parsed}, []any{"kafka/topics/t/01000000000000000000000000000000/0", id, true})
+	for _, name := range []string{"", "kafka/topics/t/01/0", "t/01000000000000000000000000000000/0", id.Stream() + "x"} {
+		_, parsed := partition.ParseID(name)
+		equal(t, parsed, false)
+	}
+}
