@@ -178,11 +178,14 @@ func (listCodec) Records(e stream.Entry) (records []materialize.Record, _ error)
 	return records, nil
 }
 
-func (listCodec) Keep(e stream.Entry, offsets []stream.Offset) (stream.Entry, error) {
-	pairs := strings.Split(string(e.Value), ",")
-	for i := range pairs {
-		if !slices.Contains(offsets, e.Offset+stream.Offset(i)) {
-			pairs[i] = "-"
+func (listCodec) Keep(e stream.Entry, indexes []int) (stream.Entry, error) {
+	pairs, listed := strings.Split(string(e.Value), ","), 0
+	for i, pair := range pairs {
+		if pair != "-" {
+			if !slices.Contains(indexes, listed) {
+				pairs[i] = "-"
+			}
+			listed++
 		}
 	}
 	return stream.Entry{Value: []byte(strings.Join(pairs, ","))}, nil

@@ -229,6 +229,16 @@ var bottleneckCases = []struct {
 		n.Inject(nil)
 		time.Sleep(2 * time.Minute)
 	}},
+	{diagnosis.Finding{Bottleneck: diagnosis.Backlog, Stream: "pulsar/topics/a/b/t", Hold: "s"}, nil, func(n *node) {
+		n.stream("pulsar/topics/a/b/t", stream.Config{}).add("a")
+		ok(n.w, second(consume.Open(n.w.Context(), n.stream("pulsar/topics/a/b/t", stream.Config{}).Stream, "s", consume.CursorOptions{})))
+		n.pulsar()
+		time.Sleep(11 * time.Minute)
+	}},
+	{diagnosis.Finding{Bottleneck: diagnosis.Unsupported, Operation: "non_persistent_topics"}, nil, func(n *node) {
+		admin, _ := n.pulsar()
+		admin("PUT", "non-persistent/a/b/t")
+	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.HotKey, Stream: "s", Hold: "c"}, nil, func(n *node) {
 		n.stream("s", stream.Config{}).consuming(strings.Repeat("sssa", 100), consume.Options{MaxEntries: 20}, byKey)
 		time.Sleep(90500 * time.Millisecond)

@@ -78,7 +78,7 @@ func conforms(t testing.TB, p point) {
 
 func TestEveryInstrumentAndEveryLabelValueHasItsCondition(t *testing.T) {
 	proved, all := map[string]bool{}, map[string]func(*gauged){}
-	for _, conditions := range []map[string]func(*gauged){appendConditions, readConditions, materializeConditions, gcConditions, consumeConditions, kafkaConditions, storeConditions} {
+	for _, conditions := range []map[string]func(*gauged){appendConditions, readConditions, materializeConditions, gcConditions, consumeConditions, kafkaConditions, pulsarConditions, storeConditions} {
 		maps.Copy(all, conditions)
 	}
 	ran := 0

@@ -5,7 +5,11 @@
 package adapter
 
 import (
+	"crypto/sha256"
+	"crypto/subtle"
 	"crypto/tls"
+	"net/http"
+	"strings"
 	"time"
 )
 
@@ -32,4 +36,27 @@ type Options struct {
 	// InflightBytes is the budget for requests that are being read, and again for answers that are being
 	// written. The default is 256 MiB.
 	InflightBytes int64
+}
+
+// AdmitsToken reports whether a token is the password of one of the users.
+func (o *Options) AdmitsToken(token string) (admits bool) {
+	for _, password := range o.Users {
+		admits = same(token, password) || admits
+	}
+	return admits && token != ""
+}
+
+// Admits reports whether an HTTP request has a user's name and password, or the password as a
+// bearer token. With no users, every request does.
+func (o *Options) Admits(r *http.Request) bool {
+	name, given, _ := r.BasicAuth()
+	password, known := o.Users[name]
+	token, bearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+	return len(o.Users) == 0 || (same(given, password) && known) || (bearer && o.AdmitsToken(token))
+}
+
+// same takes as long whatever the secrets are.
+func same(a, b string) bool {
+	x, y := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
+	return subtle.ConstantTimeCompare(x[:], y[:]) == 1
 }

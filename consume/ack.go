@@ -19,13 +19,18 @@ const MaxParts = 1 << 24
 //
 // After MayHaveCommitted the cursor keeps the ranges, and the next call stores them, even one with none of its own.
 func (c *Cursor) Ack(ctx context.Context, ranges ...stream.Range) error {
+	return c.durably(ctx, func() error { return c.Mark(ctx, ranges...) })
+}
+
+// Mark is Ack that does not wait. The ranges count in memory at once, and are durable with the next Ack.
+func (c *Cursor) Mark(ctx context.Context, ranges ...stream.Range) error {
 	var end stream.Offset
 	for _, r := range ranges {
 		if end = max(end, r.End); r.Start < 0 || r.End < r.Start {
 			return refuse(c.s, outcome.Invalid, "%v is not a range of offsets", r)
 		}
 	}
-	return c.ack(ctx, end, func() error {
+	return c.change(ctx, end, func() error {
 		c.add(ranges)
 		return nil
 	})
@@ -49,12 +54,17 @@ func (c *Cursor) AckBefore(ctx context.Context, offset stream.Offset) error {
 // AckParts is Ack for some of the parts, numbered from 0, of an entry that packs count messages
 // into one offset. The offset is acknowledged once they all are.
 func (c *Cursor) AckParts(ctx context.Context, offset stream.Offset, count uint32, parts ...uint32) error {
+	return c.durably(ctx, func() error { return c.MarkParts(ctx, offset, count, parts...) })
+}
+
+// MarkParts is AckParts that does not wait.
+func (c *Cursor) MarkParts(ctx context.Context, offset stream.Offset, count uint32, parts ...uint32) error {
 	if count > MaxParts {
 		return outcome.About(outcome.Exceeds("the number of parts", int64(count), MaxParts), c.s.Name())
 	} else if offset < 0 || offset+1 < 0 || len(parts) == 0 || slices.Max(parts) >= count {
 		return refuse(c.s, outcome.Invalid, "offset %d is not an offset, or the parts are not some of its %d", offset, count)
 	}
-	return c.ack(ctx, offset+1, func() error {
+	return c.change(ctx, offset+1, func() error {
 		if !c.acks.addParts(offset, count, parts) {
 			return refuse(c.s, outcome.Invalid, "offset %d has %d parts, not %d", offset, c.acks.parts[offset].count, count)
 		}
@@ -63,21 +73,32 @@ func (c *Cursor) AckParts(ctx context.Context, offset stream.Offset, count uint3
 	})
 }
 
-// ack makes a change, under mu, to offsets below end, and waits for it to be stored.
-func (c *Cursor) ack(ctx context.Context, end stream.Offset, change func() error) (err error) {
-	defer c.timeAck(c.rec.Start(), &err)
+// change makes a change, under mu, to offsets below end.
+func (c *Cursor) change(ctx context.Context, end stream.Offset, change func() error) error {
 	if err := c.reaches(ctx, end); err != nil {
 		return err
 	}
 	c.mu.Lock()
-	if err = c.ended; err == nil {
-		err = change()
+	defer c.mu.Unlock()
+	if c.ended != nil {
+		return c.ended
 	}
-	version := c.version
-	if c.mu.Unlock(); err != nil {
+	return change()
+}
+
+// durably waits for what mark does to be stored.
+func (c *Cursor) durably(ctx context.Context, mark func() error) (err error) {
+	defer c.timeAck(c.rec.Start(), &err)
+	c.mu.Lock()
+	since := c.version
+	c.mu.Unlock()
+	if err := mark(); err != nil {
 		return err
 	}
-	return c.flush(ctx, version)
+	c.mu.Lock()
+	version := c.version
+	c.mu.Unlock()
+	return c.flush(ctx, since, version)
 }
 
 func (c *Cursor) timeAck(start time.Time, err *error) {
@@ -115,8 +136,8 @@ func (c *Cursor) lock(ctx context.Context) error {
 
 func (c *Cursor) unlock() { <-c.saving }
 
-// flush returns once the changes up to a version are durable.
-func (c *Cursor) flush(ctx context.Context, version uint64) error {
+// flush returns once the changes up to a version are durable. The caller's own come after since.
+func (c *Cursor) flush(ctx context.Context, since, version uint64) error {
 	err := c.lock(ctx)
 	locked := err == nil
 	if locked {
@@ -128,7 +149,7 @@ func (c *Cursor) flush(ctx context.Context, version uint64) error {
 	switch {
 	case c.saved >= version:
 		return nil
-	case locked && c.ended != nil && c.doubted < version:
+	case locked && c.ended != nil && max(c.doubted, c.saved) <= since:
 		return c.ended
 	}
 	return outcome.About(outcome.Restate(cmp.Or(c.ended, err), outcome.MayHaveCommitted), c.s.Name())

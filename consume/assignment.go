@@ -234,7 +234,7 @@ func (a *assignment) commit(ctx context.Context) (err error) {
 		return nil
 	}
 	defer cursor.timeAck(c.rec.Start(), &err)
-	return cursor.flush(ctx, version)
+	return cursor.flush(ctx, saved, version)
 }
 
 // committed takes in the result of a commit, and reports whether there is more to do.

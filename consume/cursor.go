@@ -180,6 +180,21 @@ func (c *Cursor) Seek(ctx context.Context, to Position) (next *Cursor, err error
 	return next, nil
 }
 
+// Delete removes the cursor, unless it has a new owner, and closes c.
+func (c *Cursor) Delete(ctx context.Context) error {
+	defer c.Close()
+	if err := c.lock(ctx); err != nil {
+		return outcome.Restate(err, outcome.KnownNotCommitted)
+	}
+	defer c.unlock()
+	c.mu.Lock()
+	err := c.ended
+	if c.mu.Unlock(); err != nil {
+		return err
+	}
+	return outcome.About(c.mark.Delete(ctx), c.s.Name())
+}
+
 // Pending returns the first offset, from one on, that is not acknowledged. It counts acknowledgements that are still being stored.
 func (c *Cursor) Pending(from stream.Offset) stream.Offset {
 	c.mu.Lock()

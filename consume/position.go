@@ -14,6 +14,8 @@ type Position struct {
 	kind   positionKind
 	offset stream.Offset
 	time   time.Time
+	// compacted allows an offset that only the compacted view still has.
+	compacted bool
 }
 
 type positionKind uint8
@@ -39,6 +41,11 @@ func At(offset stream.Offset) Position {
 	return Position{kind: atOffset, offset: offset}
 }
 
+// AtCompacted is At for a reader of the compacted view, which may begin before the committed one.
+func AtCompacted(offset stream.Offset) Position {
+	return Position{kind: atOffset, offset: offset, compacted: true}
+}
+
 // Since is the first entry whose time is at or after t, or the end if there is none.
 func Since(t time.Time) Position { return Position{kind: atTime, time: t} }
 
@@ -61,6 +68,9 @@ func (p Position) find(ctx context.Context, s *headwater.Stream) (stream.Offset,
 		return s.OffsetAt(ctx, p.time)
 	}
 	status, err := s.Status(ctx)
+	if p.compacted {
+		status.Trim = status.Compacted.Start
+	}
 	switch {
 	case err != nil || p.kind == oldest:
 		return status.Trim, err

@@ -152,7 +152,7 @@ func (b *Bookmark) own(ctx context.Context) (*catalog.Bookmark, error) {
 	return now, nil
 }
 
-// Save replaces what the bookmark holds. Moving it back to what is trimmed is class Trimmed, and cannot
+// Save replaces what the bookmark holds. Moving it back to what neither view has is class Trimmed, and cannot
 // race a trim. Moving it forward takes one request, and the caller sees to it that the stream reaches that far.
 //
 // After MayHaveCommitted, the write can land until a later Save or Take succeeds.

@@ -30,6 +30,8 @@ const (
 	StuckWatermark
 	HotKey
 	ProviderUpkeep
+	Backlog
+	Unsupported
 	TrimHeld
 	GCVeto
 	Hazard
@@ -89,6 +91,10 @@ var bottlenecks = [...]about{
 		"One key's entries fill the consumer's buffer, so more workers will not help. Spread that key, make its handler faster, or raise MaxEntries and MaxBytes."},
 	ProviderUpkeep: {"provider_upkeep", Warning, nil,
 		"The provider works now, and will not for good. Do what the evidence says."},
+	Backlog: {"backlog", Notice, nil,
+		"This subscription holds back trim. Start or mend its consumers, or delete it if they are gone."},
+	Unsupported: {"unsupported", Notice, nil,
+		"A client asked for something that the server lacks, and was refused. Turn that off in the client."},
 	TrimHeld: {"trim_held", Notice, nil,
 		"Space is kept for this hold. Move it on, or release it if its owner is gone."},
 	GCVeto: {"gc_veto", Notice, nil,

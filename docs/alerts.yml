@@ -204,7 +204,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          runbook: "This partition or coordinator serves nobody. Doctor says why it does not open. If it is damaged, restore the object and run verify: it never starts from less."
+          runbook: "This partition, coordinator or topic serves nobody. Doctor says why it does not open. If it is damaged, restore the object and run verify: it never starts from less."
       - alert: HeadwaterNotActivated
         expr: 'sum by (headwater_store, headwater_protocol, error_type) (increase(headwater_server_activations_total{error_type=~"newer_format"}[10m]) > 0 or (headwater_server_activations_total{error_type=~"newer_format"} unless last_over_time(headwater_server_activations_total{error_type=~"newer_format"}[30m] offset 10m)))'
         for: 0m

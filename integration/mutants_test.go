@@ -39,7 +39,7 @@ var mutants = []struct{ name, file, old, new, complaint string }{
 	{"count an append twice", "wal/lane.go", "if !w.pending[n].exposed {", "if true {", "the metrics count"},
 	{"end a read that has entries", "read/reading.go", "case from == end:", "case from == end || r.req.From == stream.Oldest:", "its own bounds"},
 	{"trim the compacted view with the committed", "internal/catalog/retention.go", "before > l.CompactedTrim && !keepCompacted", "before > l.CompactedTrim", "not linearizable"},
-	{"drop a tombstone at once", "materialize/compact.go", "(tombstone && offset < c.j.DropBelow)", "tombstone", "before its time"},
+	{"drop a tombstone at once", "materialize/compact.go", "r.Tombstone && r.Offset < c.j.DropBelow", "r.Tombstone", "before its time"},
 	{"collect a live blob", "gc/decide.go", "case n.Stream() == 0:", "case false:", "blob of counter"},
 	{"acknowledge what is dispatched", "consume/worker.go", "c.turns++\n", "c.turns++\nit.from.finish(stream.Range{Start: it.entry.Offset, End: it.entry.End()})\n", "passed the unfinished"},
 	{"believe an abandoned handler", "consume/worker.go", "if it := w.item; it.turn == w.turn {", "if it := w.item; true {\ncontinue\n} else {", "passed the unfinished|out of key order"},

@@ -15,11 +15,11 @@ import (
 // Codec opens entries that hold many records, such as Kafka batches, to compaction.
 // It must be safe for concurrent use, and keep no entry after a call.
 type Codec interface {
-	// Records lists an entry's records in order. Each has its own offset within the entry's span.
+	// Records lists an entry's records in order. Their offsets lie within its span, and several may share one.
 	Records(entry stream.Entry) ([]Record, error)
-	// Keep returns the entry with only the records at the given offsets, which are
+	// Keep returns the entry with only the records at the given indexes of that list, which are
 	// some but not all. The entry's offset and span stay as they were.
-	Keep(entry stream.Entry, offsets []stream.Offset) (stream.Entry, error)
+	Keep(entry stream.Entry, indexes []int) (stream.Entry, error)
 }
 
 // Record is what compaction needs to know of one record.
@@ -55,7 +55,7 @@ func (e *Engine) codec(name string) OpenCodec {
 const keyHashBytes = itemBytes - 8
 
 // compactor builds one generation of the compacted view, in two passes over its input.
-// The first sorts (key, offset) to find the dead records; the second copies the rest.
+// The first sorts (key, ordinal) to find the dead records; the second copies the rest.
 type compactor struct {
 	p      *pass
 	j      *job
@@ -127,23 +127,28 @@ func (c *compactor) records(entry *stream.Entry) ([]Record, error) {
 		if r.Offset < next || r.Offset >= entry.End() {
 			return nil, outcome.New(outcome.Invalid, "the codec puts a record of the entry at %d out of order, at %d", entry.Offset, r.Offset)
 		}
-		next = r.Offset + 1
+		next = r.Offset
 	}
 	return records, nil
 }
 
-// findDead gives dead the offset of each record that a later one replaces, and of each tombstone that is to go.
+// findDead gives dead the ordinal of each record that a later one replaces, and of each tombstone that is to go.
 func (c *compactor) findDead(ctx context.Context, dead *sorter) error {
 	keys := c.p.e.stage.sorter(c.p.e.opts.StagingBytes / 4)
 	defer keys.close()
+	const tombstoneTag, ripeTag = 1, 2
+	var ordinal uint64
 	if err := c.each(ctx, func(_ *stream.Entry, records []Record) error {
 		for _, r := range records {
-			if r.Key == nil || r.Void {
+			if ordinal++; r.Key == nil || r.Void {
 				continue
 			}
-			it, tagged := item(sha256.Sum256(r.Key)), uint64(r.Offset)<<1
+			it, tagged := item(sha256.Sum256(r.Key)), ordinal<<2
 			if r.Tombstone {
-				tagged |= 1
+				tagged |= tombstoneTag
+			}
+			if r.Tombstone && r.Offset < c.j.DropBelow {
+				tagged |= ripeTag
 			}
 			binary.BigEndian.PutUint64(it[keyHashBytes:], tagged)
 			keys.add(it)
@@ -157,12 +162,11 @@ func (c *compactor) findDead(ctx context.Context, dead *sorter) error {
 		this := it
 		it, more = sorted.next()
 		tagged := binary.BigEndian.Uint64(this[keyHashBytes:])
-		offset, tombstone := stream.Offset(tagged>>1), tagged&1 == 1
-		if (more && bytes.Equal(it[:keyHashBytes], this[:keyHashBytes])) || (tombstone && offset < c.j.DropBelow) {
+		if (more && bytes.Equal(it[:keyHashBytes], this[:keyHashBytes])) || tagged&ripeTag != 0 {
 			var gone item
-			binary.BigEndian.PutUint64(gone[:], uint64(offset))
+			binary.BigEndian.PutUint64(gone[:], tagged>>2)
 			dead.add(gone)
-		} else if tombstone {
+		} else if tagged&tombstoneTag != 0 {
 			c.j.Tombstones = true
 		}
 	}
@@ -173,24 +177,24 @@ func (c *compactor) findDead(ctx context.Context, dead *sorter) error {
 }
 
 func (c *compactor) copyLive(ctx context.Context, dead *merger, w *format.Writer, sum *digest) error {
-	nextDead := stream.Offset(-1)
-	var keep []stream.Offset
+	var ordinal, nextDead uint64
+	var keep []int
 	w.Begin(c.j.Stream, stream.Compacted, c.j.Start)
 	err := c.each(ctx, func(entry *stream.Entry, records []Record) error {
 		if entry.Offset < c.j.Start { // the trim lies inside the first entry
 			w.Begin(c.j.Stream, stream.Compacted, entry.Offset)
 		}
 		keep = keep[:0]
-		for _, r := range records {
-			for nextDead < r.Offset {
+		for i, r := range records {
+			for ordinal++; nextDead < ordinal; {
 				if it, more := dead.next(); more {
-					nextDead = stream.Offset(binary.BigEndian.Uint64(it[:]))
+					nextDead = binary.BigEndian.Uint64(it[:])
 				} else {
 					nextDead = math.MaxInt64
 				}
 			}
-			if r.Offset != nextDead && !r.Void {
-				keep = append(keep, r.Offset)
+			if ordinal != nextDead && !r.Void {
+				keep = append(keep, i)
 			}
 		}
 		if len(keep) == 0 && len(records) > 0 {

@@ -124,6 +124,9 @@ const (
 	Unstable
 	GroupLag
 
+	TopicEvents
+	CapabilityRefusals
+
 	Operations
 
 	instruments
@@ -169,7 +172,7 @@ func Catalogue() []Definition {
 
 		perCursor, protocol = Dimension{Key: cursorKey}, Dimension{Key: protocolKey}
 		api, code           = Dimension{Key: "headwater.api"}, Dimension{Key: codeKey}
-		role                = words("role", "partition", "groups", "transactions")
+		role                = words("role", "partition", "groups", "transactions", "topic")
 
 		profile = Dimension{profileKey, names(stream.LedgerAsyncObject, stream.LedgerSyncObject, stream.LedgerOnly, stream.ObjectAsync, stream.ObjectSync)}
 		view    = Dimension{viewKey, names(stream.Committed, stream.Compacted)}
@@ -295,14 +298,19 @@ func Catalogue() []Definition {
 		Activations: {"headwater.server.activations", Counter, "{activation}", by(protocol, class), "Tries to join the cluster, at the start or after losing the lease. Formats are checked then."},
 		Members:     {"headwater.server.members", Gauge, "{server}", by(protocol), "Servers in the cluster, or 0 while this one is not among them."},
 		OpenDuration: {"headwater.server.open.duration", Histogram, "s", by(role, protocol, class),
-			"Time to take over a partition or a coordinator, and replay it. A coordinator that is damaged has a bad compacted generation."},
+			"Time to take over a partition, a coordinator or a topic, and replay it. A coordinator that is damaged has a bad compacted generation."},
 		Replayed: {"headwater.server.replayed", Counter, "{entry}", by(role, protocol), "Entries read for that."},
-		Unopened: {"headwater.server.unopened", Gauge, "{stream}", by(perStream), "Partitions and coordinators of this server whose last open failed."},
+		Unopened: {"headwater.server.unopened", Gauge, "{stream}", by(perStream), "Partitions, coordinators and topics of this server whose last open failed."},
 
 		Published: {"headwater.kafka.published", Counter, "{offset}", by(words("bound", "high_watermark", "last_stable", "log_start")), "Offsets by which leaders moved each bound."},
 		Unstable:  {"headwater.kafka.unstable", Gauge, "{offset}", by(perStream), "Offsets between the last stable offset and the high watermark, which read_committed waits for."},
 		GroupLag: {"headwater.kafka.group.lag", Gauge, "{offset}", by(perStream, perCursor),
 			"Offsets past a group's commits, as of the last 15 s. The stream label is the topic, and the cursor label the group."},
+
+		TopicEvents: {"headwater.pulsar.topics", Counter, "{topic}", by(words("topic_event", "bound", "unbound", "taken", "released")),
+			"Topics that this server bound to a stream or deleted, and took or let go of as their owner. A subscription's backlog is its cursor's lag."},
+		CapabilityRefusals: {"headwater.pulsar.refusals", Counter, "{request}", by(words("capability", "transactions", "non_persistent_topics", "replication", "topic_watchers")),
+			"Requests for what is not supported."},
 
 		Operations: {"headwater.store.operations", Counter, "{operation}",
 			by(words("operation", "open", "create", "take_over", "reconfigure", "seal", "trim", "hold", "release_hold", "set_ceiling", "delete", "backup"), class),

@@ -8,6 +8,7 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/adapter/kafka/partition"
+	"github.com/headwater-log/headwater/adapter/pulsar/topic"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -56,6 +57,7 @@ func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*he
 		return err
 	}
 	partition.RegisterCodec(store)
+	topic.RegisterCodec(store)
 	err = do(store)
 	return cmp.Or(err, store.Close(context.WithoutCancel(ctx)))
 }

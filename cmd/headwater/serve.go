@@ -3,13 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
-	"crypto/subtle"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -20,35 +19,41 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/adapter/kafka"
+	"github.com/headwater-log/headwater/adapter/pulsar"
 	"github.com/headwater-log/headwater/outcome"
 )
 
 // serving is what the serve command is told.
 type serving struct {
-	kafkaAddress, httpAddress    string
-	certFile, keyFile, usersFile string
-	verbose                      bool
+	kafkaAddress, pulsarAddress, httpAddress string
+	pulsarAdvertise                          string
+	certFile, keyFile, usersFile             string
+	pulsarRetention                          time.Duration
+	verbose                                  bool
 	kafka.Options
 }
 
 func (a *app) serveCommand() *cobra.Command {
 	var s serving
-	cmd := a.command("serve --store DIR", "Serve Kafka clients, with metrics and a diagnosis", cobra.NoArgs, func(ctx context.Context, _ []string) error {
+	cmd := a.command("serve --store DIR", "Serve Kafka and Pulsar clients, with metrics and a diagnosis", cobra.NoArgs, func(ctx context.Context, _ []string) error {
 		return a.serve(ctx, &s)
 	})
 	flags := cmd.Flags()
-	flags.StringVar(&s.kafkaAddress, "kafka", "127.0.0.1:9092", "serve Kafka's protocol on this `address`")
-	flags.StringVar(&s.httpAddress, "http", "", "serve /metrics, /health and /diagnosis on this `address`")
-	flags.StringVar(&s.Advertise, "advertise", "", "send Kafka clients to this `host:port` (default the --kafka address)")
+	flags.StringVar(&s.kafkaAddress, "kafka", "", "serve Kafka's protocol on this `address` (default 127.0.0.1:9092, without --pulsar)")
+	flags.StringVar(&s.pulsarAddress, "pulsar", "", "serve Pulsar's protocol on this `address`, such as 127.0.0.1:6650")
+	flags.StringVar(&s.httpAddress, "http", "", "serve /metrics, /health, /diagnosis and Pulsar's /admin/v2 on this `address`")
+	flags.StringVar(&s.Advertise, "kafka-advertise", "", "send Kafka clients to this `host:port` (default the --kafka address)")
+	flags.StringVar(&s.pulsarAdvertise, "pulsar-advertise", "", "send Pulsar clients to this `host:port` (default the --pulsar address)")
+	flags.DurationVar(&s.pulsarRetention, "pulsar-retention", 7*24*time.Hour, "how long a new Pulsar topic keeps what no subscription needs")
 	flags.Int32Var(&s.Node, "node", 0, "this server's `ID`, which must differ from the others' on a shared store")
-	flags.Int32Var(&s.Partitions, "partitions", 1, "the partitions of a topic that does not ask for a `number`")
+	flags.Int32Var(&s.Partitions, "partitions", 1, "the partitions of a Kafka topic that does not ask for a `number`")
 	flags.BoolVar(&s.NoAutoCreate, "no-auto-create", false, "do not create a topic on its first use")
 	flags.Var(textFlag{&s.Profile, "profile"}, "profile", "the profile of the streams that it creates")
 	flags.StringVar(&s.certFile, "tls-cert", "", "require TLS, with the certificate in this PEM `file`")
 	flags.StringVar(&s.keyFile, "tls-key", "", "the certificate's key, in this PEM `file`")
 	flags.StringVar(&s.usersFile, "users", "", "require a login, by this `file` of name:password lines")
 	flags.BoolVar(&s.Unauthenticated, "allow-unauthenticated", false, "serve beyond loopback without --users")
-	flags.IntVar(&s.MaxConnections, "max-connections", 10_000, "turn away Kafka connections beyond this `number`")
+	flags.IntVar(&s.MaxConnections, "max-connections", 10_000, "turn away a protocol's connections beyond this `number`")
 	flags.BoolVar(&s.verbose, "verbose", false, "log each connection that is ended for what its client did")
 	return cmd
 }
@@ -83,20 +88,23 @@ func (s *serving) listen(ctx context.Context, address string) (net.Listener, err
 func (a *app) serve(ctx context.Context, s *serving) error {
 	if err := s.loadCredentials(); err != nil {
 		return err
+	} else if s.kafkaAddress == "" && s.pulsarAddress == "" {
+		s.kafkaAddress = "127.0.0.1:9092"
 	}
-	clients, err := s.listen(ctx, s.kafkaAddress)
-	if err != nil {
-		return err
+	names, listeners := []string{"kafka", "pulsar", "http"}, map[string]net.Listener{}
+	for i, address := range []string{s.kafkaAddress, s.pulsarAddress, s.httpAddress} {
+		if address != "" {
+			listener, err := s.listen(ctx, address)
+			if err != nil {
+				return err
+			}
+			defer func() { _ = listener.Close() }() // its server may have closed it
+			listeners[names[i]] = listener
+		}
 	}
-	defer func() { _ = clients.Close() }() // the server may have closed it
 	level := map[bool]slog.Level{true: slog.LevelDebug, false: slog.LevelWarn}[s.verbose]
 	opts, mux := headwater.Options{Logger: slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))}, http.NewServeMux()
-	var operators net.Listener
-	if s.httpAddress != "" {
-		if operators, err = s.listen(ctx, s.httpAddress); err != nil {
-			return err
-		}
-		defer func() { _ = operators.Close() }()
+	if listeners["http"] != nil {
 		registry := prometheus.NewRegistry()
 		reader, err := exporter.New(exporter.WithRegisterer(registry))
 		if err != nil {
@@ -106,27 +114,50 @@ func (a *app) serve(ctx context.Context, s *serving) error {
 		mux.Handle("GET /metrics", s.guard(promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
 	}
 	return a.withStore(ctx, opts, func(store *headwater.Store) error {
-		server, err := kafka.Serve(ctx, store, clients, s.Options)
-		if err != nil {
-			return err
-		}
-		_, err = fmt.Fprintln(a.stdout, "kafka listening on", clients.Addr())
-		if operators != nil {
-			s.route(mux, store.Handler())
-			web := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute, ErrorLog: slog.NewLogLogger(opts.Logger.Handler(), slog.LevelDebug)}
-			defer func() { _ = web.Close() }() // it only reports the listener's own Close
-			if s.TLS != nil {
-				operators = tls.NewListener(operators, s.TLS)
+		stop, err := s.start(ctx, store, listeners, mux)
+		for _, name := range names {
+			if err == nil && listeners[name] != nil {
+				_, err = fmt.Fprintln(a.stdout, name, "listening on", listeners[name].Addr())
 			}
-			go func() { _ = web.Serve(operators) }() // it ends with Close
-			_, printErr := fmt.Fprintln(a.stdout, "http listening on", operators.Addr())
-			err = cmp.Or(err, printErr)
 		}
 		if err == nil {
 			<-ctx.Done()
 		}
-		return errors.Join(err, server.Close(context.WithoutCancel(ctx)))
+		for _, end := range slices.Backward(stop) {
+			err = cmp.Or(err, end(context.WithoutCancel(ctx)))
+		}
+		return err
 	})
+}
+
+// start serves each listener. It returns what stops those that it has started, beside an error too.
+func (s *serving) start(ctx context.Context, store *headwater.Store, listeners map[string]net.Listener, mux *http.ServeMux) (stop []func(context.Context) error, err error) {
+	if listener := listeners["kafka"]; listener != nil {
+		server, err := kafka.Serve(ctx, store, listener, s.Options)
+		if err != nil {
+			return stop, err
+		}
+		stop = append(stop, server.Close)
+	}
+	if listener := listeners["pulsar"]; listener != nil {
+		opts := pulsar.Options{Options: s.Options.Options, NoAutoCreate: s.NoAutoCreate, Profile: s.Profile, Retention: s.pulsarRetention}
+		opts.Advertise = s.pulsarAdvertise
+		server, err := pulsar.Serve(ctx, store, listener, opts)
+		if err != nil {
+			return stop, err
+		}
+		mux.Handle("/admin/v2/", server.Admin())
+		stop = append(stop, server.Close)
+	}
+	if listener := listeners["http"]; listener != nil {
+		if s.route(mux, store.Handler()); s.TLS != nil {
+			listener = tls.NewListener(listener, s.TLS)
+		}
+		web := &http.Server{Handler: mux, ReadTimeout: 30 * time.Second, IdleTimeout: time.Minute, ErrorLog: slog.NewLogLogger(store.Recorder().Log().Handler(), slog.LevelDebug)}
+		go func() { _ = web.Serve(listener) }() // it ends with Close
+		stop = append(stop, func(context.Context) error { return web.Close() })
+	}
+	return stop, nil
 }
 
 func (s *serving) route(mux *http.ServeMux, reports http.Handler) {
@@ -134,7 +165,7 @@ func (s *serving) route(mux *http.ServeMux, reports http.Handler) {
 	mux.Handle("GET /diagnosis", s.guard(reports))
 	// A probe has no password, so it is given the status, and not the report.
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, r *http.Request) {
-		if !s.admits(r) {
+		if !s.Admits(r) {
 			w = statusOnly{w}
 		}
 		reports.ServeHTTP(w, r)
@@ -145,15 +176,9 @@ type statusOnly struct{ http.ResponseWriter }
 
 func (statusOnly) Write(p []byte) (int, error) { return len(p), nil }
 
-func (s *serving) admits(r *http.Request) bool {
-	name, given, _ := r.BasicAuth()
-	password, known := s.Users[name]
-	return len(s.Users) == 0 || (subtle.ConstantTimeCompare([]byte(given), []byte(password)) == 1 && known)
-}
-
 func (s *serving) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if s.admits(r) {
+		if s.Admits(r) {
 			next.ServeHTTP(w, r)
 			return
 		}

@@ -90,7 +90,7 @@ func (b *Bookmark) Advances(next *Hold) bool {
 // Move adds to txn that the hold is as it was read, and replaces it by next. root is that of next's blob, if it has one.
 func (b *Bookmark) Move(txn *provider.Txn, next Hold, root *Root) error {
 	if !b.Advances(&next) {
-		if err := b.keeps(next.Offset); err != nil {
+		if err := b.keeps(stream.Compacted, next.Offset); err != nil {
 			return err
 		} else if !b.Hold.Exists() {
 			b.Layout.Holds++

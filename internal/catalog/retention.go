@@ -86,7 +86,7 @@ func (c *Catalog) updateHold(ctx context.Context, id stream.ID, name string, cha
 // SetHold creates or moves a hold.
 func (c *Catalog) SetHold(ctx context.Context, id stream.ID, name string, offset stream.Offset) error {
 	return c.updateHold(ctx, id, name, func(s *Snapshot, hold *Hold, txn *provider.Txn) error {
-		switch err := s.keeps(offset); {
+		switch err := s.keeps(stream.Committed, offset); {
 		case err != nil:
 			return err
 		case !hold.Exists():
@@ -115,12 +115,12 @@ func (c *Catalog) ReleaseHold(ctx context.Context, id stream.ID, name string) er
 	})
 }
 
-// keeps refuses an offset that the stream does not have, unless it is its end.
-func (s *Snapshot) keeps(offset stream.Offset) error {
+// keeps refuses an offset that a view does not have, unless it is its end.
+func (s *Snapshot) keeps(view stream.View, offset stream.Offset) error {
 	if offset < 0 || offset > s.Head.End {
 		return s.outOfRange(offset)
-	} else if offset < s.Layout.Trim {
-		return s.Refuse(outcome.Trimmed, "offset %d is before its start at %d", offset, s.Layout.Trim)
+	} else if start := s.Layout.TrimOf(view); offset < start {
+		return s.Refuse(outcome.Trimmed, "offset %d is before its start at %d", offset, start)
 	}
 	return nil
 }

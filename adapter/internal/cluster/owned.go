@@ -2,6 +2,8 @@ package cluster
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -175,6 +177,22 @@ func (o *Owned[T]) Keep(wanted func(key string) bool) {
 			o.drop(key)
 		}
 	}
+}
+
+// Forget lets go of a key whose open has failed, or whose resource has ended, so that the next Get tries at once.
+func (o *Owned[T]) Forget(key string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if s := o.slots[key]; s != nil && s.isReady() && (s.err != nil || s.value.Err() != nil) {
+		o.drop(key)
+	}
+}
+
+// Keys returns those that are open, are being opened, or have failed to.
+func (o *Owned[T]) Keys() []string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.Collect(maps.Keys(o.slots))
 }
 
 // Open returns the resources that are open now, by key.

@@ -63,19 +63,20 @@ func (c codec) Records(e stream.Entry) (records []materialize.Record, err error)
 }
 
 // Keep leaves the header's offsets and sequence as they were, as Kafka does.
-func (codec) Keep(e stream.Entry, offsets []stream.Offset) (_ stream.Entry, err error) {
+func (codec) Keep(e stream.Entry, indexes []int) (_ stream.Entry, err error) {
 	b := batch(e.Value)
 	var kept []byte
-	maxTime := int64(-1)
+	maxTime, i := int64(-1), 0
 	for r, err := range b.records() {
 		if err != nil {
 			return e, err
-		} else if _, found := slices.BinarySearch(offsets, e.Offset+stream.Offset(r.delta)); found {
+		} else if _, found := slices.BinarySearch(indexes, i); found {
 			kept, maxTime = append(kept, r.raw...), max(maxTime, r.time)
 		}
+		i++
 	}
 	rest := slices.Clone(b[:body])
-	rest.set32(atCount, int32(len(offsets)))
+	rest.set32(atCount, int32(len(indexes)))
 	rest.set64(atMaxTime, maxTime)
 	if rest.set16(atAttributes, b.int16(atAttributes)&^codecBits); body+len(kept) <= len(b) {
 		rest = append(rest, kept...)

@@ -91,7 +91,7 @@ func FuzzValidate(f *testing.F) {
 		if err != nil {
 			return
 		}
-		kept, err := codec{}.Keep(stream.Entry{Value: b.b}, []stream.Offset{0})
+		kept, err := codec{}.Keep(stream.Entry{Value: b.b}, []int{0})
 		for value, want := range map[*[]byte]int64{new([]byte(b.b)): b.b.span(), &kept.Value: 1} {
 			records, next, readErr := kafkatest.Consume(&kmsg.FetchResponseTopicPartition{RecordBatches: *value}, 0, false)
 			if err != nil || readErr != nil || int64(len(records)) != want || next != b.b.span() {

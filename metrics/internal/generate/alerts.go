@@ -78,7 +78,7 @@ func alerts() []alert {
 		{"HandlerPanics", warning, of(m.Deliveries, m.Word("panicked")).rises(), 0,
 			"A handler panicked, which failed that entry alone. The log has the stack."},
 		{"Unopened", critical, of(m.Unopened).above(0), 2,
-			"This partition or coordinator serves nobody. Doctor says why it does not open. If it is damaged, restore the object and run verify: it never starts from less."},
+			"This partition, coordinator or topic serves nobody. Doctor says why it does not open. If it is damaged, restore the object and run verify: it never starts from less."},
 		{"NotActivated", critical, of(m.Activations, o.NewerFormat).rises(), 0,
 			"The cluster uses a format that this server does not know, so it stays out. Run the later version."},
 		{"LoginsRefused", notice, of(m.Disconnects, m.Word("unauthenticated")).rises(), 15,
@@ -115,7 +115,7 @@ func quiets() []quiet {
 			m.CacheUsage, m.CacheLimit, m.IndexPages, m.CheckpointAdvance, m.TaskTransitions, m.TaskSources, m.StagingUsage, m.StagingLimit, m.Spill,
 			m.MaterializedPayload, m.Roots, m.RootTransitions, m.DryRunCandidates, m.Deletes, m.Freed, m.InventoryPages, m.InventoryCoverage, m.ProviderIO, m.RecordCommits,
 			m.Workers, m.Running, m.Queued, m.Shards, m.LargestShard, m.Watermark, m.CursorLag, m.CursorSize,
-			m.Connections, m.Members, m.Replayed, m.Published, m.Unstable, m.GroupLag,
+			m.Connections, m.Members, m.Replayed, m.Published, m.Unstable, m.GroupLag, m.TopicEvents,
 		}},
 		{reason: "Latency whose objective is the host's to set.", instruments: []m.Instrument{
 			m.AppendDuration, m.AdmissionDuration, m.ReadDuration, m.ResolveDuration, m.PutDuration, m.VerifyDuration, m.ProviderDuration,
@@ -139,7 +139,7 @@ func quiets() []quiet {
 				of(m.GCEvents, o.GCReferenceVeto, o.GCRootDrift, o.GCReplyLost),
 			},
 		},
-		{reason: "An answer to a caller, who knows whether it matters.", instruments: []m.Instrument{m.Requests}, signals: []signal{
+		{reason: "An answer to a caller, who knows whether it matters.", instruments: []m.Instrument{m.Requests, m.CapabilityRefusals}, signals: []signal{
 			of(m.Disconnects, m.Word("malformed"), m.Word("too_large"), m.Word("unsupported")),
 			of(m.Appends, o.Invalid, o.TooLarge, o.NotFound, o.Exists, o.OutOfRange, o.Trimmed, o.EndOfStream, o.Sealed, o.OffsetConflict, o.Held, o.Unsupported, o.Closed, o.Canceled),
 			of(m.ReadEvents, o.ReadTrimmed, o.ReadEndOfStream),
@@ -154,6 +154,7 @@ func quiets() []quiet {
 		{reason: "It only says where a signal comes from.", dimensions: []string{
 			"headwater.profile", "headwater.view", "headwater.generation", "headwater.provider_operation", "headwater.operation",
 			"headwater.content", "headwater.lookup", "headwater.cause", "headwater.revalidation", "headwater.transfer", "headwater.role", "headwater.bound",
+			"headwater.topic_event", "headwater.capability",
 		}},
 	}
 }

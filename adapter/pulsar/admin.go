@@ -1,0 +1,282 @@
+package pulsar
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/headwater-log/headwater/adapter/pulsar/topic"
+	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/outcome"
+)
+
+// request is an administrator's. name is its topic's, or in a namespace stands for one there.
+type request struct {
+	*Server
+	*http.Request
+	ctx  context.Context
+	name topic.Name
+}
+
+// nothing is the answer of a request that has none.
+type nothing *struct{}
+
+// Admin serves Pulsar's REST paths under /admin/v2/, to the server's users. Any server of a cluster answers for every topic.
+func (s *Server) Admin() http.Handler {
+	const namespace = " /admin/v2/{domain}/{tenant}/{namespace}"
+	const one = namespace + "/{topic}"
+	mux := http.NewServeMux()
+	route(s, mux, "GET"+namespace, (*request).listTopics)
+	route(s, mux, "GET"+namespace+"/partitioned", (*request).listPartitioned)
+	route(s, mux, "PUT"+one, func(r *request) (nothing, error) { return nil, r.create(r.ctx, r.name) })
+	route(s, mux, "DELETE"+one, func(r *request) (nothing, error) { return nil, r.deleteTopic(0) })
+	route(s, mux, "GET"+one+"/partitions", (*request).getPartitions)
+	route(s, mux, "PUT"+one+"/partitions", (*request).putPartitions)
+	route(s, mux, "POST"+one+"/partitions", (*request).putPartitions)
+	route(s, mux, "DELETE"+one+"/partitions", (*request).deletePartitioned)
+	route(s, mux, "GET"+one+"/stats", func(r *request) (stats, error) { return r.stats(0) })
+	route(s, mux, "GET"+one+"/partitioned-stats", (*request).partitionedStats)
+	route(s, mux, "GET"+one+"/subscriptions", (*request).subscriptions)
+	route(s, mux, "PUT"+one+"/subscription/{subscription}", (*request).subscribe)
+	route(s, mux, "DELETE"+one+"/subscription/{subscription}", func(r *request) (nothing, error) { return nil, r.toAll(order{Verb: deleteSubscription}) })
+	route(s, mux, "PUT"+one+"/compaction", func(r *request) (nothing, error) { return nil, r.toAll(order{Verb: compact}) })
+	route(s, mux, "GET"+one+"/compaction", (*request).compaction)
+	return mux
+}
+
+func route[T any](s *Server, mux *http.ServeMux, pattern string, handle func(*request) (T, error)) {
+	mux.HandleFunc(pattern, func(w http.ResponseWriter, req *http.Request) {
+		start := s.rec.Start()
+		ctx, cancel := context.WithTimeout(req.Context(), requestTimeout)
+		defer cancel()
+		r, domain, local := &request{Server: s, Request: req, ctx: ctx}, req.PathValue("domain"), req.PathValue("topic")
+		if local == "" { // a client lists both domains, and there is nothing in the other
+			domain, local = "persistent", "any"
+		}
+		var answer T
+		var err error = &report{Status: http.StatusUnauthorized, Reason: "give a user's password, as a bearer token"}
+		if s.opts.Admits(req) {
+			if r.name, err = s.parse(domain + "://" + req.PathValue("tenant") + "/" + req.PathValue("namespace") + "/" + local); err == nil {
+				answer, err = handle(r)
+			}
+		}
+		s.measure("Admin", start, err)
+		body, _ := json.Marshal(answer) // these types always encode
+		w.Header().Set("Content-Type", "application/json")
+		if err != nil {
+			body, _ = json.Marshal(map[string]string{"reason": reportOf(err).Reason})
+			w.WriteHeader(reportOf(err).Status)
+		} else if string(body) == "null" {
+			w.WriteHeader(http.StatusNoContent)
+			return
+		}
+		_, _ = w.Write(body) // it fails only if the client has gone
+	})
+}
+
+// prefix returns what the names in the request's namespace begin with, and whether it can have any.
+func (r *request) prefix() (string, bool) {
+	return r.PathValue("tenant") + "/" + r.PathValue("namespace") + "/", r.PathValue("domain") == "persistent"
+}
+
+func (r *request) listTopics() (list []string, err error) {
+	var names []topic.Name
+	if prefix, ok := r.prefix(); ok {
+		names, err = r.list(r.ctx, prefix)
+	}
+	list = []string{}
+	for _, name := range names {
+		list = append(list, name.String())
+	}
+	return list, err
+}
+
+func (r *request) listPartitioned() ([]string, error) {
+	list := []string{}
+	if prefix, ok := r.prefix(); ok {
+		for record, err := range r.partitioned().Scan(r.ctx, prefix) {
+			if err != nil {
+				return nil, err
+			}
+			list = append(list, topic.Name(record.Key).String())
+		}
+	}
+	return list, nil
+}
+
+type metadata struct {
+	Partitions int `json:"partitions"`
+}
+
+func (r *request) getPartitions() (m metadata, err error) {
+	if m.Partitions, _, err = r.partitions(r.ctx, r.name); err == nil && m.Partitions == 0 {
+		_, err = r.store.Open(r.ctx, r.name.Stream())
+	}
+	return m, err
+}
+
+// decode reads a request's body, which may be empty.
+func decode[T any](r *request, into *T) error {
+	if err := json.NewDecoder(io.LimitReader(r.Body, 1<<20)).Decode(into); err != nil && !errors.Is(err, io.EOF) {
+		return outcome.Wrap(outcome.Invalid, err, "the request's body")
+	}
+	return nil
+}
+
+// putPartitions takes a number, or a topic's metadata.
+func (r *request) putPartitions() (nothing, error) {
+	var body json.RawMessage
+	var m metadata
+	if err := decode(r, &body); err != nil || (json.Unmarshal(body, &m.Partitions) != nil && json.Unmarshal(body, &m) != nil) {
+		return nil, outcome.New(outcome.Invalid, "the request's body is the number of partitions")
+	}
+	return nil, r.setPartitions(r.ctx, r.name, m.Partitions, r.Method == http.MethodPost)
+}
+
+func (r *request) order(o order, name topic.Name) order {
+	o.Topic, o.Subscription = name, r.PathValue("subscription")
+	o.Force, _ = strconv.ParseBool(r.URL.Query().Get("force")) // anything else is no
+	return o
+}
+
+// each gives an order to the topic, or to each of some partitions. It is not an error that only some of those have what it names.
+func (r *request) each(partitions int, o order, got func(topic.Name, topic.Stats)) error {
+	if partitions == 0 {
+		stats, err := r.give(r.ctx, r.order(o, r.name))
+		got(r.name, stats)
+		return err
+	}
+	var mu sync.Mutex
+	var spared error
+	var done bool
+	err := eachPartition(r.name, partitions, func(_ int, name topic.Name) error {
+		stats, err := r.give(r.ctx, r.order(o, name))
+		mu.Lock()
+		defer mu.Unlock()
+		if err == nil {
+			done = true
+			got(name, stats)
+		} else if status := reportOf(err).Status; status == http.StatusNotFound || status == http.StatusConflict {
+			spared, err = err, nil
+		}
+		return err
+	})
+	if err == nil && !done {
+		return spared
+	}
+	return err
+}
+
+func (r *request) toAll(o order) error {
+	partitions, _, err := r.partitions(r.ctx, r.name)
+	if err != nil {
+		return err
+	}
+	return r.each(partitions, o, func(topic.Name, topic.Stats) {})
+}
+
+func (r *request) subscribe() (nothing, error) {
+	latest := topic.Latest()
+	start := struct {
+		Ledger int64 `json:"ledgerId"`
+		Entry  int64 `json:"entryId"`
+	}{latest.Ledger, latest.Entry}
+	if replicated, _ := strconv.ParseBool(r.URL.Query().Get("replicated")); replicated {
+		return nil, r.unsupported("replication")
+	} else if err := decode(r, &start); err != nil {
+		return nil, err
+	}
+	return nil, r.toAll(order{Verb: createSubscription, Start: topic.ID(start)})
+}
+
+// deleteTopic deletes the topic or its partitions, and then its schemas, unless those are a partitioned topic's.
+func (r *request) deleteTopic(partitions int) error {
+	err := r.each(partitions, order{Verb: deleteTopic}, func(topic.Name, topic.Stats) {})
+	if _, index := partitionOf(r.name); index >= 0 || (err != nil && (partitions == 0 || reportOf(err).Status != http.StatusNotFound)) {
+		return err
+	}
+	return r.remove(r.schemaRecords())
+}
+
+func (r *request) remove(ns *coord.Namespace) error {
+	record, err := ns.Get(r.ctx, string(r.name))
+	if err == nil && record.Exists() {
+		_, err = ns.Commit(r.ctx, coord.Txn{Changes: []coord.Change{{Old: record, Delete: true}}})
+	}
+	return err
+}
+
+func (r *request) mustBePartitioned() (int, error) {
+	partitions, _, err := r.partitions(r.ctx, r.name)
+	if err == nil && partitions == 0 {
+		err = outcome.New(outcome.NotFound, "%v is not a partitioned topic", r.name)
+	}
+	return partitions, err
+}
+
+// deletePartitioned removes the record last, so that it can be repeated.
+func (r *request) deletePartitioned() (nothing, error) {
+	partitions, err := r.mustBePartitioned()
+	if err == nil {
+		err = r.deleteTopic(partitions)
+	}
+	if err == nil {
+		err = r.remove(r.partitioned())
+	}
+	return nil, err
+}
+
+func (r *request) subscriptions() ([]string, error) {
+	partitions, _, err := r.partitions(r.ctx, r.name)
+	if err != nil {
+		return nil, err
+	}
+	all, err := r.stats(partitions)
+	return append([]string{}, slices.Sorted(maps.Keys(all.Subscriptions))...), err
+}
+
+func (r *request) partitionedStats() (stats, error) {
+	partitions, err := r.mustBePartitioned()
+	if err != nil {
+		return stats{}, err
+	}
+	return r.stats(partitions)
+}
+
+func (r *request) stats(partitions int) (stats, error) {
+	all := newStats()
+	if partitions > 0 {
+		all.Metadata, all.Partitions = &metadata{partitions}, map[string]stats{}
+	}
+	err := r.each(partitions, order{Verb: getStats}, func(name topic.Name, of topic.Stats) {
+		if all.add(&of); partitions > 0 {
+			one := newStats()
+			one.add(&of)
+			all.Partitions[name.String()] = one
+		}
+	})
+	return all, err
+}
+
+// compaction is RUNNING for as long as the compacted view does not reach the end.
+func (r *request) compaction() (map[string]string, error) {
+	s, err := r.store.Open(r.ctx, r.name.Stream())
+	if err != nil {
+		return nil, err
+	}
+	status, err := s.Status(r.ctx)
+	state := "SUCCESS"
+	if !status.Config.Compaction.Enabled {
+		state = "NOT_RUN"
+	} else if status.Compacted.End < status.End {
+		state = "RUNNING"
+		r.compactNow()
+	}
+	return map[string]string{"status": state, "lastError": ""}, err
+}

@@ -1,0 +1,123 @@
+package pulsar
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
+	"github.com/headwater-log/headwater/adapter/pulsar/topic"
+	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/outcome"
+)
+
+const (
+	// MaxPartitions is the most that a topic can have.
+	MaxPartitions = 10_000
+	partitionMark = "-partition-"
+	// sideBySide is how many of a topic's partitions are worked on at once.
+	sideBySide = 32
+)
+
+// A topic exists if its stream does. A partitioned one is a record with its number of partitions, each of which is a topic.
+func (s *Server) partitioned() *coord.Namespace { return s.store.Namespace("pulsar/partitioned") }
+
+// partitionOf returns the topic that a name is a partition of, or else that name and -1.
+func partitionOf(name topic.Name) (topic.Name, int) {
+	if at := strings.LastIndex(string(name), partitionMark); at >= 0 {
+		if index, err := strconv.ParseUint(string(name[at+len(partitionMark):]), 10, 31); err == nil {
+			return name[:at], int(index)
+		}
+	}
+	return name, -1
+}
+
+func partition(name topic.Name, index int) topic.Name {
+	return topic.Name(fmt.Sprint(string(name), partitionMark, index))
+}
+
+// partitions returns 0 for a topic that is not partitioned.
+func (s *Server) partitions(ctx context.Context, name topic.Name) (int, coord.Record, error) {
+	r, err := s.partitioned().Get(ctx, string(name))
+	if err != nil || !r.Exists() {
+		return 0, r, err
+	}
+	count, err := strconv.Atoi(string(r.Value))
+	if err != nil {
+		return 0, r, outcome.Wrap(outcome.Damaged, err, "the record of %v", name)
+	}
+	return count, r, nil
+}
+
+// create makes a topic, unless its name is a partitioned one's, or a partition that such a one does not have.
+func (s *Server) create(ctx context.Context, name topic.Name) error {
+	base, index := partitionOf(name)
+	count, _, err := s.partitions(ctx, base)
+	if err != nil {
+		return err
+	} else if count > 0 && (index < 0 || index >= count) {
+		return outcome.Wrap(outcome.Invalid, wire.NotAllowedError, "%v has partitions 0 to %d, and those are what to use", base, count-1)
+	}
+	if _, err = s.store.Create(ctx, name.Stream(), s.opts.config()); err == nil {
+		s.count("bound")
+	}
+	return err
+}
+
+// setPartitions creates a partitioned topic, or with grow gives one more partitions.
+func (s *Server) setPartitions(ctx context.Context, name topic.Name, count int, grow bool) error {
+	old, record, err := s.partitions(ctx, name)
+	if err != nil {
+		return err
+	}
+	_, plain := s.store.Open(ctx, name.Stream())
+	_, tooLong := topic.ParseName(string(partition(name, MaxPartitions)))
+	switch _, index := partitionOf(name); {
+	case plain != nil && outcome.ClassOf(plain) != outcome.NotFound:
+		return plain
+	case !grow && (old > 0 || plain == nil):
+		return outcome.New(outcome.Exists, "%v exists", name)
+	case grow && old == 0:
+		return outcome.New(outcome.NotFound, "%v is not a partitioned topic", name)
+	case count < max(old, 1) || count > MaxPartitions || index >= 0 || tooLong != nil:
+		return outcome.New(outcome.Invalid, "it can have from %d to %d partitions, if its name leaves room for theirs and is not one itself", max(old, 1), MaxPartitions)
+	}
+	if _, err := s.partitioned().Commit(ctx, coord.Txn{Changes: []coord.Change{{Old: record, Value: strconv.AppendInt(nil, int64(count), 10)}}}); err != nil {
+		return err
+	}
+	return eachPartition(name, count, func(_ int, p topic.Name) error {
+		if err := s.create(ctx, p); outcome.ClassOf(err) != outcome.Exists {
+			return err
+		}
+		return nil
+	})
+}
+
+func eachPartition(name topic.Name, count int, do func(int, topic.Name) error) error {
+	var work errgroup.Group
+	work.SetLimit(sideBySide)
+	for i := range count {
+		work.Go(func() error { return do(i, partition(name, i)) })
+	}
+	return work.Wait()
+}
+
+// list returns the topics whose names have a prefix, partitions among them.
+func (s *Server) list(ctx context.Context, prefix string) (names []topic.Name, damage error) {
+	for req, more := (headwater.ListRequest{Prefix: topic.StreamPrefix + prefix}), true; more; more = req.After != "" {
+		page, err := s.store.List(ctx, req)
+		if damage = cmp.Or(damage, err); err != nil && outcome.ClassOf(err) != outcome.Damaged {
+			return nil, err
+		}
+		for _, status := range page.Streams {
+			names = append(names, topic.Name(strings.TrimPrefix(status.Name, topic.StreamPrefix)))
+		}
+		req.After = page.Next
+	}
+	return names, damage
+}

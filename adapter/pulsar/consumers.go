@@ -1,0 +1,248 @@
+package pulsar
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/headwater-log/headwater/adapter/internal/cluster"
+	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
+	"github.com/headwater-log/headwater/adapter/pulsar/topic"
+	"github.com/headwater-log/headwater/outcome"
+)
+
+type consumer struct {
+	attachment
+	attached atomic.Pointer[topic.Consumer]
+	// quiet says that its client expects its end, and is not to attach again.
+	quiet atomic.Bool
+}
+
+func (c *conn) addConsumer(req *wire.Subscribe) error {
+	to := &consumer{attachment: c.attachment()}
+	return attach(c, c.consumers, req.ID, to, func() {
+		start := c.rec.Start()
+		attached, err := c.subscribe(to.ctx, req)
+		c.measure("Subscribe", start, err)
+		to.attached.Store(attached)
+		frame, _ := result(req.Request, err)
+		if c.send(frame); err != nil {
+			return
+		}
+		err = c.deliver(to.ctx, req, attached)
+		if attached.Close(); to.ctx.Err() == nil && !to.quiet.Load() {
+			if outcome.ClassOf(err) != outcome.Closed { // a read has failed, and would again at once
+				c.rec.Log().Warn("a Pulsar consumer could not be served", "topic", req.Topic, "subscription", req.Subscription, "error", err)
+				cluster.Sleep(to.ctx, time.Second)
+			}
+			c.send(wire.Frame(wire.TypeCloseConsumer, &wire.Of{ID: req.ID, Request: noRequest}, 0))
+		}
+	})
+}
+
+func (c *conn) subscribe(ctx context.Context, req *wire.Subscribe) (*topic.Consumer, error) {
+	name, err := c.parse(req.Topic)
+	if err != nil {
+		return nil, err
+	} else if req.Replicated {
+		return nil, c.unsupported("replication")
+	}
+	opts := topic.ConsumerOptions{
+		Subscription: req.Subscription, Name: req.Name, Type: topic.Type(req.Type), Durable: orTrue(req.Durable), Compacted: req.Compacted, Priority: req.Priority, Start: topic.Latest(),
+	}
+	switch {
+	case !opts.Durable && req.RollbackSeconds > 0:
+		opts.Start.Time = time.Unix(time.Now().Unix()-min(req.RollbackSeconds, 1e9), 0)
+	case !opts.Durable && req.Start != nil: // with that entry: the client drops what it does not want of it
+		opts.Start.ID = topic.ID{Ledger: req.Start.Ledger, Entry: req.Start.Entry}
+	case req.FromEarliest:
+		opts.Start = topic.Earliest()
+	}
+	if req.Epoch != nil {
+		opts.Epoch = *req.Epoch
+	}
+	if k := req.KeyShared; k != nil && opts.Type == topic.KeyShared {
+		for i := 0; k.Sticky && i < len(k.Ranges); i++ {
+			opts.Ranges = append(opts.Ranges, topic.HashRange{First: k.Ranges[i].First, Last: k.Ranges[i].Last})
+		}
+		opts.OutOfOrder = k.OutOfOrder
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	t, err := c.own(ctx, name, orTrue(req.MayCreate))
+	if err == nil {
+		_, err = c.register(ctx, name, req.Schema, true)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t.Subscribe(ctx, opts)
+}
+
+// deliver sends a consumer its messages until it ends.
+func (c *conn) deliver(ctx context.Context, req *wire.Subscribe, from *topic.Consumer) error {
+	name, _ := topic.ParseName(req.Topic) // it has been parsed before
+	_, index := partitionOf(name)
+	partition := int32(index)
+	for {
+		d, err := from.Receive(ctx)
+		if err != nil {
+			return err
+		} else if d.Active != nil {
+			c.send(wire.Frame(wire.TypeActiveChange, &wire.ActiveChange{Consumer: req.ID, Active: *d.Active}, 0))
+			continue
+		}
+		var size int
+		for _, m := range d.Messages {
+			size += len(m.Data) + 64
+		}
+		taken, err := c.front.Out.Take(ctx, int64(size))
+		if err != nil {
+			return err
+		}
+		buffer, _ := buffers.Get().(*[]byte)
+		*buffer = slices.Grow((*buffer)[:0], size)
+		for _, m := range d.Messages {
+			message := wire.Message{Consumer: req.ID, ID: idOf(m.ID), Redeliveries: m.Redeliveries, AckSet: m.Unacked}
+			if message.ID.Partition = &partition; req.Epoch != nil {
+				message.Epoch = &d.Epoch
+			}
+			*buffer = append(append(*buffer, wire.Frame(wire.TypeMessage, &message, len(m.Data))...), m.Data...)
+		}
+		c.send(*buffer)
+		buffers.Put(buffer)
+		c.front.Out.Give(taken)
+	}
+}
+
+func (c *conn) consumer(id uint64) (*consumer, *topic.Consumer, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	found := c.consumers[id]
+	if found == nil || found.attached.Load() == nil {
+		return found, nil, outcome.Wrap(outcome.Invalid, wire.ConsumerNotFound, "consumer %d is not attached", id)
+	}
+	return found, found.attached.Load(), nil
+}
+
+func (c *conn) flow(req *wire.Flow) error {
+	if _, attached, _ := c.consumer(req.Consumer); attached != nil {
+		attached.Flow(req.Permits)
+	}
+	return nil
+}
+
+func (c *conn) redeliver(req *wire.Redeliver) error {
+	if _, attached, _ := c.consumer(req.Consumer); attached != nil {
+		var ids []topic.ID
+		for _, id := range req.IDs {
+			ids = append(ids, topic.ID{Ledger: id.Ledger, Entry: id.Entry})
+		}
+		attached.Redeliver(*cmp.Or(req.Epoch, new(uint64)), ids...)
+	}
+	return nil
+}
+
+// ack takes acks in at once. A receipt waits until they are durable.
+func (c *conn) ack(req *wire.Ack) error {
+	start := c.rec.Start()
+	_, attached, err := c.consumer(req.Consumer)
+	if req.TxnLow|req.TxnHigh != 0 {
+		err = c.unsupported("transactions")
+	} else if err == nil {
+		acks := make([]topic.Ack, len(req.IDs))
+		for i, id := range req.IDs {
+			acks[i] = topic.Ack{ID: topic.ID{Ledger: id.Ledger, Entry: id.Entry}, Unacked: id.AckSet}
+		}
+		ctx, cancel := context.WithTimeout(c.ctx, requestTimeout)
+		err = attached.Ack(ctx, req.Cumulative, acks...)
+		cancel()
+	}
+	if req.Request == nil {
+		c.measure("Ack", start, err)
+		return nil
+	}
+	return c.later("Ack", func(ctx context.Context) ([]byte, error) {
+		res := wire.AckResponse{Consumer: req.Consumer, Request: *req.Request}
+		if err == nil {
+			err = attached.Flush(ctx)
+		}
+		if err != nil {
+			f := failure(0, err)
+			res.Code, res.Message = &f.Code, &f.Message
+		}
+		return wire.Frame(wire.TypeAckResponse, &res, 0), err
+	})
+}
+
+func (c *conn) closeConsumer(req *wire.Of) error {
+	found, attached, _ := c.consumer(req.ID)
+	if found != nil {
+		found.leave()
+	}
+	return c.later("CloseConsumer", func(ctx context.Context) ([]byte, error) {
+		if found != nil {
+			<-found.ended
+		}
+		if attached != nil {
+			_ = attached.Flush(ctx) // the client asked for no receipt, and they are tried again
+		}
+		return result(req.Request, nil)
+	})
+}
+
+// seek is answered after its consumer has been told to attach again, as clients expect.
+func (c *conn) seek(ctx context.Context, req *wire.Seek) ([]byte, error) {
+	found, attached, err := c.consumer(req.Consumer)
+	switch {
+	case err != nil:
+	case req.ID != nil:
+		err = attached.Seek(ctx, topic.Position{ID: topic.ID{Ledger: req.ID.Ledger, Entry: req.ID.Entry}}, req.ID.AckSet)
+	case req.Time != nil:
+		err = attached.Seek(ctx, topic.Position{Time: time.UnixMilli(min(max(*req.Time, 1), 9e12))}, nil)
+	default:
+		err = outcome.New(outcome.Invalid, "a seek needs an ID or a time")
+	}
+	if err == nil {
+		<-found.ended
+	}
+	return result(req.Request, err)
+}
+
+func (c *conn) unsubscribe(ctx context.Context, req *wire.Unsubscribe) ([]byte, error) {
+	found, attached, err := c.consumer(req.Consumer)
+	if err == nil {
+		found.quiet.Store(true)
+		if err = attached.Unsubscribe(ctx, req.Force); topic.Code(err) == int32(wire.ConsumerBusy) {
+			found.quiet.Store(false)
+		}
+	}
+	return result(req.Request, err)
+}
+
+func (c *conn) lastID(ctx context.Context, req *wire.Of) ([]byte, error) {
+	_, attached, err := c.consumer(req.ID)
+	var last topic.Last
+	if err == nil {
+		last, err = attached.Last(ctx)
+	}
+	if err != nil {
+		return result(req.Request, err)
+	}
+	res := wire.LastIDResponse{Request: req.Request, Last: idOf(last.ID), MarkDelete: idOf(last.Acked)}
+	res.Last.BatchIndex, res.Last.Partition = &last.BatchIndex, nil
+	return wire.Frame(wire.TypeLastIDResponse, &res, 0), nil
+}
+
+func (c *conn) consumerStats(_ context.Context, req *wire.ConsumerStats) ([]byte, error) {
+	_, attached, err := c.consumer(req.Consumer)
+	if err != nil {
+		return wire.Frame(wire.TypeConsumerStatsResponse, failure(req.Request, err), 0), err
+	}
+	own, of := attached.Stats()
+	return wire.Frame(wire.TypeConsumerStatsResponse, &wire.ConsumerStatsResponse{
+		Request: req.Request, Name: own.Name, Permits: uint64(max(own.Permits, 0)), Unacked: uint64(own.Unacked), Type: of.Type.String(), Backlog: uint64(of.Backlog),
+	}, 0), nil
+}

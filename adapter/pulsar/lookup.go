@@ -1,0 +1,72 @@
+package pulsar
+
+import (
+	"context"
+	"net"
+	"strconv"
+	"strings"
+
+	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
+	"github.com/headwater-log/headwater/adapter/pulsar/topic"
+	"github.com/headwater-log/headwater/outcome"
+)
+
+func (c *conn) partitionedMetadata(ctx context.Context, req *wire.PartitionedMetadata) ([]byte, error) {
+	name, err := c.parse(req.Topic)
+	var count int
+	if err == nil {
+		count, _, err = c.partitions(ctx, name)
+	}
+	if err == nil && count == 0 && (c.opts.NoAutoCreate || !orTrue(req.MayCreate)) {
+		_, err = c.store.Open(ctx, name.Stream())
+	}
+	res := wire.PartitionedMetadataResponse{Request: req.Request, Partitions: uint32(count)}
+	if err != nil {
+		f := failure(req.Request, err)
+		res.Failed, res.Code, res.Message = true, &f.Code, &f.Message
+	}
+	return wire.Frame(wire.TypePartitionedMetadataResponse, &res, 0), err
+}
+
+func orTrue(flag *bool) bool { return flag == nil || *flag }
+
+// lookup sends a client to a topic's owner. One that has been sent here already is not sent round again.
+func (c *conn) lookup(_ context.Context, req *wire.Lookup) ([]byte, error) {
+	const redirect, connect, failed = 0, 1, 2
+	name, err := c.parse(req.Topic)
+	owner := c.node.View().Owner(name.Stream())
+	if err == nil && owner.ID < 0 {
+		err = outcome.New(outcome.Unavailable, "the cluster has no servers")
+	}
+	address := net.JoinHostPort(owner.Host, strconv.Itoa(int(owner.Port)))
+	res := wire.LookupResponse{Request: req.Request, Response: connect, Authoritative: true, URL: new("pulsar://" + address)}
+	if c.front.TLS != nil {
+		res.TLSURL = new("pulsar+ssl://" + address)
+	}
+	if err != nil {
+		f := failure(req.Request, err)
+		res = wire.LookupResponse{Request: req.Request, Response: failed, Code: &f.Code, Message: &f.Message}
+	} else if owner.ID != c.opts.Node && !req.Authoritative {
+		res.Response = redirect
+	}
+	return wire.Frame(wire.TypeLookupResponse, &res, 0), err
+}
+
+// topicsOfNamespace leaves patterns to the client, which is told that they were not applied.
+func (c *conn) topicsOfNamespace(ctx context.Context, req *wire.Topics) ([]byte, error) {
+	const nonPersistent = 1
+	res := wire.TopicsResponse{Request: req.Request}
+	if _, err := topic.ParseName(req.Namespace + "/t"); err != nil || strings.Contains(req.Namespace, "://") {
+		return result(req.Request, outcome.New(outcome.Invalid, "a namespace is tenant/name"))
+	} else if req.Mode == nonPersistent {
+		return result(req.Request, c.unsupported("non_persistent_topics"))
+	}
+	names, err := c.list(ctx, req.Namespace+"/")
+	if err != nil {
+		return result(req.Request, err)
+	}
+	for _, name := range names {
+		res.Topics = append(res.Topics, name.String())
+	}
+	return wire.Frame(wire.TypeTopicsResponse, &res, 0), nil
+}

@@ -1,0 +1,240 @@
+package pulsar
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/headwater-log/headwater/adapter/internal/front"
+	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
+	"github.com/headwater-log/headwater/adapter/pulsar/topic"
+	"github.com/headwater-log/headwater/outcome"
+)
+
+// maxPipelined bounds a producer's sends that wait for their receipts.
+const maxPipelined = 1024
+
+// attachment is a producer's or a consumer's ID on a connection. Its goroutine has it from the request on.
+type attachment struct {
+	// ctx ends when the client lets go, and ended is closed when the goroutine has.
+	ctx   context.Context
+	leave context.CancelFunc
+	ended chan struct{}
+}
+
+func (c *conn) attachment() attachment {
+	ctx, leave := context.WithCancel(c.ctx)
+	return attachment{ctx, leave, make(chan struct{})}
+}
+
+func (a *attachment) base() *attachment { return a }
+
+// attach gives an ID to a new attachment, and runs it once the last with that ID has ended.
+// A client repeats an ID when it has given up on a request, or is coming back.
+func attach[T interface {
+	comparable
+	base() *attachment
+}](c *conn, all map[uint64]T, id uint64, next T, run func()) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old, replaces := all[id]
+	if len(c.producers)+len(c.consumers) >= maxAttached {
+		return front.TooLarge
+	} else if all[id] = next; replaces {
+		old.base().leave()
+	}
+	c.spawn(func() {
+		defer close(next.base().ended)
+		defer next.base().leave()
+		if replaces {
+			<-old.base().ended
+		}
+		run()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if all[id] == next {
+			delete(all, id)
+		}
+	})
+	return nil
+}
+
+type producer struct {
+	attachment
+	attached atomic.Pointer[topic.Producer]
+	// sends has what is to be answered, in order.
+	sends chan sent
+	// sending is a lock, held from a send's start until it is in there.
+	sending chan struct{}
+}
+
+// sent is a send, or with no command the end of them.
+type sent struct {
+	*wire.Send
+	append *topic.Append
+	err    error
+	began  time.Time
+}
+
+func (c *conn) addProducer(req *wire.Producer) error {
+	p := &producer{attachment: c.attachment(), sends: make(chan sent, maxPipelined), sending: make(chan struct{}, 1)}
+	return attach(c, c.producers, req.ID, p, func() {
+		start := c.rec.Start()
+		attached, success, err := c.openProducer(p.ctx, req)
+		if c.measure("Producer", start, err); attached != nil {
+			defer attached.Close()
+		}
+		if err != nil {
+			c.send(wire.Frame(wire.TypeError, failure(req.Request, err), 0))
+			return
+		}
+		p.attached.Store(attached)
+		c.send(wire.Frame(wire.TypeProducerSuccess, success, 0))
+		c.answerSends(req.ID, p, attached)
+	})
+}
+
+func (c *conn) openProducer(ctx context.Context, req *wire.Producer) (p *topic.Producer, success *wire.ProducerSuccess, err error) {
+	name, err := c.parse(req.Topic)
+	if err != nil {
+		return nil, nil, err
+	} else if req.Transactional {
+		return nil, nil, c.unsupported("transactions")
+	}
+	call, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	success = &wire.ProducerSuccess{Request: req.Request, LastSequence: -1}
+	t, err := c.own(call, name, true)
+	if err == nil {
+		success.SchemaVersion, err = c.register(call, name, req.Schema, false)
+	}
+	if err == nil && req.InitialSubscription != "" {
+		if err = t.CreateSubscription(call, req.InitialSubscription, topic.Earliest()); outcome.ClassOf(err) == outcome.Exists {
+			err = nil
+		}
+	}
+	opts := topic.ProducerOptions{Name: req.Name, Access: topic.Access(req.Access), Epoch: req.TopicEpoch}
+	if !orTrue(req.NamedByUser) { // nobody else can have a name that the server made up
+		opts.Reconnects = req.Epoch
+	}
+	if err == nil {
+		p, err = t.Producer(opts)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	if success.Name = p.Name(); p.Waits() {
+		c.send(wire.Frame(wire.TypeProducerSuccess, success, 0))
+	}
+	epoch, sequence, err := p.Ready(ctx)
+	if success.Ready, success.LastSequence = true, sequence; opts.Access != topic.SharedAccess {
+		success.TopicEpoch = &epoch
+	}
+	return p, success, err
+}
+
+func (c *conn) producer(id uint64) *producer {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.producers[id]
+}
+
+// publish drops the sends of a producer that has ended: its client is told so, and sends them again.
+func (c *conn) publish(req *wire.Send, entry []byte) error {
+	p := c.producer(req.Producer)
+	if p == nil || p.attached.Load() == nil {
+		return nil
+	}
+	select {
+	case p.sending <- struct{}{}:
+		defer func() { <-p.sending }()
+	case <-p.ctx.Done():
+		return nil
+	}
+	s := sent{Send: req, began: c.rec.Start()}
+	if req.TxnLow|req.TxnHigh != 0 {
+		s.err = c.unsupported("transactions")
+		p.attached.Load().Close()
+	} else {
+		ctx, cancel := context.WithTimeout(p.ctx, requestTimeout)
+		s.append, s.err = p.attached.Load().Send(ctx, entry)
+		cancel()
+	}
+	p.enqueue(s)
+	return nil
+}
+
+func (p *producer) enqueue(s sent) bool {
+	select {
+	case p.sends <- s:
+		return true
+	case <-p.ctx.Done():
+		return false
+	}
+}
+
+// answerSends gives receipts in order. An append that fails, or is in doubt, gets no answer: the client
+// is told to attach again, which takes a topic that has settled it, and then sends it again.
+func (c *conn) answerSends(id uint64, p *producer, attached *topic.Producer) {
+	var frames []byte
+	defer func() {
+		if attached.Close(); p.ctx.Err() == nil {
+			c.send(append(frames, wire.Frame(wire.TypeCloseProducer, &wire.Of{ID: id, Request: noRequest}, 0)...))
+		}
+	}()
+	for {
+		var s sent
+		select {
+		case s = <-p.sends:
+		case <-attached.Done():
+			select {
+			case s = <-p.sends:
+			case p.sending <- struct{}{}: // no send is under way that could say why, and none will be
+				if len(p.sends) == 0 {
+					return
+				}
+				s = <-p.sends
+				<-p.sending
+			}
+		case <-p.ctx.Done():
+			return
+		}
+		if s.Send == nil {
+			p.leave()
+			return
+		}
+		var stored topic.ID
+		if s.err == nil {
+			stored, s.err = s.append.Wait(p.ctx)
+		}
+		c.measure("Send", s.began, s.err)
+		switch class := outcome.ClassOf(s.err); {
+		case s.err == nil:
+			frames = append(frames, wire.Frame(wire.TypeSendReceipt, &wire.SendReceipt{Producer: id, Sequence: s.Sequence, Highest: s.Highest, ID: idOf(stored)}, 0)...)
+		case s.append == nil && (class == outcome.Invalid || class == outcome.TooLarge || class == outcome.Unsupported) && topic.Code(s.err) != int32(wire.ProducerFenced):
+			f := failure(0, s.err)
+			frames = append(frames, wire.Frame(wire.TypeSendError, &wire.SendError{Producer: id, Sequence: s.Sequence, Code: f.Code, Message: f.Message}, 0)...)
+			return
+		default:
+			return
+		}
+		c.send(frames)
+		frames = frames[:0]
+	}
+}
+
+func idOf(id topic.ID) wire.MessageID { return wire.MessageID{Ledger: id.Ledger, Entry: id.Entry} }
+
+// closeProducer is answered after the sends before it.
+func (c *conn) closeProducer(req *wire.Of) error {
+	p := c.producer(req.ID)
+	if p != nil && (p.attached.Load() == nil || !p.enqueue(sent{})) {
+		p.leave()
+	}
+	return c.later("CloseProducer", func(context.Context) ([]byte, error) {
+		if p != nil {
+			<-p.ended
+		}
+		return result(req.Request, nil)
+	})
+}

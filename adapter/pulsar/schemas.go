@@ -1,0 +1,108 @@
+package pulsar
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"slices"
+
+	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
+	"github.com/headwater-log/headwater/adapter/pulsar/topic"
+	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/outcome"
+)
+
+const maxSchemaVersions, maxSchemasBytes = 1000, 16 << 20
+
+// schemas is a topic's record in "pulsar/schemas", which its partitions share. A version is an index in it.
+type schemas struct {
+	Versions []wire.Schema `pb:"1"`
+}
+
+func (s *Server) schemaRecords() *coord.Namespace { return s.store.Namespace("pulsar/schemas") }
+
+func (s *Server) schemasOf(ctx context.Context, name topic.Name) (all schemas, r coord.Record, err error) {
+	base, _ := partitionOf(name)
+	if r, err = s.schemaRecords().Get(ctx, string(base)); err != nil {
+		return all, r, err
+	}
+	data := r.Value
+	if r.BlobSize() > 0 {
+		data, err = s.schemaRecords().Blob(ctx, r)
+	}
+	if err == nil && wire.Decode(data, &all) != nil {
+		err = outcome.New(outcome.Damaged, "the schemas of %v are malformed", base)
+	}
+	return all, r, err
+}
+
+func versionOf(index int) []byte { return binary.BigEndian.AppendUint64(nil, uint64(index)) }
+
+// typed reports whether a schema says anything. Raw bytes, and the types that only adapt to what is there, do not.
+func typed(schema *wire.Schema) bool { return schema != nil && schema.Type > 0 && schema.Type <= 20 }
+
+// register returns a schema's version, and stores it if it is new and the caller has it stored. Its type must be the topic's.
+func (s *Server) register(ctx context.Context, name topic.Name, schema *wire.Schema, onlyIfFirst bool) (version []byte, err error) {
+	for typed(schema) {
+		all, r, err := s.schemasOf(ctx, name)
+		i := slices.IndexFunc(all.Versions, func(known wire.Schema) bool { return known.Type == schema.Type && bytes.Equal(known.Data, schema.Data) })
+		switch {
+		case err != nil:
+		case i >= 0:
+			return versionOf(i), nil
+		case len(all.Versions) > 0 && all.Versions[0].Type != schema.Type:
+			return nil, outcome.Wrap(outcome.Invalid, wire.IncompatibleSchema, "the topic's schema has type %d, not %d", all.Versions[0].Type, schema.Type)
+		case len(all.Versions) > 0 && onlyIfFirst:
+			return nil, nil
+		default:
+			added := *schema
+			added.Data = append([]byte{}, added.Data...) // clients need the field, even if it is empty
+			all.Versions = append(all.Versions, added)
+			change := coord.Change{Old: r, Value: wire.Append(nil, &all)}
+			if len(all.Versions) > maxSchemaVersions || len(change.Value) > maxSchemasBytes {
+				return nil, outcome.New(outcome.TooLarge, "a topic has at most %d schemas, of %d bytes together", maxSchemaVersions, maxSchemasBytes)
+			} else if len(change.Value) > coord.MaxValueBytes {
+				change.Value, change.Blob = nil, change.Value
+			}
+			_, err = s.schemaRecords().Commit(ctx, coord.Txn{Changes: []coord.Change{change}})
+		}
+		if err != nil && outcome.ClassOf(err) != outcome.Conflict {
+			return nil, err
+		}
+	}
+	return []byte{}, nil
+}
+
+func (c *conn) getSchema(ctx context.Context, req *wire.GetSchema) ([]byte, error) {
+	name, err := c.parse(req.Topic)
+	var all schemas
+	if err == nil {
+		all, _, err = c.schemasOf(ctx, name)
+	}
+	i := int64(len(all.Versions)) - 1
+	if len(req.Version) == 8 {
+		i = int64(binary.BigEndian.Uint64(req.Version))
+	}
+	if err == nil && (i < 0 || i >= int64(len(all.Versions))) {
+		err = outcome.New(outcome.NotFound, "the topic has no such schema")
+	}
+	if err != nil {
+		return wire.Frame(wire.TypeGetSchemaResponse, failure(req.Request, err), 0), err
+	}
+	return wire.Frame(wire.TypeGetSchemaResponse, &wire.GetSchemaResponse{Request: req.Request, Schema: all.Versions[i], Version: versionOf(int(i))}, 0), nil
+}
+
+func (c *conn) addSchema(ctx context.Context, req *wire.AddSchema) ([]byte, error) {
+	name, err := c.parse(req.Topic)
+	var version []byte
+	if err == nil {
+		_, err = c.store.Open(ctx, name.Stream())
+	}
+	if err == nil {
+		version, err = c.register(ctx, name, &req.Schema, false)
+	}
+	if err != nil {
+		return wire.Frame(wire.TypeAddSchemaResponse, failure(req.Request, err), 0), err
+	}
+	return wire.Frame(wire.TypeAddSchemaResponse, &wire.AddSchemaResponse{Request: req.Request, Version: version}, 0), nil
+}

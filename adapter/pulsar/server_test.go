@@ -1,0 +1,265 @@
+package pulsar_test
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"log/slog"
+	"net"
+	"net/http/httptest"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter/pulsar"
+	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
+	"github.com/headwater-log/headwater/internal/kafkatest"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/memory"
+)
+
+func ok(t testing.TB, err error) {
+	if err != nil {
+		t.Helper()
+		t.Fatal(err)
+	}
+}
+
+func equal[T any](t testing.TB, got, want T) {
+	if !reflect.DeepEqual(got, want) {
+		t.Helper()
+		t.Fatalf("got %+v\nwant %+v", got, want)
+	}
+}
+
+type server struct {
+	*testing.T
+	*pulsar.Server
+	store    *headwater.Store
+	listener *kafkatest.Listener
+}
+
+// panics fails a test when a server logs a panic that it has contained.
+type panics struct{ testing.TB }
+
+func (p panics) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte("panic")) {
+		p.Error(string(line))
+	}
+	return len(line), nil
+}
+
+func start(t *testing.T, set provider.Set, node int32, users map[string]string) *server {
+	s := &server{T: t, listener: kafkatest.Listen(6650 + int(node))}
+	var opts pulsar.Options
+	var err error
+	opts.Node, opts.Users = node, users
+	s.store, err = headwater.New(t.Context(), set, headwater.Options{Logger: slog.New(slog.NewTextHandler(panics{t}, nil))})
+	ok(t, err)
+	s.Server, err = pulsar.Serve(t.Context(), s.store, s.listener, opts)
+	ok(t, err)
+	t.Cleanup(func() { _, _ = s.Close(context.Background()), s.store.Close(context.Background()) })
+	return s
+}
+
+func bubble(t *testing.T, test func(*server)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) { test(start(t, memory.New(), 0, nil)) })
+}
+
+// client speaks the protocol frame by frame.
+type client struct {
+	*testing.T
+	net.Conn
+	frames chan []byte
+}
+
+func (s *server) dial() *client {
+	conn, err := s.listener.Dial(s.Context())
+	ok(s, err)
+	c := &client{s.T, conn, make(chan []byte, 1000)}
+	go func() {
+		defer close(c.frames)
+		for frame, err := kafkatest.Read(conn); err == nil; frame, err = kafkatest.Read(conn) {
+			c.frames <- frame
+		}
+	}()
+	return c
+}
+
+func (s *server) connect() *client {
+	c := s.dial()
+	c.write(wire.Frame(wire.TypeConnect, &wire.Connect{ProtocolVersion: 20}, 0))
+	next[wire.Connected](c, wire.TypeConnected)
+	return c
+}
+
+func (c *client) write(frames ...[]byte) { _, _ = c.Write(slices.Concat(frames...)) } // what comes back tells
+
+func next[T any](c *client, want wire.Type) (command T) {
+	c.Helper()
+	kind, data, _, err := wire.Split(<-c.frames)
+	equal(c, []any{kind, err, wire.Decode(data, &command)}, []any{want, nil, nil})
+	return command
+}
+
+func (c *client) hungUp() {
+	c.Helper()
+	start := time.Now()
+	frame, open := <-c.frames
+	equal(c, []any{frame, open, time.Since(start)}, []any{[]byte(nil), false, time.Duration(0)})
+}
+
+func producer(topic string) []byte {
+	return wire.Frame(wire.TypeProducer, &wire.Producer{Topic: topic, ID: 1}, 0)
+}
+
+func send(sequence int64) []byte {
+	entry := wire.Entry(wire.Append(nil, &wire.Metadata{Sequence: sequence}), []byte("payload"))
+	return append(wire.Frame(wire.TypeSend, &wire.Send{Producer: 1, Sequence: sequence}, len(entry)), entry...)
+}
+
+func subscribe(topic string) []byte {
+	return wire.Frame(wire.TypeSubscribe, &wire.Subscribe{Topic: topic, Subscription: "s", ID: 1, FromEarliest: true}, 0)
+}
+
+func TestABadFrameOrChecksumHarmsNobodyElse(t *testing.T) {
+	bubble(t, func(s *server) {
+		good := s.connect()
+		good.write(producer("t"))
+		next[wire.ProducerSuccess](good, wire.TypeProducerSuccess)
+		for _, frame := range [][]byte{
+			{0x7f, 0, 0, 0}, {0, 0, 0, 2, 0, 0}, {0, 0, 0, 5, 0, 0, 0, 9, 0}, {0, 0, 0, 6, 0, 0, 0, 2, 8, 99}, []byte("GET / HTTP/1.1\r\n\r\n"),
+			wire.Frame(wire.TypeConnect, &wire.Connect{}, 0), wire.Frame(wire.TypeFlow, &wire.Connect{}, 0),
+		} {
+			bad := s.connect()
+			bad.write(frame)
+			bad.hungUp()
+		}
+		bad, corrupt := s.connect(), send(0)
+		corrupt[len(corrupt)-1]++
+		bad.write(producer("t"))
+		next[wire.ProducerSuccess](bad, wire.TypeProducerSuccess)
+		bad.write(corrupt, send(1)) // which must not pass it
+		equal(s, next[wire.SendError](bad, wire.TypeSendError).Code, wire.ChecksumError)
+		next[wire.Of](bad, wire.TypeCloseProducer)
+
+		good.write(send(0))
+		equal(s, next[wire.SendReceipt](good, wire.TypeSendReceipt).ID.Entry, 0)
+	})
+}
+
+func TestWhatIsNotSupportedIsAnsweredAndChangesNothing(t *testing.T) {
+	bubble(t, func(s *server) {
+		c := s.connect()
+		for _, frame := range [][]byte{
+			producer("non-persistent://a/b/c"), subscribe("non-persistent://a/b/c"), wire.Frame(wire.TypeWatchTopics, &wire.Request{}, 0),
+			wire.Frame(wire.TypeProducer, &wire.Producer{Topic: "t", Transactional: true}, 0),
+			wire.Frame(wire.TypeSubscribe, &wire.Subscribe{Topic: "t", Subscription: "s", Replicated: true}, 0),
+		} {
+			c.write(frame)
+			equal(s, next[wire.Failure](c, wire.TypeError).Code, wire.NotAllowedError)
+		}
+		c.write(wire.Frame(wire.TypeNewTransaction, &wire.Request{Request: 7}, 0))
+		refusal := next[wire.TransactionFailure](c, wire.TypeNewTransaction+1)
+		page, err := s.store.List(s.Context(), headwater.ListRequest{})
+		equal(s, []any{refusal.Request, refusal.Code, len(page.Streams), err}, []any{uint64(7), wire.NotAllowedError, 0, nil})
+	})
+}
+
+func TestASilentClientIsPingedAndThenLosesItsSubscription(t *testing.T) {
+	bubble(t, func(s *server) {
+		c := s.connect()
+		c.write(subscribe("t"))
+		next[wire.Success](c, wire.TypeSuccess)
+		next[wire.Empty](c, wire.TypePing)
+		other := s.connect()
+		other.write(subscribe("t"))
+		equal(s, next[wire.Failure](other, wire.TypeError).Code, wire.ConsumerBusy)
+		time.Sleep(31 * time.Second)
+		c.hungUp()
+		next[wire.Empty](other, wire.TypePing)
+		other.write(subscribe("t"))
+		next[wire.Success](other, wire.TypeSuccess)
+	})
+}
+
+func (s *server) admin(method, path, token, body string) (int, string) {
+	req, res := httptest.NewRequest(method, "/admin/v2/persistent/a/b"+path, strings.NewReader(body)), httptest.NewRecorder()
+	req.Header.Set("Authorization", "Bearer "+token)
+	s.Admin().ServeHTTP(res, req)
+	return res.Code, res.Body.String()
+}
+
+func TestAnyServerAnswersAnAdministratorAndNobodyElse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		set, users := memory.New(), map[string]string{"ann": "secret"}
+		servers := []*server{start(t, set, 0, users), start(t, set, 1, users)}
+		time.Sleep(5 * time.Second)
+		for i, c := range []struct {
+			method, path, token, body string
+			status                    int
+			answer                    string
+		}{
+			{"PUT", "/t/partitions", "", "8", 401, "bearer"},
+			{"PUT", "/t/partitions", "secret", "-1", 412, "from 1 to"},
+			{"PUT", "/t/partitions", "secret", "8", 204, ""},
+			{"PUT", "/t/partitions", "secret", "8", 409, "exists"},
+			{"PUT", "/t", "secret", "", 412, "has partitions"},
+			{"PUT", "/t/subscription/a%2Fb%20%C3%A9", "secret", "", 204, ""},
+			{"GET", "/t/subscriptions", "secret", "", 200, `["a/b é"]`},
+			{"GET", "/t/partitioned-stats", "secret", "", 200, `t-partition-7":{`},
+			{"DELETE", "/t/subscription/none", "secret", "", 404, "no subscription"},
+			{"DELETE", "/t/partitions", "secret", "", 204, ""},
+			{"GET", "", "secret", "", 200, "[]"},
+			{"GET", "/t/stats", "secret", "", 404, "no such"},
+		} {
+			if status, answer := servers[i%2].admin(c.method, c.path, c.token, c.body); status != c.status || !strings.Contains(answer, c.answer) {
+				t.Fatalf("%+v: %d %s", c, status, answer)
+			}
+		}
+		for _, first := range [][]byte{producer("t"), wire.Frame(wire.TypeConnect, &wire.Connect{AuthMethod: "token", AuthData: []byte("secre")}, 0)} {
+			c := servers[0].dial()
+			if c.write(first); first[9] == byte(wire.TypeConnect) {
+				equal(t, next[wire.Failure](c, wire.TypeError).Code, wire.AuthenticationError)
+			}
+			c.hungUp()
+		}
+	})
+}
+
+// FuzzFrames sends frames, one after another, on a connection that has a producer and a consumer. The server must not panic, hang, or stop serving.
+func FuzzFrames(f *testing.F) {
+	id := wire.MessageID{Ledger: -1, AckSet: []uint64{1}}
+	f.Add(slices.Concat(
+		send(0), wire.Frame(wire.TypeFlow, &wire.Flow{Consumer: 1, Permits: 9}, 0), wire.Frame(wire.TypeRedeliver, &wire.Redeliver{Consumer: 1}, 0),
+		wire.Frame(wire.TypeAck, &wire.Ack{Consumer: 1, IDs: []wire.MessageID{id}, Request: new(uint64)}, 0), wire.Frame(wire.TypeLastID, &wire.Of{ID: 1}, 0),
+		wire.Frame(wire.TypeSeek, &wire.Seek{Consumer: 1, ID: &id}, 0), subscribe("t"), producer("u"),
+		wire.Frame(wire.TypeAddSchema, &wire.AddSchema{Topic: "t", Schema: wire.Schema{Type: 1}}, 0), wire.Frame(wire.TypeGetSchema, &wire.GetSchema{Topic: "t"}, 0),
+	))
+	for kind := range wire.Type(69) {
+		f.Add(wire.Frame(kind+2, &wire.Empty{}, 0))
+	}
+	f.Fuzz(func(t *testing.T, frames []byte) {
+		bubble(t, func(s *server) {
+			c := s.connect()
+			c.write(producer("t"), subscribe("t"))
+			for sent := 0; len(frames) >= 4 && sent < 50; sent++ {
+				synctest.Wait()
+				size := min(int(binary.BigEndian.Uint32(frames)), len(frames)-4)
+				c.write(wire.AppendSized(nil, frames[4:4+size]))
+				frames = frames[4+size:]
+			}
+			other := s.connect()
+			other.write(producer("another"))
+			next[wire.ProducerSuccess](other, wire.TypeProducerSuccess)
+			ok(s, c.Close())
+			for range c.frames {
+			}
+		})
+	})
+}

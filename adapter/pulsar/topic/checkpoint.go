@@ -1,0 +1,186 @@
+package topic
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
+	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+const (
+	// The checkpoint is a bookmark, so no trim can take the entries that are still to be replayed.
+	checkpointName = "pulsar-checkpoint"
+	// One is taken this long after an append, or after so many bytes, which bounds a replay.
+	checkpointAfter, checkpointBytes = 30 * time.Second, 64 << 20
+	// A producer that is not connected is remembered for this long, and while it is among the latest so many.
+	producerLife, maxRemembered = 7 * 24 * time.Hour, 10_000
+
+	checkpointKind, checkpointVersion = 'P', 1
+	// An entry's headers say who sent it, and which sequences it completes, so that a replay need not open it.
+	producerHeader, sequencesHeader = "producer", "sequences"
+)
+
+// state is what the entries below end imply, and the epoch of the topic's exclusive producers.
+type state struct {
+	end    stream.Offset
+	epoch  uint64
+	stored map[string]*history
+}
+
+type history struct {
+	sequences
+	seen int64 // in Unix milliseconds
+}
+
+func (s *state) apply(producer string, sent sequences) {
+	if s.end++; len(sent) > 0 {
+		if s.stored[producer] == nil {
+			s.stored[producer] = new(history)
+		}
+		s.stored[producer].merge(sent)
+		s.stored[producer].seen = time.Now().UnixMilli()
+	}
+}
+
+// checkpoint follows its kind and version, as a Protocol Buffers message.
+type checkpoint struct {
+	End       int64           `pb:"1"`
+	Epoch     uint64          `pb:"2"`
+	Producers []storedHistory `pb:"3"`
+}
+
+type storedHistory struct {
+	Name      string `pb:"1"`
+	Sequences []byte `pb:"2"`
+	Seen      int64  `pb:"3"`
+}
+
+func (s *state) encode() []byte {
+	c := checkpoint{End: int64(s.end), Epoch: s.epoch}
+	for _, name := range slices.Sorted(maps.Keys(s.stored)) {
+		c.Producers = append(c.Producers, storedHistory{name, s.stored[name].encode(nil), s.stored[name].seen})
+	}
+	return wire.Append([]byte{checkpointKind, checkpointVersion}, &c)
+}
+
+func decodeState(place coord.Place) (state, error) {
+	var c checkpoint
+	s, data := state{end: place.Offset, stored: map[string]*history{}}, place.State
+	if len(data) >= 2 && data[0] == checkpointKind && data[1] > checkpointVersion {
+		return s, outcome.New(outcome.NewerFormat, "its checkpoint has format %d; this version reads up to %d", data[1], checkpointVersion)
+	}
+	ok := len(data) >= 2 && data[0] == checkpointKind && wire.Decode(data[2:], &c) == nil && c.End == int64(place.Offset)
+	for i := 0; ok && i < len(c.Producers); i++ {
+		h := &history{seen: c.Producers[i].Seen}
+		h.sequences, ok = decodeSequences(c.Producers[i].Sequences)
+		s.stored[c.Producers[i].Name] = h
+	}
+	if s.epoch = c.Epoch; !ok {
+		return s, outcome.New(outcome.Damaged, "its checkpoint is malformed, or not that of offset %d", place.Offset)
+	}
+	return s, nil
+}
+
+// recover loads the checkpoint, and replays the rest.
+func (t *Topic) recover(ctx context.Context) error {
+	status, err := t.s.Status(ctx)
+	if err == nil {
+		t.mark, err = t.s.Bookmarks().Take(ctx, checkpointName, coord.TakeOptions{Term: t.opts.Term, Create: &status.End})
+	}
+	if err != nil {
+		return err
+	} else if status.Term != t.opts.Term {
+		return outcome.New(outcome.Fenced, "term %d has begun", status.Term)
+	}
+	place, err := t.s.Bookmarks().Load(ctx, checkpointName)
+	if err == nil {
+		t.state, err = decodeState(place)
+	}
+	from := place.Offset
+	if outcome.ClassOf(err) == outcome.Damaged || (err == nil && from > status.End) { // all that is left of the log stands in for it
+		t.state, from = state{stored: map[string]*history{}}, stream.Oldest
+	} else if err != nil {
+		return err
+	}
+	var entries int64
+	for e, err := range t.s.Entries(ctx, from) {
+		if entries++; err != nil {
+			return err
+		} else if len(e.Headers) >= 2 {
+			sent, _ := decodeSequences(e.Headers[1].Value) // the store has verified it
+			t.state.apply(string(e.Headers[0].Value), sent)
+		}
+	}
+	t.rec.Add(metrics.Replayed, entries, metrics.Labels{Kind: metrics.Word("topic"), Protocol: "pulsar"})
+	t.writerEpoch, t.state.end, t.end, t.bytes = status.Epoch, status.End, status.End, int(min(entries, 1))
+	return nil
+}
+
+// checkpoint stores the state, once all that it includes has committed.
+func (t *Topic) checkpoint(ctx context.Context) error {
+	if err := t.saving.lock(ctx); err != nil {
+		return err
+	}
+	defer t.saving.unlock()
+	t.mu.Lock()
+	if t.bytes == 0 {
+		t.mu.Unlock()
+		return nil
+	}
+	t.forget()
+	place, last, bytes := coord.Place{Offset: t.state.end, State: t.state.encode()}, t.last, t.bytes
+	t.mu.Unlock()
+	if last != nil {
+		if _, err := last.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	if err := t.mark.Save(ctx, place); err != nil {
+		return t.note(err)
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.bytes -= bytes
+	return nil
+}
+
+// forget bounds the producers that are remembered. The caller holds mu.
+func (t *Topic) forget() {
+	stored := t.state.stored
+	for i, name := range slices.SortedFunc(maps.Keys(stored), func(a, b string) int { return cmp.Compare(stored[b].seen, stored[a].seen) }) {
+		if t.producers[name] == nil && (i >= maxRemembered || time.Since(time.UnixMilli(stored[name].seen)) > producerLife) {
+			delete(stored, name)
+		}
+	}
+}
+
+// upkeep takes checkpoints, and lets go of what compaction has replaced.
+func (t *Topic) upkeep() {
+	tail := t.s.Store().Watch() // keeps recent entries in memory, for consumers that keep up
+	defer tail.Close()
+	ticker := time.NewTicker(checkpointAfter)
+	defer ticker.Stop()
+	for round := 1; ; round++ {
+		ctx, cancel := context.WithTimeout(t.ctx, callTimeout)
+		err := cmp.Or(tail.Add(ctx, t.s.ID(), 1<<62), t.checkpoint(ctx))
+		if round%20 == 0 {
+			err = cmp.Or(err, t.release(ctx))
+		}
+		if cancel(); err != nil && t.Err() == nil {
+			t.rec.Log().Warn("a Pulsar topic's upkeep failed", "stream", t.s.Name(), "error", err)
+		}
+		select {
+		case <-ticker.C:
+		case <-t.unsaved:
+		case <-t.ctx.Done():
+			return
+		}
+	}
+}

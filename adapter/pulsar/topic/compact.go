@@ -1,0 +1,109 @@
+package topic
+
+import (
+	"context"
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
+	"github.com/headwater-log/headwater/materialize"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// keptHeader says, in little-endian words, which messages of a batch compaction has left. Not every client skips the others by itself.
+const codecName, keptHeader = "pulsar", "kept"
+
+// RegisterCodec lets a store compact topics. Call it in each process that materializes.
+func RegisterCodec(store *headwater.Store) {
+	store.RegisterCodec(codecName, func(context.Context, *headwater.Stream) (materialize.Codec, error) { return codec{}, nil })
+}
+
+// Compact has the topic compacted from now on. Retention then spares the last message of each key.
+func (t *Topic) Compact(ctx context.Context) error {
+	return t.note(t.s.Reconfigure(ctx, stream.Config{Compaction: stream.Compaction{Enabled: true, Codec: codecName}}))
+}
+
+// release applies retention to a compacted topic.
+func (t *Topic) release(ctx context.Context) error {
+	status, err := t.confirm(ctx)
+	if err != nil || t.opts.Retention == 0 || status.Compacted.End <= status.Trim {
+		return err
+	}
+	old, err := t.s.OffsetAt(ctx, time.Now().Add(-t.opts.Retention))
+	if err == nil && old > status.Trim {
+		_, err = t.s.TrimCommitted(ctx, min(old, status.Compacted.End))
+	}
+	if outcome.ClassOf(err) == outcome.Held { // by a backlog
+		return nil
+	}
+	return err
+}
+
+// keptOf returns nil if compaction has taken nothing from an entry.
+func keptOf(e *stream.Entry) (kept bits) {
+	if n := len(e.Headers) - 1; n >= 0 && e.Headers[n].Name == keptHeader {
+		for word := range slices.Chunk(e.Headers[n].Value[:len(e.Headers[n].Value)&^7], 8) {
+			kept = append(kept, binary.LittleEndian.Uint64(word))
+		}
+	}
+	return kept
+}
+
+// codec keeps whatever it cannot open, has no key, or is a chunk. An empty payload deletes its key.
+type codec struct{}
+
+func keyOf(key *string) []byte {
+	if key == nil {
+		return nil
+	}
+	return append([]byte{}, *key...)
+}
+
+func (codec) Records(stored stream.Entry) (records []materialize.Record, err error) {
+	e, ok := parseEntry(stored.Value)
+	kept := keptOf(&stored)
+	if ok && e.Count == nil && e.Chunks <= 1 {
+		empty := len(e.payload) == 0 || e.NullValue || (e.Compression != 0 && e.PlainSize == 0)
+		return []materialize.Record{{Offset: stored.Offset, Key: keyOf(e.Key), Tombstone: empty}}, nil
+	} else if !ok || !e.singles(func(m *single) {
+		gone := kept != nil && !kept.has(int32(len(records)))
+		records = append(records, materialize.Record{Offset: stored.Offset, Key: keyOf(m.Key), Tombstone: m.Size == 0, Void: gone})
+	}) {
+		return []materialize.Record{{Offset: stored.Offset}}, nil
+	}
+	return records, nil
+}
+
+// Keep leaves an empty message in the place of each that goes, so that the others keep their IDs.
+func (codec) Keep(stored stream.Entry, indexes []int) (stream.Entry, error) {
+	e, _ := parseEntry(stored.Value)
+	kept, gone := make([]byte, (e.count()+63)/64*8), wire.Append(nil, &wire.Single{CompactedOut: true})
+	var payload, metadata []byte
+	i := 0
+	e.singles(func(m *single) {
+		if _, keep := slices.BinarySearch(indexes, i); keep {
+			payload, kept[i/8] = append(payload, m.raw...), kept[i/8]|1<<(i%8)
+		} else {
+			payload = wire.AppendSized(payload, gone)
+		}
+		i++
+	})
+	const compression, plainSize = 8, 9
+	err := wire.Each(e.metadata, func(n protowire.Number, _ uint64, _, field []byte) error {
+		if n != compression && n != plainSize {
+			metadata = append(metadata, field...)
+		}
+		return nil
+	})
+	metadata = protowire.AppendVarint(protowire.AppendTag(metadata, plainSize, protowire.VarintType), uint64(len(payload)))
+	// If it would grow, it might not fit in a frame. The header alone then says what has gone.
+	if stored.Headers = []stream.Header{{Name: keptHeader, Value: kept}}; len(payload) <= max(len(e.payload), 1<<20) {
+		stored.Value = wire.Entry(metadata, payload)
+	}
+	return stored, err
+}

@@ -1,0 +1,290 @@
+package topic
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/tidwall/btree"
+
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+const (
+	// A subscription reads no further while this many entries wait for a consumer, or it tracks so many in all.
+	maxWaiting, maxTracked = 10_000, 1_000_000
+	// A consumer that shares its subscription gets nothing while it has this many entries unacknowledged.
+	maxUnacked = 50_000
+	// maxCached bounds the bytes that a subscription keeps of entries that it has read. It reads the rest again.
+	maxCached = 16 << 20
+	readBytes = 1 << 20
+)
+
+// item is an entry that has been read and is not acknowledged. It is waiting, delayed, or with a holder.
+type item struct {
+	offset stream.Offset
+	count  int32
+	// unacked is nil while all of its messages are.
+	unacked bits
+	// Entries with one key go to one consumer at a time. It is a Key_Shared slot, or in a Shared
+	// subscription stands for a chunked message, or is noKey.
+	slot, chunked uint32
+	due           int64 // in Unix milliseconds
+	redeliveries  uint32
+
+	size   int
+	data   []byte // or nil
+	holder *Consumer
+	// turn counts its assignments, so that one that has been taken back is not sent.
+	turn uint32
+}
+
+const noKey = 1<<32 - 1
+
+// dispatcher decides who gets what. It does no I/O, and the subscription's lock guards it.
+type dispatcher struct {
+	// next is the first offset that has not been read. epoch rises with each rewind.
+	next    stream.Offset
+	epoch   int
+	reading bool
+	cached  int
+
+	items, waiting *btree.Map[stream.Offset, *item]
+	delayed        *btree.BTreeG[*item]
+	// Those that wait below blocked are known to have no consumer now.
+	blocked stream.Offset
+	// held has the consumer of each key that is in use, and its number of entries.
+	held   map[uint32]holding
+	active *Consumer // of a subscription with a single one
+	round  int
+}
+
+type holding struct {
+	by      *Consumer
+	entries int
+}
+
+func (d *dispatcher) rewind(to stream.Offset) {
+	*d = dispatcher{
+		next: to, epoch: d.epoch + 1, items: btree.NewMap[stream.Offset, *item](0), waiting: btree.NewMap[stream.Offset, *item](0), held: map[uint32]holding{},
+		delayed: btree.NewBTreeGOptions(func(a, b *item) bool { return cmp.Or(cmp.Compare(a.due, b.due), cmp.Compare(a.offset, b.offset)) < 0 }, btree.Options{NoLocks: true}),
+	}
+}
+
+// watermark returns the first offset that is not acknowledged.
+func (s *subscription) watermark() stream.Offset {
+	if s.cursor != nil {
+		return s.cursor.Pending(0)
+	} else if first, _, found := s.items.Min(); found {
+		return first
+	}
+	return s.next
+}
+
+func (s *subscription) key(it *item) uint32 {
+	switch s.kind {
+	case KeyShared:
+		return it.slot
+	case Shared:
+		return it.chunked
+	default:
+		return noKey
+	}
+}
+
+// track takes in a read that began at next.
+func (s *subscription) track(ctx context.Context, res *stream.ReadResult) error {
+	for i := range res.Entries {
+		stored := &res.Entries[i]
+		e, ok := parseEntry(stored.Value)
+		if !ok {
+			return outcome.New(outcome.Damaged, "the entry at offset %d is not one of Pulsar's", stored.Offset)
+		} else if err := s.settle(ctx, stream.Range{Start: s.next, End: stored.Offset}); err != nil { // compaction has taken those
+			return err
+		}
+		it := &item{offset: stored.Offset, count: e.count(), unacked: keptOf(stored), slot: e.slot(), chunked: noKey, due: e.DeliverAt, size: len(stored.Value)}
+		if s.next = stored.End(); s.cursor != nil && s.cursor.Pending(it.offset) > it.offset {
+			continue
+		} else if s.cursor != nil {
+			for _, part := range s.cursor.Parts(it.offset) {
+				if it.unacked == nil {
+					it.unacked = allBits(it.count)
+				}
+				it.unacked.clear(int32(part))
+			}
+		}
+		if e.Chunks > 1 {
+			it.chunked = uint32(xxhash.Sum64String(e.UUID)) >> 1
+		}
+		if s.items.Set(it.offset, it); !s.kind.single() && it.due > time.Now().UnixMilli() {
+			s.delayed.Set(it)
+		} else if s.waiting.Set(it.offset, it); s.cached+it.size <= maxCached {
+			it.data, s.cached = stored.Value, s.cached+it.size
+		}
+	}
+	gap := stream.Range{Start: s.next, End: res.Next}
+	s.next = max(s.next, res.Next)
+	return s.settle(ctx, gap)
+}
+
+// forget drops the items of a range that is acknowledged.
+func (s *subscription) forget(r stream.Range) {
+	var gone []*item
+	s.items.Ascend(r.Start, func(at stream.Offset, it *item) bool {
+		if at < r.End {
+			gone = append(gone, it)
+		}
+		return at+1 < r.End
+	})
+	for _, it := range gone {
+		s.takeBack(it)
+		s.uncache(it)
+		s.items.Delete(it.offset)
+		s.waiting.Delete(it.offset)
+		s.delayed.Delete(it)
+	}
+	if r.Start <= s.next {
+		s.next = max(s.next, r.End)
+	}
+}
+
+func (d *dispatcher) uncache(it *item) []byte {
+	data := it.data
+	it.data, d.cached = nil, d.cached-len(data)
+	return data
+}
+
+// takeBack leaves an item with no holder.
+func (s *subscription) takeBack(it *item) {
+	c := it.holder
+	if c == nil {
+		return
+	}
+	if it.holder, it.turn = nil, it.turn+1; len(c.unacked) == maxUnacked {
+		s.blocked = 0
+	}
+	delete(c.unacked, it.offset)
+	if key, h := s.key(it), s.held[s.key(it)]; h.entries > 1 {
+		s.held[key] = holding{h.by, h.entries - 1}
+	} else if delete(s.held, key); key != noKey && (s.kind == Shared || s.ownerOf(key) != c) { // the key may move now
+		s.blocked = 0
+	}
+}
+
+// requeue has an item that a consumer holds delivered again.
+func (s *subscription) requeue(it *item) {
+	s.takeBack(it)
+	s.waiting.Set(it.offset, it)
+	s.blocked = 0
+}
+
+// elect chooses the consumer that gets everything. The last one's entries go to it.
+func (s *subscription) elect() {
+	var first []*Consumer
+	for _, c := range s.consumers {
+		if len(first) == 0 || c.opts.Priority < first[0].opts.Priority {
+			first = []*Consumer{c}
+		} else if c.opts.Priority == first[0].opts.Priority {
+			first = append(first, c)
+		}
+	}
+	old := s.active
+	if s.active, s.blocked = nil, 0; s.kind.single() && len(first) > 0 {
+		s.active = first[s.t.opts.Partition%len(first)]
+	}
+	if old != nil && old != s.active {
+		for _, it := range old.unacked {
+			s.requeue(it)
+		}
+	}
+}
+
+// ownerOf returns the consumer of a Key_Shared slot, or nil. A change of consumers moves only the slots that it must.
+func (s *subscription) ownerOf(slot uint32) (owner *Consumer) {
+	var best uint64
+	for _, c := range s.consumers {
+		var pair [12]byte
+		binary.LittleEndian.PutUint64(pair[:], c.seed)
+		binary.LittleEndian.PutUint32(pair[8:], slot)
+		if s.sticky && slices.ContainsFunc(c.opts.Ranges, func(r HashRange) bool { return r.First <= int32(slot) && int32(slot) <= r.Last }) {
+			return c
+		} else if score := xxhash.Sum64(pair[:]); !s.sticky && score >= best {
+			owner, best = c, score
+		}
+	}
+	return owner
+}
+
+func (s *subscription) hungry(c *Consumer) bool {
+	return c != nil && c.permits > 0 && (c == s.active || (!s.kind.single() && len(c.unacked) < maxUnacked))
+}
+
+// choose returns who may have an item now, or nil.
+func (s *subscription) choose(it *item) (c *Consumer) {
+	switch holder := s.held[s.key(it)].by; {
+	case s.kind.single():
+		c = s.active
+	case s.kind == KeyShared:
+		// A key that has a new owner waits until its last has acknowledged or returned all of it.
+		if c = s.ownerOf(it.slot); holder != nil && holder != c && !s.outOfOrder {
+			return nil
+		}
+	case holder != nil:
+		c = holder
+	default: // in turns, among those of the first priority that have room
+		s.round++
+		for i := range s.consumers {
+			if other := s.consumers[(s.round+i)%len(s.consumers)]; s.hungry(other) && (c == nil || other.opts.Priority < c.opts.Priority) {
+				c = other
+			}
+		}
+	}
+	if !s.hungry(c) {
+		return nil
+	}
+	return c
+}
+
+// assign gives waiting items to consumers, in order. It returns when the next delayed one is due, or 0.
+func (s *subscription) assign() (due int64) {
+	for it, more := s.delayed.Min(); more; it, more = s.delayed.Min() {
+		if due = it.due; due > time.Now().UnixMilli() && !s.kind.single() {
+			break
+		}
+		s.delayed.Delete(it)
+		s.requeue(it)
+		due = 0
+	}
+	var given []*item
+	s.waiting.Ascend(s.blocked, func(at stream.Offset, it *item) bool {
+		c := s.choose(it)
+		if s.blocked = at + 1; c == nil {
+			return slices.ContainsFunc(s.consumers, s.hungry)
+		}
+		it.holder, c.unacked[at], c.permits, given = c, it, c.permits-int64(it.count), append(given, it)
+		if key := s.key(it); key != noKey {
+			s.held[key] = holding{c, s.held[key].entries + 1}
+		}
+		c.outbox = append(c.outbox, assignment{it, it.turn})
+		signal(c.woken)
+		return true
+	})
+	for _, it := range given {
+		s.waiting.Delete(it.offset)
+	}
+	return due
+}
+
+// wake has one consumer that has room look again. It wakes the others that it finds entries for.
+func (s *subscription) wake() {
+	for _, c := range s.consumers {
+		if s.hungry(c) {
+			signal(c.woken)
+			return
+		}
+	}
+}

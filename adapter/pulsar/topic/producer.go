@@ -1,0 +1,287 @@
+package topic
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"time"
+
+	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+	"github.com/headwater-log/headwater/wal"
+)
+
+// Access says whether a producer shares its topic. The values are the protocol's.
+type Access int32
+
+const (
+	SharedAccess     Access = iota
+	ExclusiveAccess         // refused if there is another producer
+	WaitForExclusive        // waits until there is none
+	FenceOthers             // ends the others
+)
+
+// maxAttached bounds a topic's producers, its subscriptions, and each one's consumers.
+const maxAttached = 10_000
+
+// ProducerOptions says who produces.
+type ProducerOptions struct {
+	// Name is what sequences are remembered by. One is made up if it is empty.
+	Name   string
+	Access Access
+	// Reconnects, if above that of a producer with this name, takes its place.
+	Reconnects uint64
+	// Epoch is the one in which an exclusive producer last had the topic. If another has had it since, it is refused.
+	Epoch *uint64
+}
+
+// Producer is attached to a topic until it is closed, is fenced, or an append of its fails.
+type Producer struct {
+	t    *Topic
+	opts ProducerOptions
+	ctx  context.Context
+	stop context.CancelCauseFunc
+	// admitted is closed when it is its turn.
+	admitted chan struct{}
+	epoch    uint64
+}
+
+// Producer attaches one. Call [Producer.Ready] before it sends.
+func (t *Topic) Producer(opts ProducerOptions) (*Producer, error) {
+	if opts.Name == "" {
+		opts.Name = "headwater-" + rand.Text()
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if old := t.producers[opts.Name]; old != nil && opts.Reconnects > old.opts.Reconnects {
+		old.end(refuse(wire.ProducerBusy, "it has connected again"))
+	}
+	var exclusive bool
+	for _, p := range t.producers {
+		exclusive = p.opts.Access != SharedAccess
+		break // an exclusive one is alone
+	}
+	switch access := opts.Access; {
+	case t.Err() != nil:
+		return nil, t.Err()
+	case access < SharedAccess || access > FenceOthers || len(opts.Name) > MaxNameBytes || len(t.producers)+len(t.waiting) >= maxAttached:
+		return nil, refuse(wire.NotAllowedError, "a topic has at most %d producers, with a known access mode and names of up to %d bytes", maxAttached, MaxNameBytes)
+	case access != SharedAccess && opts.Epoch != nil && *opts.Epoch < t.state.epoch:
+		return nil, refuse(wire.ProducerFenced, "another producer has had the topic since")
+	case access == ExclusiveAccess && len(t.producers) > 0:
+		return nil, refuse(wire.ProducerFenced, "the topic has another producer")
+	case access == SharedAccess && (exclusive || len(t.waiting) > 0 || t.producers[opts.Name] != nil):
+		return nil, refuse(wire.ProducerBusy, "the topic has an exclusive producer, or one named %q", opts.Name)
+	}
+	p := &Producer{t: t, opts: opts, admitted: make(chan struct{})}
+	if p.ctx, p.stop = context.WithCancelCause(t.ctx); opts.Access == FenceOthers {
+		for _, other := range t.producers {
+			other.end(refuse(wire.ProducerFenced, "an exclusive producer has taken the topic"))
+		}
+	}
+	if opts.Access == WaitForExclusive && len(t.producers) > 0 {
+		t.waiting = append(t.waiting, p)
+	} else {
+		t.admit(p)
+	}
+	return p, nil
+}
+
+// admit and end need mu.
+func (t *Topic) admit(p *Producer) {
+	if t.producers[p.opts.Name] = p; p.opts.Access != SharedAccess && (p.opts.Epoch == nil || *p.opts.Epoch != t.state.epoch) {
+		t.state.epoch++
+		t.bytes++
+	}
+	p.epoch = t.state.epoch
+	close(p.admitted)
+}
+
+func (p *Producer) end(cause error) {
+	if p.stop(cause); p.t.producers[p.opts.Name] == p {
+		delete(p.t.producers, p.opts.Name)
+	}
+	p.t.waiting = slices.DeleteFunc(p.t.waiting, func(other *Producer) bool { return other == p })
+}
+
+// Close detaches the producer. What it has sent still commits. It may be repeated.
+func (p *Producer) Close() {
+	t := p.t
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if p.end(outcome.New(outcome.Closed, "the producer is closed")); len(t.producers) == 0 && len(t.waiting) > 0 {
+		t.admit(t.waiting[0])
+		t.waiting = t.waiting[1:]
+	}
+}
+
+// Name returns the producer's name.
+func (p *Producer) Name() string { return p.opts.Name }
+
+// Done is closed when the producer has ended.
+func (p *Producer) Done() <-chan struct{} { return p.ctx.Done() }
+
+// Waits reports whether another producer is in the way.
+func (p *Producer) Waits() bool {
+	select {
+	case <-p.admitted:
+		return false
+	default:
+		return true
+	}
+}
+
+// Ready waits for the producer's turn. It returns the epoch in which an exclusive producer has the
+// topic, and the highest sequence ID that is durably stored under its name, or -1.
+func (p *Producer) Ready(ctx context.Context) (epoch uint64, sequence int64, err error) {
+	select {
+	case <-p.admitted:
+	case <-p.ctx.Done():
+		return 0, 0, context.Cause(p.ctx)
+	case <-ctx.Done():
+		return 0, 0, outcome.Restate(ctx.Err(), outcome.KnownNotCommitted)
+	}
+	t := p.t
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	t.mu.Lock()
+	last, sequence := t.last, int64(-1)
+	if h := t.state.stored[p.opts.Name]; h != nil {
+		sequence = h.highest()
+	}
+	if t.mu.Unlock(); last != nil {
+		_, err = last.Wait(ctx)
+	}
+	if err == nil {
+		_, err = t.confirm(ctx)
+	}
+	if err == nil && p.opts.Access != SharedAccess {
+		err = t.checkpoint(ctx)
+	}
+	if err != nil {
+		return 0, 0, outcome.New(outcome.Unavailable, "the topic is not ready: %v", err)
+	}
+	return p.epoch, sequence, nil
+}
+
+// Append is an entry on its way into the log.
+type Append struct {
+	id        ID
+	duplicate bool
+	// result is shared with the duplicates that wait for it.
+	*result
+}
+
+type result struct {
+	future *wal.Future
+	done   chan struct{}
+	err    error
+}
+
+// Wait returns the entry's ID once it is durable. That of a duplicate is -1:-1. After an error,
+// answer the producer with nothing but the end of its connection to the topic, so that it sends again.
+func (a *Append) Wait(ctx context.Context) (ID, error) {
+	if a.result == nil {
+		return a.id, nil
+	}
+	select {
+	case <-a.done:
+	case <-ctx.Done():
+		return ID{}, outcome.Restate(ctx.Err(), outcome.MayHaveCommitted)
+	}
+	if a.err != nil && a.duplicate { // what failed may have come after its original
+		return ID{}, outcome.Restate(a.err, outcome.MayHaveCommitted)
+	}
+	return a.id, a.err
+}
+
+// Send gives an entry its place in the log, and returns once its bytes may be reused. data is what
+// follows the command in the protocol's frame. An error ends the producer, so that nothing passes that entry.
+func (p *Producer) Send(ctx context.Context, data []byte) (a *Append, err error) {
+	defer func() {
+		if err != nil {
+			p.Close()
+		}
+	}()
+	e, ok := parseEntry(data)
+	if !wire.Intact(data) {
+		return nil, refuse(wire.ChecksumError, "the entry fails its checksum")
+	} else if !ok || e.Sequence < 0 || p.Waits() {
+		return nil, refuse(wire.NotAllowedError, "the entry is malformed, or its producer is not ready")
+	}
+	t, sent := p.t, sequencesOf(&e)
+	if err := t.submitting.lock(ctx); err != nil {
+		return nil, err
+	}
+	defer t.submitting.unlock()
+	t.mu.Lock()
+	end, h := t.state.end, t.state.stored[p.opts.Name]
+	if err = context.Cause(p.ctx); err == nil && h != nil && h.covers(sent) {
+		if a = (&Append{id: ID{-1, -1}, duplicate: true}); t.last != nil {
+			a.result = t.last.result
+		}
+	}
+	if t.mu.Unlock(); a != nil || err != nil {
+		return a, err
+	}
+	if e.Chunks > 1 && e.Chunk < e.Chunks-1 { // its chunks share a sequence, which only the last completes
+		sent = nil
+	}
+	stored := stream.Entry{Value: data, Headers: []stream.Header{{Name: producerHeader, Value: []byte(p.opts.Name)}, {Name: sequencesHeader, Value: sent.encode(nil)}}}
+	if published := time.UnixMilli(e.PublishTime); e.PublishTime > 0 && time.Until(published) < time.Hour { // or a wrong clock would stop retention
+		stored.Time = published
+	}
+	future, err := t.w.Submit(ctx, stream.Batch{Entries: []stream.Entry{stored}, ExpectedEnd: &end})
+	if err != nil {
+		return nil, t.note(err)
+	}
+	a = &Append{id: ID{t.Ledger(), int64(end)}, result: &result{future: future, done: make(chan struct{})}}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.state.apply(p.opts.Name, sent)
+	t.in = traffic{t.in.messages + int64(e.count()), t.in.bytes + int64(len(data))}
+	if t.pending, t.last = append(t.pending, a), a; len(t.pending) == 1 {
+		go t.drain(a)
+	}
+	if t.bytes += len(data); t.bytes >= checkpointBytes && t.bytes-len(data) < checkpointBytes {
+		signal(t.unsaved)
+	}
+	return a, nil
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// drain shows consumers the pending appends as they commit, from the first, until there are none.
+func (t *Topic) drain(a *Append) {
+	for a != nil {
+		// The lane decides every append in the end, at the latest when the store closes.
+		if _, err := a.future.Wait(context.Background()); outcome.Of(err) != outcome.KnownCommitted {
+			a.err = err
+			t.fail(err)
+		}
+		t.mu.Lock()
+		if a.err == nil {
+			close(t.grown)
+			t.end, t.grown = stream.Offset(a.id.Entry+1), make(chan struct{})
+		}
+		a.future, t.pending[0] = nil, nil
+		close(a.done)
+		if a, t.pending = nil, t.pending[1:]; len(t.pending) > 0 {
+			a = t.pending[0]
+		}
+		t.mu.Unlock()
+	}
+}
+
+// tail returns the end of what has committed, and a channel that is closed when that moves.
+func (t *Topic) tail() (stream.Offset, <-chan struct{}) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.end, t.grown
+}

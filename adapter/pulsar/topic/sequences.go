@@ -1,0 +1,94 @@
+package topic
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+	"sort"
+)
+
+// maxRuns bounds what is remembered of a producer. Beyond it, the oldest gap counts as stored.
+const maxRuns = 1024
+
+// sequences is a set of sequence IDs, as runs in order.
+//
+// Pulsar keeps only the highest, and so drops a message that a client numbers early and
+// sends late, as one with several sending threads does. Here only what is stored is a duplicate.
+type sequences []run
+
+type run struct{ first, last int64 }
+
+func (s *sequences) add(r run) {
+	i := sort.Search(len(*s), func(i int) bool { return (*s)[i].last >= r.first-1 })
+	j := i
+	for ; j < len(*s) && (*s)[j].first-1 <= r.last; j++ {
+		r = run{min(r.first, (*s)[j].first), max(r.last, (*s)[j].last)}
+	}
+	*s = slices.Replace(*s, i, j, r)
+}
+
+func (s *sequences) merge(other sequences) {
+	for _, r := range other {
+		s.add(r)
+	}
+	if extra := len(*s) - maxRuns; extra > 0 {
+		(*s)[extra].first = (*s)[0].first
+		*s = slices.Delete(*s, 0, extra)
+	}
+}
+
+func (s sequences) covers(other sequences) bool {
+	return !slices.ContainsFunc(other, func(r run) bool {
+		i := sort.Search(len(s), func(i int) bool { return s[i].last >= r.last })
+		return i == len(s) || s[i].first > r.first
+	})
+}
+
+// highest returns -1 if there are none.
+func (s sequences) highest() int64 {
+	if len(s) == 0 {
+		return -1
+	}
+	return s[len(s)-1].last
+}
+
+// sequencesOf returns those of an entry's messages. Not every client says where a batch ends, so it is opened if it can be.
+func sequencesOf(e *entry) (s sequences) {
+	var all []int64
+	if e.singles(func(m *single) {
+		if m.Sequence != nil && *m.Sequence >= 0 {
+			all = append(all, *m.Sequence)
+		}
+	}) && len(all) == int(e.count()) {
+		slices.Sort(all)
+		for _, n := range all {
+			s.add(run{n, n})
+		}
+		return s
+	}
+	return sequences{{e.Sequence, max(e.Sequence, e.Highest)}}
+}
+
+// encode appends uvarints: for each run, its distance from the last, and its length less one.
+func (s sequences) encode(to []byte) []byte {
+	var at int64
+	for _, r := range s {
+		to, at = binary.AppendUvarint(binary.AppendUvarint(to, uint64(r.first-at)), uint64(r.last-r.first)), r.last
+	}
+	return to
+}
+
+func decodeSequences(data []byte) (s sequences, ok bool) {
+	var at int64
+	next := func() int64 {
+		step, n := binary.Uvarint(data)
+		if ok = ok && n > 0 && step <= uint64(math.MaxInt64-at); ok {
+			at, data = at+int64(step), data[n:]
+		}
+		return at
+	}
+	for ok = true; ok && len(data) > 0; {
+		s.add(run{next(), next()})
+	}
+	return s, ok
+}

@@ -1,0 +1,76 @@
+package topic
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// Stats is a topic at one moment. Its counts begin when it was opened.
+type Stats struct {
+	MessagesIn, BytesIn int64
+	Producers           []string
+	Subscriptions       map[string]SubscriptionStats
+}
+
+// SubscriptionStats counts its backlog and what is delayed in entries, as Pulsar does.
+type SubscriptionStats struct {
+	Type                  Type
+	Durable               bool
+	Backlog, Delayed      int64
+	MessagesOut, BytesOut int64
+	Consumers             []ConsumerStats
+	// Alone is for how long it has had no consumers.
+	Alone time.Duration
+}
+
+// ConsumerStats counts what is unacknowledged in entries. Blocked says that it gets no more until it acknowledges some.
+type ConsumerStats struct {
+	Name             string
+	Permits, Unacked int64
+	Active, Blocked  bool
+}
+
+// Stats does no I/O.
+func (t *Topic) Stats() Stats {
+	t.mu.Lock()
+	stats := Stats{t.in.messages, t.in.bytes, slices.Sorted(maps.Keys(t.producers)), map[string]SubscriptionStats{}}
+	t.mu.Unlock()
+	for _, s := range t.subscriptions() {
+		stats.Subscriptions[s.name] = s.stats()
+	}
+	return stats
+}
+
+func (s *subscription) stats() SubscriptionStats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	end, _ := s.t.tail()
+	stats := SubscriptionStats{
+		Type: s.kind, Durable: s.cursor != nil, Backlog: int64(s.items.Len()) + max(int64(end-s.next), 0),
+		Delayed: int64(s.delayed.Len()), MessagesOut: s.out.messages, BytesOut: s.out.bytes,
+	}
+	if s.cursor != nil {
+		stats.Backlog = s.cursor.Status().Lag
+	}
+	for _, c := range s.consumers {
+		stats.Consumers = append(stats.Consumers, c.stats())
+	}
+	if len(s.consumers) == 0 {
+		stats.Alone = time.Since(s.alone)
+	}
+	return stats
+}
+
+func (c *Consumer) stats() ConsumerStats {
+	full := len(c.unacked) >= maxUnacked && !c.s.kind.single() || c.s.items.Len() >= maxTracked
+	return ConsumerStats{c.opts.Name, c.permits, int64(len(c.unacked)), c.s.active == c, full}
+}
+
+// Stats returns the consumer's, and its subscription's.
+func (c *Consumer) Stats() (ConsumerStats, SubscriptionStats) {
+	of := c.s.stats()
+	c.s.mu.Lock()
+	defer c.s.mu.Unlock()
+	return c.stats(), of
+}

@@ -1,0 +1,283 @@
+// Package topic keeps a Pulsar topic in a stream, for any broker to serve.
+//
+// An entry, batched or not, takes one offset, and is stored as its producer sent it. A message's
+// ID is the stream's ID and that offset, so it is the same on any owner and wherever the bytes
+// have moved, and means nothing to a topic that is created again. Durable subscriptions are cursors.
+//
+// A [Topic] is one term of ownership. Any append that fails ends it, with its producers and
+// consumers. The next one replays the log, which settles that append before any retry is answered.
+package topic
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
+	"github.com/headwater-log/headwater/consume"
+	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+	"github.com/headwater-log/headwater/wal"
+)
+
+const (
+	// StreamPrefix begins the name of every topic's stream, in the place of "persistent://".
+	StreamPrefix = "pulsar/topics/"
+	// MaxNameBytes limits a topic's name without its scheme, and a producer's or a subscription's.
+	MaxNameBytes = 480
+	// callTimeout bounds a call that a topic makes for itself.
+	callTimeout = 30 * time.Second
+)
+
+// Name is a topic's, as "tenant/namespace/topic".
+type Name string
+
+// ParseName takes a name in full, or one of Pulsar's short forms.
+func ParseName(text string) (Name, error) {
+	scheme, rest, found := strings.Cut(text, "://")
+	if !found {
+		if scheme, rest = "persistent", text; !strings.Contains(text, "/") {
+			rest = "public/default/" + text
+		}
+	}
+	parts := strings.SplitN(rest, "/", 4)
+	if scheme == "non-persistent" {
+		return "", outcome.Wrap(outcome.Unsupported, wire.NotAllowedError, "non-persistent topics are not supported")
+	} else if scheme != "persistent" || len(parts) != 3 || parts[0] == "" || parts[1] == "" || parts[2] == "" || len(rest) > MaxNameBytes || !utf8.ValidString(rest) {
+		return "", refuse(wire.InvalidTopicName, "a topic is persistent://tenant/namespace/name, in at most %d bytes of UTF-8, and not %.200q", MaxNameBytes, text)
+	}
+	return Name(rest), nil
+}
+
+func (n Name) String() string { return "persistent://" + string(n) }
+
+// Stream returns the name of the stream that the topic is bound to.
+func (n Name) Stream() string { return StreamPrefix + string(n) }
+
+// ID is a message's. Ledger is the ID of the topic's stream.
+type ID struct{ Ledger, Entry int64 }
+
+// Code returns Pulsar's error code for an error of this package.
+func Code(err error) int32 {
+	if code, ok := errors.AsType[wire.Code](err); ok {
+		return int32(code)
+	}
+	switch outcome.ClassOf(err) {
+	case outcome.NotFound:
+		return int32(wire.TopicNotFound)
+	case outcome.Invalid, outcome.TooLarge, outcome.Exists, outcome.OutOfRange, outcome.Unsupported:
+		return int32(wire.NotAllowedError)
+	case outcome.Damaged, outcome.NoSpace:
+		return int32(wire.PersistenceError)
+	default: // clients look the topic up again, and retry
+		return int32(wire.ServiceNotReady)
+	}
+}
+
+func refuse(code wire.Code, format string, args ...any) error {
+	return outcome.Wrap(outcome.Invalid, code, format, args...)
+}
+
+// Options says how to open a topic.
+type Options struct {
+	// Term, if it is below one that the topic has been opened in, is refused as class Fenced.
+	Term uint64
+	// Partition is the topic's index in a partitioned one, which spreads Failover's active consumers.
+	Partition int
+	// Retention is how long a topic that is compacted keeps what compaction has replaced. Zero is for ever.
+	Retention time.Duration
+}
+
+// Topic is one owner's hold on a topic. It is safe for concurrent use.
+type Topic struct {
+	opts Options
+	s    *headwater.Stream
+	w    *wal.Writer
+	mark *coord.Bookmark
+	rec  *metrics.Recorder
+	// writerEpoch is the stream's, while nobody else has taken it.
+	writerEpoch uint64
+
+	// ctx ends with the topic, and has the cause.
+	ctx  context.Context
+	stop context.CancelCauseFunc
+	wg   sync.WaitGroup
+	// Locks that a context can give up on, for the order of appends, for mark, and for changes to subscriptions.
+	submitting, saving, subscribing gate
+	unsaved                         chan struct{} // asks for a checkpoint now
+
+	mu sync.Mutex
+	// state includes the appends that are pending. end does not, and grown is closed when that moves.
+	state     state
+	end       stream.Offset
+	grown     chan struct{}
+	pending   []*Append
+	last      *Append
+	bytes     int // appended since the checkpoint
+	producers map[string]*Producer
+	waiting   []*Producer
+	subs      map[string]*subscription
+	in        traffic
+}
+
+type traffic struct{ messages, bytes int64 }
+
+type gate chan struct{}
+
+func (g gate) lock(ctx context.Context) error {
+	select {
+	case g <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return outcome.Restate(ctx.Err(), outcome.KnownNotCommitted)
+	}
+}
+
+func (g gate) unlock() { <-g }
+
+// Open makes the caller a topic's owner. It fences the last owner's appends and acks, replays the
+// producers' sequences and loads the cursors, and only then returns. The stream must exist. Close it when done.
+func Open(ctx context.Context, store *headwater.Store, name Name, opts Options) (*Topic, error) {
+	s, err := store.Open(ctx, name.Stream())
+	if err != nil {
+		return nil, err
+	}
+	t := &Topic{
+		opts: opts, s: s, rec: store.Recorder(), submitting: make(gate, 1), saving: make(gate, 1), subscribing: make(gate, 1),
+		unsaved: make(chan struct{}, 1), grown: make(chan struct{}), producers: map[string]*Producer{}, subs: map[string]*subscription{},
+	}
+	if t.w, err = s.NewWriter(ctx, wal.WriterOptions{Term: opts.Term}); err != nil {
+		return nil, err
+	}
+	t.ctx, t.stop = context.WithCancelCause(context.Background())
+	if err = t.recover(ctx); err == nil {
+		err = t.hydrate(ctx)
+	}
+	if err != nil {
+		t.fail(err)
+		_ = t.Close(ctx) // the first error is the one to report
+		return nil, outcome.About(err, s.Name())
+	}
+	t.wg.Go(t.upkeep)
+	return t, nil
+}
+
+func (t *Topic) hydrate(ctx context.Context) error {
+	for name, err := range t.s.Bookmarks().Names(ctx) {
+		if err == nil && name != checkpointName {
+			_, err = t.durable(ctx, name, consume.Oldest())
+		}
+		// A damaged cursor is fenced all the same, and refuses only its own consumers.
+		if class := outcome.ClassOf(err); err != nil && class != outcome.Damaged && class != outcome.Exists {
+			return err
+		}
+	}
+	return nil
+}
+
+// Ledger returns what the IDs of the topic's messages begin with.
+func (t *Topic) Ledger() int64 { return int64(t.s.ID()) }
+
+// offsetOf refuses the ID of another topic, or of an earlier one of this name.
+func (t *Topic) offsetOf(id ID) (stream.Offset, error) {
+	if id.Ledger != t.Ledger() {
+		return 0, refuse(wire.NotAllowedError, "message %d:%d is not of this topic, but of another, or of one that has been deleted", id.Ledger, id.Entry)
+	}
+	return stream.Offset(id.Entry), nil
+}
+
+// Position is where a subscription begins, or goes: at the first entry published at or after
+// Time if that is set, and otherwise at an ID, which may be [Earliest] or [Latest].
+type Position struct {
+	ID
+	Time time.Time
+}
+
+// Earliest is before every message, and Latest after.
+func Earliest() Position { return Position{ID: ID{-1, -1}} }
+func Latest() Position   { return Position{ID: ID{math.MaxInt64, math.MaxInt64}} }
+
+// locate returns the offset nearest to a position that a view has.
+func (t *Topic) locate(ctx context.Context, p Position, compacted bool) (at stream.Offset, err error) {
+	status, err := t.confirm(ctx)
+	switch {
+	case err != nil:
+	case !p.Time.IsZero():
+		at, err = t.s.OffsetAt(ctx, p.Time)
+	case p.Ledger == math.MaxInt64:
+		at = status.End
+	case p.Ledger >= 0:
+		at, err = t.offsetOf(p.ID)
+	}
+	if compacted {
+		status.Trim = status.Compacted.Start
+	}
+	return min(max(at, status.Trim), status.End), err
+}
+
+// confirm reads the stream, and ends the topic if another owner has it.
+func (t *Topic) confirm(ctx context.Context) (stream.Status, error) {
+	status, err := t.s.Status(ctx)
+	if err == nil && status.Epoch != t.writerEpoch {
+		err = outcome.About(outcome.New(outcome.Fenced, "it has been taken over, in term %d", status.Term), t.s.Name())
+	}
+	return status, t.note(err)
+}
+
+// note ends the topic if an error shows that it cannot go on, and returns the error.
+func (t *Topic) note(err error) error {
+	if class := outcome.ClassOf(err); class == outcome.Fenced || class == outcome.NotFound {
+		t.fail(err)
+	}
+	return err
+}
+
+func (t *Topic) fail(cause error) {
+	t.stop(outcome.About(outcome.New(outcome.Closed, "this owner has ended: %v", cause), t.s.Name()))
+}
+
+// Err returns why the topic has ended, or nil. Close one that has, and open it again.
+func (t *Topic) Err() error { return context.Cause(t.ctx) }
+
+// Delete deletes the topic and its subscriptions. Without force it refuses one that has producers or consumers.
+func (t *Topic) Delete(ctx context.Context, force bool) error {
+	stats := t.Stats()
+	busy := len(stats.Producers) > 0
+	for _, s := range stats.Subscriptions {
+		busy = busy || len(s.Consumers) > 0
+	}
+	if busy && !force {
+		return refuse(wire.ConsumerBusy, "the topic has producers or consumers")
+	}
+	defer t.fail(errors.New("it was deleted"))
+	return t.s.Delete(ctx)
+}
+
+// Close ends the producers and consumers, waits for the pending appends, and stores the acks and a checkpoint. It may be repeated.
+func (t *Topic) Close(ctx context.Context) error {
+	healthy := t.Err() == nil
+	t.fail(errors.New("it was closed"))
+	t.wg.Wait()
+	err := t.w.Close(ctx)
+	if healthy && err == nil {
+		err = t.checkpoint(ctx)
+	}
+	if lockErr := t.subscribing.lock(ctx); lockErr == nil {
+		defer t.subscribing.unlock()
+	}
+	for _, s := range t.subscriptions() {
+		if cursor := s.retire(); cursor != nil {
+			err = cmp.Or(err, cursor.Ack(ctx))
+			cursor.Close()
+		}
+	}
+	return err
+}

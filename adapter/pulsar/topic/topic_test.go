@@ -1,0 +1,234 @@
+package topic_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
+	"github.com/headwater-log/headwater/adapter/pulsar/topic"
+	"github.com/headwater-log/headwater/materialize"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
+)
+
+var seeds = flag.Uint64("seeds", 40, "how many seeds to run")
+
+func TestAnAppendInDoubtIsSettledBeforeItsRetryIsAnswered(t *testing.T) {
+	for kind, stored := range map[faults.Kind]int64{faults.LoseReply: -1, faults.LoseRequest: 1} {
+		bubble(t, func(o *owner) {
+			o.add("a=1")
+			o.Inject(func(c faults.Call) (f faults.Fault) {
+				f.Kind = map[provider.Op]faults.Kind{provider.MetaCommit: kind, provider.MetaGet: faults.Fail}[c.Op]
+				return f
+			})
+			for range 2 {
+				ctx, cancel := context.WithTimeout(o.ctx, time.Second)
+				equal(o, outcome.Of(second(o.send(ctx, "p", entry(0, "b=2")))), outcome.MayHaveCommitted)
+				cancel()
+			}
+			o.crash()
+			o = o.successor(1)
+			id, err := o.send(o.ctx, "p", entry(0, "b=2"))
+			equal(o, []any{id.Entry, err}, []any{stored, nil})
+			o.gets(o.subscribe(topic.Exclusive), "a=1", "b=2")
+		})
+	}
+}
+
+func TestOnlyWhatIsStoredIsADuplicate(t *testing.T) {
+	for _, checkpointed := range []bool{false, true} {
+		bubble(t, func(o *owner) {
+			ok(o, second(o.send(o.ctx, "p", entry(5, "a=5", "a=6", "a=7"))))
+			if checkpointed {
+				time.Sleep(time.Minute)
+				ok(o, second(o.s.Trim(o.ctx, 1)))
+			}
+			o = o.successor(0)
+			for _, c := range []struct {
+				data []byte
+				want int64
+			}{{entry(6, "a=6", "a=7"), -1}, {entry(4, "a=4"), 1}, {entry(4, "a=4", "a=5"), -1}, {entry(7, "a=7", "a=8"), 2}} {
+				id, err := o.send(o.ctx, "p", c.data)
+				equal(o, []any{id.Entry, err}, []any{c.want, nil})
+			}
+			p, err := o.Producer(topic.ProducerOptions{Name: "p"})
+			ok(o, err)
+			_, highest, err := p.Ready(o.ctx)
+			equal(o, []any{highest, err}, []any{int64(8), nil})
+		})
+	}
+}
+
+func TestAHandoffFencesTheOldOwnersAppendsAndAcks(t *testing.T) {
+	for _, stale := range []func(*owner, *topic.Consumer, topic.ID) error{
+		func(o *owner, _ *topic.Consumer, _ topic.ID) error { return second(o.send(o.ctx, "", entry(0, "b=2"))) },
+		func(o *owner, c *topic.Consumer, id topic.ID) error {
+			ok(o, c.Ack(o.ctx, false, topic.Ack{ID: id}))
+			return c.Flush(o.ctx)
+		},
+		func(o *owner, c *topic.Consumer, _ topic.ID) error { return c.Seek(o.ctx, topic.Latest(), nil) },
+		func(o *owner, c *topic.Consumer, _ topic.ID) error { return c.Unsubscribe(o.ctx, false) },
+	} {
+		bubble(t, func(old *owner) {
+			id, c := old.add("a=1"), old.subscribe(topic.Exclusive)
+			o := old.successor(1)
+			coded(o, stale(old, c, id), wire.ServiceNotReady)
+			equal(o, old.Err() != nil, true)
+			o.gets(o.subscribe(topic.Exclusive), "a=1")
+		})
+	}
+}
+
+func TestATopicThatIsCreatedAgainRefusesTheOldIDs(t *testing.T) {
+	bubble(t, func(o *owner) {
+		old := o.add("a=1")
+		ok(o, o.Delete(o.ctx, false))
+		o = o.successor(0)
+		o.add("b=2")
+		c := o.subscribe(topic.Exclusive)
+		coded(o, c.Ack(o.ctx, true, topic.Ack{ID: old}), wire.NotAllowedError)
+		coded(o, c.Seek(o.ctx, topic.Position{ID: old}, nil), wire.NotAllowedError)
+		coded(o, c.Ack(o.ctx, false, topic.Ack{ID: topic.ID{Ledger: o.Ledger(), Entry: 1}}), wire.NotAllowedError)
+		o.gets(c, "b=2")
+	})
+}
+
+func TestABacklogHoldsBackTrimAndPartsOfABatchSurvive(t *testing.T) {
+	bubble(t, func(o *owner) {
+		first, batch := o.add("a=1"), o.add("b=1", "b=2", "b=3")
+		c := o.subscribe(topic.Shared)
+		ok(o, c.Ack(o.ctx, false, topic.Ack{ID: first}, topic.Ack{ID: batch, Unacked: []uint64{0b101}}))
+		time.Sleep(time.Minute)
+		start, err := o.s.Trim(o.ctx, 2)
+		equal(o, []any{int64(start), outcome.ClassOf(err)}, []any{int64(1), outcome.Held})
+		o = o.successor(0)
+		c = o.subscribe(topic.Shared)
+		o.gets(c, "b=1", "b=3")
+		ok(o, c.Ack(o.ctx, false, topic.Ack{ID: batch, Unacked: []uint64{0b010}}))
+		ok(o, c.Flush(o.ctx))
+		equal(o, o.Stats().Subscriptions["s"].Backlog, 0)
+	})
+}
+
+func TestCompactionTakesMessagesOutOfBatchesAndOutlastsRetention(t *testing.T) {
+	bubble(t, func(o *owner) {
+		o.add("a=1", "b=1", "c=1")
+		o.add("d=1")
+		o.add("a=2", "d=", "a=3")
+		ok(o, o.Compact(o.ctx))
+		for _, last := range []string{"c=2", "e=1"} {
+			o.add(last, "f=1")
+			ok(o, second(o.store.Materialize(o.ctx, materialize.PassOptions{NoGrace: true})))
+		}
+		time.Sleep(2 * time.Hour)
+		for _, durable := range []bool{false, true} {
+			c := o.subscribe(topic.Exclusive, func(opts *topic.ConsumerOptions) { opts.Compacted, opts.Durable = true, durable })
+			o.gets(c, "b=1", "d=", "a=3", "c=2", "e=1", "f=1")
+			last, err := c.Last(o.ctx)
+			equal(o, []any{last.Entry, last.BatchIndex, err}, []any{int64(4), int32(1), nil})
+			c.Close()
+		}
+		o.gets(o.subscribe(topic.Exclusive, func(opts *topic.ConsumerOptions) { opts.Subscription = "whole" }))
+	})
+}
+
+// Consumers come, go, ack and nack, while owners fail and are replaced. Producers retry as clients do.
+func TestNothingIsLostDoubledOrOutOfKeyOrder(t *testing.T) {
+	for seed := range *seeds {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			bubble(t, func(o *owner) {
+				rng, kind := rand.New(rand.NewPCG(seed, 0)), []topic.Type{topic.KeyShared, topic.Shared, topic.Failover}[seed%3]
+				ok(o, o.CreateSubscription(o.ctx, "s", topic.Earliest()))
+				var sent, term int64
+				held := map[*topic.Consumer][]topic.Message{}
+				var consumers []*topic.Consumer
+				acked, receipted := map[int64]bool{}, map[int64]bool{}
+				replace := func() {
+					if term++; rng.IntN(2) == 0 {
+						o.crash()
+					}
+					o, consumers = o.successor(uint64(term)), nil
+					clear(held)
+				}
+				faulty := func(do func(context.Context) error) error {
+					var once sync.Once
+					fault := []faults.Kind{0, 0, 0, 0, faults.Fail, faults.LoseReply, faults.LoseRequest}[rng.IntN(7)]
+					o.Inject(func(faults.Call) (f faults.Fault) {
+						once.Do(func() { f.Kind = fault })
+						f.Delay = time.Millisecond
+						return f
+					})
+					defer o.Inject(nil)
+					ctx, cancel := context.WithTimeout(o.ctx, time.Duration(1+rng.IntN(12))*time.Millisecond)
+					defer cancel()
+					return do(ctx)
+				}
+				take := func(c *topic.Consumer) {
+					for _, m := range o.receive(c) {
+						if equal(o, texts([]topic.Message{m}), []string{fmt.Sprintf("%d=%d", m.Entry%5, m.Entry)}); receipted[m.Entry] {
+							o.Fatalf("entry %d came back after its ack was receipted", m.Entry)
+						}
+						for earlier := m.Entry - 5; earlier >= 0 && kind != topic.Shared; earlier -= 5 {
+							if !acked[earlier] && !slices.ContainsFunc(held[c], func(h topic.Message) bool { return h.Entry == earlier }) {
+								o.Fatalf("entry %d passed %d", m.Entry, earlier)
+							}
+						}
+						held[c] = append(held[c], m)
+					}
+				}
+				ack := func(c *topic.Consumer, flush func(context.Context) error) {
+					m := held[c][0]
+					if held[c], acked[m.Entry] = held[c][1:], true; c.Ack(o.ctx, false, topic.Ack{ID: m.ID}) == nil && flush(o.ctx) == nil {
+						receipted[m.Entry] = true
+					}
+				}
+				for range 300 {
+					if o.Err() != nil {
+						replace()
+					}
+					roll := rng.IntN(40)
+					if len(consumers) == 0 || roll < 2 {
+						consumers = append(consumers, o.subscribe(kind))
+					}
+					switch c := consumers[rng.IntN(len(consumers))]; {
+					case roll == 2:
+						replace()
+					case roll < 5:
+						c.Close()
+						consumers = slices.DeleteFunc(consumers, func(other *topic.Consumer) bool { return other == c })
+					case roll < 7:
+						c.Redeliver(0)
+						held[c] = nil
+					case roll < 16:
+						for faulty(func(ctx context.Context) error {
+							return second(o.send(ctx, "p", entry(sent, fmt.Sprintf("%d=%d", sent%5, sent))))
+						}) != nil || rng.IntN(8) == 0 {
+							if o.Err() != nil || rng.IntN(4) == 0 {
+								replace()
+							}
+						}
+						sent++
+					case roll < 26:
+						take(c)
+					case len(held[c]) > 0:
+						ack(c, func(context.Context) error { return faulty(c.Flush) })
+					}
+				}
+				replace()
+				c := o.subscribe(kind)
+				for take(c); len(held[c]) > 0; {
+					ack(c, c.Flush)
+				}
+				status, err := o.s.Status(o.ctx)
+				equal(o, []any{int64(len(acked)), int64(status.End), o.Stats().Subscriptions["s"].Backlog, err}, []any{sent, sent, int64(0), nil})
+			})
+		})
+	}
+}
