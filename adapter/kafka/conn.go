@@ -9,6 +9,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -19,8 +20,8 @@ import (
 )
 
 const (
-	// maxPipelined bounds a connection's requests that wait for their answers.
-	maxPipelined = 128
+	// These bound a connection's requests that wait for their answers, and the memory that those keep.
+	maxPipelined, maxPipelinedBytes = 128, 4 << 20
 	// A frame must cross within transferTimeout. A connection may be silent for idleTimeout, and take loginTimeout to log in.
 	transferTimeout, idleTimeout, loginTimeout = time.Minute, 10 * time.Minute, 30 * time.Second
 	// smallFrame is the size up to which a request is not charged to the budget, so that heartbeats pass bulk.
@@ -35,6 +36,8 @@ type conn struct {
 	in      *bufio.Reader
 	login   login
 	replies chan reply
+	// pipelined is the sum of the replies' sizes.
+	pipelined atomic.Int64
 	// gone is closed once nothing more can be read, which ends long waits.
 	gone chan struct{}
 }
@@ -43,6 +46,7 @@ type reply struct {
 	header
 	*call
 	began time.Time
+	size  int64
 	// finish returns the response, or nil if the client wants none.
 	finish func() kmsg.Response
 	// done, if set, is closed once it has been written.
@@ -84,7 +88,11 @@ func (c *conn) read(ctx context.Context) error {
 		if _, err := c.in.Peek(1); err != nil {
 			return err
 		} else if alone != nil {
-			<-alone
+			select {
+			case <-alone:
+			case <-ctx.Done(): // or Close would wait for a whole long poll, or rebalance
+				return ctx.Err()
+			}
 		}
 		r, err := c.take(ctx)
 		if err != nil {
@@ -151,7 +159,9 @@ func (c *conn) take(ctx context.Context) (r reply, err error) {
 	// The client's leaving does not cancel its requests: it may have sent them without waiting.
 	r.call, r.began = &call{conn: c, ctx: ctx, clientID: r.header.clientID}, c.rec.Start()
 	if produce, ok := req.(*kmsg.ProduceRequest); ok {
-		r.finish = r.produce(produce)
+		if r.finish, r.size = r.produce(produce), answerSize(produce); c.pipelined.Add(r.size) > maxPipelinedBytes {
+			r.done = make(chan struct{})
+		}
 		c.expect(idleTimeout)
 		return r, nil
 	}
@@ -181,7 +191,7 @@ func (c *conn) write() (failure error) {
 				_ = c.net.Close() // which ends the reader
 			}
 		}
-		if r.held > 0 {
+		if c.pipelined.Add(-r.size); r.held > 0 {
 			c.front.Out.Give(r.held)
 		}
 		if cap(*buffer) > 64<<10 { // an idle connection keeps little

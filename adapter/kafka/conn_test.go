@@ -1,9 +1,11 @@
 package kafka_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"net"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -24,6 +26,7 @@ import (
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
+	"github.com/headwater-log/headwater/provider/memory"
 )
 
 var anyone = kafkatest.Producer{}
@@ -230,4 +233,80 @@ func FuzzRequests(f *testing.F) {
 			equal(w, len(ask[*kmsg.MetadataResponse](s, &kmsg.MetadataRequest{Version: 12}).Brokers), 1)
 		})
 	})
+}
+
+func TestCloseEndsAWaitThatHasARequestBehindIt(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0)
+		s.create("t", 1)
+		req, start := fetch("t", 0), time.Now()
+		req.MinBytes, req.MaxWaitMillis = 1, 200_000
+		ok(w, second(s.dial().Write(slices.Concat(kafkatest.Frame(req), kafkatest.Frame(req)))))
+		time.Sleep(time.Second)
+		ok(w, s.Close(w.Context()))
+		equal(w, time.Since(start).Round(time.Second), time.Second)
+	})
+}
+
+func heap() int {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // which empties the pools
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func TestAnswersThatAreNotReadKeepLittleMemory(t *testing.T) {
+	many := kafkatest.Produce("unknown", 0, nil)
+	many.Topics[0].Partitions = make([]kmsg.ProduceRequestTopicPartition, 50_000)
+	for name, c := range map[string]struct {
+		conns  int
+		frames []byte
+	}{"fetches": {60, kafkatest.Frame(fetch("t", 0))}, "produces": {1, bytes.Repeat(kafkatest.Frame(many), 20)}} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(w *world) {
+				s := w.start(0, func(o *kafka.Options) { o.InflightBytes = 4 << 20 })
+				s.create("t", 1)
+				for range 2 {
+					s.produce("t", "", anyone.Batch("a="+strings.Repeat("v", 1e6)))
+				}
+				before := heap()
+				for range c.conns {
+					conn := s.dial()
+					go func() { _, _ = conn.Write(c.frames) }() // it may not be read to its end
+				}
+				time.Sleep(time.Second)
+				if grown := heap() - before; grown > 60<<20 {
+					w.Errorf("the heap has grown by %d MiB", grown>>20)
+				}
+			})
+		})
+	}
+}
+
+func TestALongPollDoesNotKeepTheBudgetFromOthers(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0, func(o *kafka.Options) { o.InflightBytes = 100_000 })
+		s.create("t", 1)
+		s.produce("t", "", anyone.Batch("a="+strings.Repeat("v", 90_000)))
+		req := fetch("t", 0)
+		req.MinBytes, req.MaxWaitMillis = 1e6, 200_000
+		conn := s.dial()
+		go func() { _, _ = kafkatest.Ask[*kmsg.FetchResponse](conn, req) }()
+		time.Sleep(time.Second)
+		start := time.Now()
+		_, end := s.read("t")
+		equal(w, []any{end, time.Since(start) <= time.Second}, []any{int64(1), true})
+	})
+}
+
+// It is on real time, which decompression takes.
+func TestAProduceStopsDecompressingAtItsTimeout(t *testing.T) {
+	s := (&world{T: t, set: memory.New()}).start(0)
+	s.create("t", 1)
+	req := kafkatest.Produce("t", 0, kafkatest.Producer{Codec: kgo.ZstdCompression()}.Batch("a="+strings.Repeat("v", 60<<20)))
+	req.TimeoutMillis, req.Topics[0].Partitions = 1000, slices.Repeat(req.Topics[0].Partitions, 1000)
+	start := time.Now()
+	coded(t, ask[*kmsg.ProduceResponse](s, req).Topics[0].Partitions[999].ErrorCode, kerr.KafkaStorageError)
+	equal(t, time.Since(start) < 15*time.Second, true)
 }

@@ -4,13 +4,17 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/kafkatest"
@@ -19,6 +23,8 @@ import (
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/read"
+	"github.com/headwater-log/headwater/stream"
+	"github.com/headwater-log/headwater/wal"
 )
 
 func (s *server) begin(timeout time.Duration) kafkatest.Producer {
@@ -26,12 +32,17 @@ func (s *server) begin(timeout time.Duration) kafkatest.Producer {
 	p, err := kafkatest.Begin(s.dial(), "x", "t", timeout)
 	ok(s, err)
 	coded(s, s.produce("t", "x", p.Batch("a=1")).ErrorCode, nil)
-	coded(s, ask[*kmsg.AddOffsetsToTxnResponse](s, &kmsg.AddOffsetsToTxnRequest{Version: 3, TransactionalID: "x", ProducerID: p.ID - 1, ProducerEpoch: p.Epoch, Group: "g"}).ErrorCode, nil)
-	coded(s, ask[*kmsg.TxnOffsetCommitResponse](s, &kmsg.TxnOffsetCommitRequest{
-		Version: 3, TransactionalID: "x", ProducerID: p.ID - 1, ProducerEpoch: p.Epoch, Group: "g", Generation: -1,
-		Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: "t", Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: 7}}}},
-	}).Topics[0].Partitions[0].ErrorCode, nil)
+	s.commitIn("x", p, 7)
 	return p
+}
+
+func (s *server) commitIn(id string, p kafkatest.Producer, offset int64) {
+	s.Helper()
+	coded(s, ask[*kmsg.AddOffsetsToTxnResponse](s, &kmsg.AddOffsetsToTxnRequest{Version: 3, TransactionalID: id, ProducerID: p.ID - 1, ProducerEpoch: p.Epoch, Group: "g"}).ErrorCode, nil)
+	coded(s, ask[*kmsg.TxnOffsetCommitResponse](s, &kmsg.TxnOffsetCommitRequest{
+		Version: 3, TransactionalID: id, ProducerID: p.ID - 1, ProducerEpoch: p.Epoch, Group: "g", Generation: -1,
+		Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: "t", Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: offset}}}},
+	}).Topics[0].Partitions[0].ErrorCode, nil)
 }
 
 func (s *server) end(p kafkatest.Producer) int16 {
@@ -220,5 +231,121 @@ func TestACoordinatorWithADamagedGenerationRefusesToOpenUntilItIsRestored(t *tes
 		ok(w, second(s.store.Verify(w.Context(), read.VerifyOptions{})))
 		time.Sleep(time.Second)
 		equal(w, s.offset("g", "t").Offset, 99)
+	})
+}
+
+func TestACoordinatorThatIsOvertakenWhileItOpensDoesNotAnswer(t *testing.T) {
+	for at := range int32(12) {
+		bubble(t, func(w *world) {
+			s := w.start(0)
+			s.create("t", 1)
+			coded(w, s.commit("g", "t", 1), nil)
+			other, err := headwater.New(w.Context(), w.set, headwater.Options{})
+			ok(w, err)
+			defer func() { ok(w, other.Close(w.Context())) }()
+			shard, err := other.Open(w.Context(), fmt.Sprint("kafka/groups/", xxhash.Sum64String("g")%8))
+			ok(w, err)
+			time.Sleep(100 * time.Millisecond)
+			ok(w, second(shard.NewWriter(w.Context(), wal.WriterOptions{})))
+			s.offset("g", "t") // which ends the coordinator
+
+			var calls atomic.Int32
+			s.Inject(func(faults.Call) faults.Fault {
+				if calls.Add(1) == at+1 {
+					ok(w, second(shard.NewWriter(w.Context(), wal.WriterOptions{Term: 1})))
+				}
+				return faults.Fault{}
+			})
+			s.offset("g", "t")
+			if s.Inject(nil); calls.Load() > at {
+				coded(w, s.offset("g", "t").ErrorCode, kerr.NotCoordinator)
+			}
+		})
+	}
+}
+
+func TestAMarkerReachesATopicThatWasCreatedAgainUnseenByItsCoordinator(t *testing.T) {
+	for range 12 { // the topic's IDs decide who leads
+		bubble(t, func(w *world) {
+			servers := []*server{w.start(0), w.start(1)}
+			time.Sleep(2 * time.Second)
+			at := ask[*kmsg.FindCoordinatorResponse](servers[0], &kmsg.FindCoordinatorRequest{Version: 3, CoordinatorType: 1, CoordinatorKey: "x"}).NodeID
+			behind, s := servers[at], servers[1-at]
+			behind.create("t", 1)
+			time.Sleep(time.Second)
+			behind.Inject(func(c faults.Call) (f faults.Fault) {
+				if c.Op == provider.MetaScan && strings.Contains(c.Key, "kafka/topics") {
+					f.Kind = faults.Fail
+				}
+				return f
+			})
+			// As after a DeleteTopics that has not come to the streams yet.
+			ns := s.store.Namespace("kafka/topics")
+			old, err := ns.Get(w.Context(), "t")
+			ok(w, err)
+			ok(w, second(ns.Commit(w.Context(), coord.Txn{Changes: []coord.Change{{Old: old, Delete: true}}})))
+			s.create("t", 1)
+			p, err := kafkatest.Begin(behind.dial(), "x", "t", time.Minute)
+			if ok(w, err); s.produce("t", "x", p.Batch("a=1")).ErrorCode == 0 {
+				coded(w, behind.end(p), nil)
+				behind.Inject(nil)
+				time.Sleep(time.Minute)
+				records, _ := s.read("t")
+				equal(w, records, []string{"0:a=1"})
+			}
+		})
+	}
+}
+
+func TestOfTwoPendingOffsetsTheLaterWins(t *testing.T) {
+	for _, order := range [][]int{{0, 1}, {1, 0}} {
+		bubble(t, func(w *world) {
+			s, ids := w.start(0), []string{"x", "y"}
+			s.create("t", 1)
+			var producers []kafkatest.Producer
+			for i, id := range ids {
+				p, err := kafkatest.Begin(s.dial(), id, "t", time.Minute)
+				ok(w, err)
+				s.commitIn(id, p, int64(i))
+				producers = append(producers, p)
+			}
+			s.stop()
+			s = w.start(0)
+			for _, i := range order {
+				coded(w, ask[*kmsg.EndTxnResponse](s, &kmsg.EndTxnRequest{TransactionalID: ids[i], ProducerID: producers[i].ID - 1, Commit: true}).ErrorCode, nil)
+			}
+			equal(w, s.offset("g", "t").Offset, 1)
+		})
+	}
+}
+
+func TestTheEpochThatIsKeptForAnAbortBeginsNoTransaction(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0)
+		s.create("t", 1)
+		s.stop()
+		store, err := headwater.New(w.Context(), w.set, headwater.Options{})
+		ok(w, err)
+		shard, err := store.OpenOrCreate(w.Context(), fmt.Sprint("kafka/transactions/", xxhash.Sum64String("x")%8), stream.Config{Compaction: stream.Compaction{Enabled: true}})
+		ok(w, err)
+		ok(w, second(shard.Append(w.Context(), stream.Entry{Key: []byte("x"), Value: []byte(`{"producer":5,"epoch":32767,"timeout_ms":1000,"state":"ended","serial":1}`)})))
+		ok(w, store.Close(w.Context()))
+		req := &kmsg.AddOffsetsToTxnRequest{Version: 3, TransactionalID: "x", ProducerID: 5, ProducerEpoch: 32767, Group: "g"}
+		coded(w, ask[*kmsg.AddOffsetsToTxnResponse](w.start(0), req).ErrorCode, kerr.ProducerFenced)
+	})
+}
+
+// Fake time stops for good if one request waits on a mutex that another holds while it waits for the store.
+func TestRequestsWaitForEachOtherWhileTheStoreIsSlow(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0)
+		s.Inject(func(faults.Call) faults.Fault { return faults.Fault{Delay: time.Millisecond} })
+		var wg sync.WaitGroup
+		for range 2 {
+			wg.Go(func() {
+				coded(w, ask[*kmsg.InitProducerIDResponse](s, &kmsg.InitProducerIDRequest{}).ErrorCode, nil)
+			})
+		}
+		wg.Wait()
 	})
 }

@@ -63,8 +63,16 @@ func (c *call) fetch(req *kmsg.FetchRequest, res *kmsg.FetchResponse) {
 		if size, more = c.gather(parts, size, room); c.code != 0 || len(parts) == 0 || size >= int(req.MinBytes) || more {
 			return
 		}
+		var again <-chan time.Time
+		if c.held > 0 {
+			if !c.front.Out.Try(0) { // another answer is waiting for the budget
+				return
+			}
+			again = time.After(time.Second / 2)
+		}
 		select {
 		case <-wake:
+		case <-again:
 		case <-over.C:
 			return
 		case <-c.gone:
@@ -82,8 +90,11 @@ func (c *call) gather(parts []fetched, size, room int) (_ int, more bool) {
 		req := p.FetchRequest
 		req.MaxBytes, req.Strict = min(req.MaxBytes, room-size), size > 0
 		f, err := p.log.Fetch(ctx, req)
-		if err == nil && len(f.Batches) > 0 && !c.hold(ctx, int64(len(f.Batches))) {
-			f.Batches, f.Aborted, f.Next, room = nil, nil, p.Offset, 0
+		if n := len(f.Batches); err == nil && n > 0 && !c.hold(int64(n)) {
+			// It waits without the batches, which the budget does not cover, and reads them again.
+			if f.Batches, f.Aborted, f.Next, req.MaxBytes, room = nil, nil, p.Offset, n, 0; c.awaitHold(ctx, int64(n)) {
+				f, err = p.log.Fetch(ctx, req)
+			}
 		}
 		if err != nil {
 			p.out.ErrorCode, p.out.RecordBatches = c.note(partition.Code(err)), []byte{}
@@ -108,15 +119,22 @@ func (c *call) gather(parts []fetched, size, room int) (_ int, more bool) {
 	return size, more
 }
 
-// hold takes bytes of the budget for an answer. Only one that has none yet waits, so that none can wait for another.
-func (c *call) hold(ctx context.Context, n int64) bool {
-	var err error
-	if c.held == 0 {
-		n, err = c.front.Out.Take(ctx, n)
-	} else if !c.front.Out.Try(n) {
+// hold takes bytes of the budget for an answer, if they are free.
+func (c *call) hold(n int64) bool {
+	free := c.front.Out.Try(n)
+	if free {
+		c.held += n
+	}
+	return free
+}
+
+// awaitHold waits for them. Only an answer that has none yet may, so that none can wait for another.
+func (c *call) awaitHold(ctx context.Context, n int64) bool {
+	if c.held > 0 {
 		return false
 	}
-	c.held += n
+	var err error
+	c.held, err = c.front.Out.Take(ctx, n)
 	return err == nil
 }
 

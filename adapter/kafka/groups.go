@@ -27,10 +27,11 @@ type part struct {
 	Index int32  `json:"p"`
 }
 
-// offset is a commit. It counts only while its topic has that ID. serial is set while it is pending.
+// offset is a commit. It counts only while its topic has that ID. While it is pending,
+// serial is its transaction's, and order its place among the table's pending offsets.
 type offset struct {
 	kmsg.OffsetCommitValue
-	serial int64
+	serial, order int64
 }
 
 // groups coordinates the groups of one shard.
@@ -41,6 +42,8 @@ type groups struct {
 	inTransaction map[int64]map[*group]bool
 	// marked has each producer's last marker for a while, against a commit that was confirmed just before it.
 	marked map[int64]marked
+	// order is that of the last pending offset.
+	order int64
 }
 
 type marked struct {
@@ -122,13 +125,15 @@ func (g *group) set(producer int64, p part, o *offset) (e stream.Entry) {
 		}
 		return e
 	}
-	if offsets[p] = *o; producer >= 0 {
+	if producer >= 0 {
+		g.of.order++
+		o.order = g.of.order
 		if g.of.inTransaction[producer] == nil {
 			g.of.inTransaction[producer] = map[*group]bool{}
 		}
 		g.of.inTransaction[producer][g], e.Value = true, kbin.AppendInt64(nil, o.serial)
 	}
-	e.Value = o.AppendTo(e.Value)
+	offsets[p], e.Value = *o, o.AppendTo(e.Value)
 	return e
 }
 
@@ -142,7 +147,7 @@ func (g *group) replace(entries []stream.Entry, p part, o *offset) []stream.Entr
 	return append(entries, g.set(-1, p, o))
 }
 
-// mark ends a producer's transaction. Each offset takes effect in the same commit in which it stops being pending.
+// mark ends a producer's transaction. Each offset takes effect before it stops being pending, so a repeat finishes what a crash has cut short.
 func (gs *groups) mark(q *question) {
 	gs.marked[q.Producer] = marked{max(q.Serial, gs.marked[q.Producer].serial), time.Now()}
 	var entries []stream.Entry
@@ -151,6 +156,11 @@ func (gs *groups) mark(q *question) {
 			if o.serial <= q.Serial {
 				if q.Commit && o.serial == q.Serial {
 					entries = append(entries, g.set(-1, p, &o))
+					for other, offsets := range g.pending { // the later write wins here too
+						if earlier, found := offsets[p]; found && earlier.order < o.order {
+							entries = append(entries, g.set(other, p, nil))
+						}
+					}
 				}
 				entries = append(entries, g.set(q.Producer, p, nil))
 			}

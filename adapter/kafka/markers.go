@@ -124,6 +124,7 @@ func (s *Server) sendMarkers(ctx context.Context, q question) (left []part) {
 // writeMarkers submits them all before it waits for any, so that they share a flush.
 func (s *Server) writeMarkers(ctx context.Context, q *question) verdict {
 	a, waits := refuseAll(q, 0), make([]func() int16, len(q.Parts))
+	exists := map[*topic]bool{}
 	for i, p := range q.Parts {
 		if p.Topic == groupsTopic {
 			var gs *groups
@@ -138,7 +139,10 @@ func (s *Server) writeMarkers(ctx context.Context, q *question) verdict {
 		if log, a.Codes[i] = s.lead(ctx, t, p.Index, -1); log != nil {
 			marker, err := log.SubmitMarker(ctx, partition.Marker{Producer: q.Producer, Epoch: q.Epoch, Commit: q.Commit, Serial: q.Serial})
 			waits[i] = func() int16 {
-				if err == nil {
+				// If this server's copy is out of date, the transaction may be open in a later topic of that name.
+				if exists[t] = exists[t] || s.topics.exists(ctx, t); !exists[t] {
+					return unknownTopic
+				} else if err == nil {
 					_, err = marker.Wait(ctx)
 				}
 				return partition.Code(err)

@@ -82,7 +82,9 @@ func (c *call) produce(req *kmsg.ProduceRequest) func() kmsg.Response {
 }
 
 func (c *call) submit(ctx context.Context, p *produced, records []byte, version int16) (err error) {
-	if p.batch, err = c.validate(p.log.Config(), records); err != nil {
+	if ctx.Err() != nil { // a small request can hold hours of decompression
+		return outcome.Restate(ctx.Err(), outcome.KnownNotCommitted)
+	} else if p.batch, err = p.log.Config().Validate(records); err != nil {
 		return err
 	} else if p.batch.Zstd() && version < 7 {
 		p.out.ErrorCode = unsupportedCompression
@@ -93,10 +95,12 @@ func (c *call) submit(ctx context.Context, p *produced, records []byte, version 
 	return err
 }
 
-func (s *Server) validate(config *partition.Config, records []byte) (partition.Batch, error) {
-	s.inflating <- struct{}{}
-	defer func() { <-s.inflating }()
-	return config.Validate(records)
+// answerSize returns about how much memory a Produce keeps until it is answered.
+func answerSize(req *kmsg.ProduceRequest) (size int64) {
+	for _, rt := range req.Topics {
+		size += int64(len(rt.Topic) + 256*(1+len(rt.Partitions)))
+	}
+	return size
 }
 
 // beginTransaction submits batches that begin a transaction on their partitions, if its coordinator

@@ -16,7 +16,7 @@ import (
 // producerIDs gives out IDs from blocks, which it takes from the cluster's counter.
 type producerIDs struct {
 	ns        *coord.Namespace
-	refilling sync.Mutex
+	refilling chan struct{} // a lock that a context can give up on
 
 	mu        sync.Mutex
 	next, end int64
@@ -36,8 +36,12 @@ func (p *producerIDs) take() (int64, bool) {
 // refill takes a new block if this one is used up.
 func (p *producerIDs) refill(ctx context.Context) error {
 	const block = 1000
-	p.refilling.Lock()
-	defer p.refilling.Unlock()
+	select {
+	case p.refilling <- struct{}{}:
+		defer func() { <-p.refilling }()
+	case <-ctx.Done():
+		return outcome.Restate(ctx.Err(), outcome.KnownNotCommitted)
+	}
 	p.mu.Lock()
 	left := p.end - p.next
 	p.mu.Unlock()

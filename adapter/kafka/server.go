@@ -10,7 +10,6 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"runtime"
 	"sync"
 	"time"
 
@@ -58,9 +57,7 @@ type Server struct {
 	logs         *cluster.Owned[*partition.Log]
 	groups       *cluster.Owned[*groups]
 	transactions *cluster.Owned[*transactions]
-	// inflating bounds the batches that are being validated, and so the memory for decompression.
-	inflating chan struct{}
-	lags      lags
+	lags         lags
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -78,8 +75,7 @@ func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, o
 	}
 	s := &Server{
 		opts: opts, store: store, rec: store.Recorder(), apis: apis(), users: newUsers(opts.Users),
-		producerIDs: producerIDs{ns: store.Namespace("kafka/producers")},
-		inflating:   make(chan struct{}, runtime.GOMAXPROCS(0)), closed: make(chan struct{}),
+		producerIDs: producerIDs{ns: store.Namespace("kafka/producers"), refilling: make(chan struct{}, 1)}, closed: make(chan struct{}),
 	}
 	if s.front, err = front.New(listener, opts.Options, s.rec, protocol); err != nil {
 		return nil, err

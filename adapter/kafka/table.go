@@ -46,21 +46,24 @@ type table struct {
 	end context.CancelCauseFunc
 	wg  sync.WaitGroup
 
-	mu   sync.Mutex
+	// mu is held while a write waits for admission. It is a channel, so that fake time passes meanwhile.
+	mu   chan struct{}
 	last *wal.Future
 }
 
 // open takes a stream over, and gives every entry of its compacted view to apply. That view
 // is the only copy of the older state, so if any of it cannot be read, the table does not open.
 func (t *table) open(ctx context.Context, s *Server, name string, epoch int32, role metrics.Word, apply func(key, value []byte) bool) (err error) {
-	t.Server = s
+	t.Server, t.mu = s, make(chan struct{}, 1)
 	if t.s, err = s.store.OpenOrCreate(ctx, name, stream.Config{Profile: s.opts.Profile, Compaction: stream.Compaction{Enabled: true}}); err != nil {
 		return err
 	} else if t.w, err = t.s.NewWriter(ctx, wal.WriterOptions{Term: uint64(epoch)}); err != nil {
 		return err
 	}
 	status, err := t.s.Status(ctx)
-	if t.epoch = status.Epoch; err == nil && status.Compacted.Start > 0 {
+	if t.epoch = status.Epoch; err == nil && status.Term != uint64(epoch) { // then that epoch is not this writer's
+		err = outcome.New(outcome.Fenced, "another server has it")
+	} else if err == nil && status.Compacted.Start > 0 {
 		err = outcome.New(outcome.Damaged, "it has been trimmed to offset %d", status.Compacted.Start)
 	}
 	var entries int64
@@ -117,8 +120,8 @@ func (t *table) Err() error { return context.Cause(t.ctx) }
 
 // lock runs step under the lock, unless the table has ended.
 func (t *table) lock(step func()) (wrote bool, last *wal.Future) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	t.mu <- struct{}{}
+	defer func() { <-t.mu }()
 	before := t.last
 	if t.Err() == nil {
 		step()

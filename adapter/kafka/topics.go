@@ -188,6 +188,16 @@ func (ts *topics) find(ctx context.Context, name string, index int32) (t *topic,
 	return t, nil
 }
 
+// exists asks the store whether a topic has neither been deleted nor created again. It waits for no other read unless it has changed.
+func (ts *topics) exists(ctx context.Context, t *topic) bool {
+	r, err := ts.ns.Get(ctx, t.name)
+	if err != nil || string(r.Value) == string(t.record.Value) {
+		return err == nil
+	}
+	now, _ := ts.refresh(ctx, t.name) // nil if it fails
+	return now != nil && now.ID == t.ID
+}
+
 func (ts *topics) byName(name string) *topic {
 	ts.mu.RLock()
 	defer ts.mu.RUnlock()

@@ -146,6 +146,8 @@ func (xs *transactions) start(id string, by identity, timeout int32, fresh func(
 func (xs *transactions) add(x *transaction, parts []part) int16 {
 	if x.State == ending {
 		return concurrentTransactions
+	} else if x.Epoch == math.MaxInt16 { // no producer is given it, and an abort would have none left
+		return producerFenced
 	}
 	all := slices.Compact(slices.SortedFunc(slices.Values(slices.Concat(x.Parts, parts)), compareParts))
 	if len(all) > maxTransactionParts {

@@ -125,6 +125,10 @@ func (f *fields) bytes() []byte {
 // records yields the records, having checked that each is well formed. An error ends the sequence.
 func (b batch) records() iter.Seq2[record, error] {
 	return func(yield func(record, error) bool) {
+		if b.is(codecBits) {
+			inflating <- struct{}{}
+			defer unlock(inflating)
+		}
 		plain, release, err := decompress(b.int16(atAttributes)&codecBits, b[body:])
 		defer release()
 		all, first, count := fields{rest: plain}, b.int64(atFirstTime), b.int32(atCount)

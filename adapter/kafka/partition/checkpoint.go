@@ -92,14 +92,15 @@ func (l *Log) Checkpoint(ctx context.Context) error {
 		return err
 	}
 	defer unlock(l.saving)
-	status, err := l.confirm(ctx)
+	config := l.Config()
+	status, err := l.impose(ctx, config) // an earlier leader's settings may have landed late
 	if err != nil {
 		return err
 	}
 	l.mu.Lock()
 	l.state.prune(int64(status.Trim), time.Now())
 	place, stable := coord.Place{Offset: stream.Offset(l.state.end), State: l.state.encode()}, stream.Offset(l.state.stable())
-	last, config := l.last, l.config.Load()
+	last := l.last
 	l.unsaved = 0
 	l.mu.Unlock()
 	if last != nil { // the state includes what is on its way

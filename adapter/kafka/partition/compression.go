@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -38,6 +39,8 @@ type inflater struct {
 var (
 	inflaters   = sync.Pool{New: func() any { return new(inflater) }}
 	errTooLarge = errors.New("too large")
+	// inflating bounds the batches that are decompressed at once, and so their memory. No holder waits for I/O.
+	inflating = make(chan struct{}, runtime.GOMAXPROCS(0))
 )
 
 // decompress returns a batch's records, which last until release.

@@ -37,7 +37,7 @@ type Log struct {
 	ctx    context.Context // of upkeep
 	cancel context.CancelFunc
 	timer  *time.Timer
-	// Locks that a context can give up on. submitting orders the appends; saving guards mark and saved.
+	// Locks that a context can give up on. submitting orders the appends; saving guards mark and saved, and orders new settings.
 	submitting, saving chan struct{}
 	saved              stream.Offset
 
@@ -75,13 +75,20 @@ func Open(ctx context.Context, store *headwater.Store, id ID, epoch int32, confi
 	}
 	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.timer, l.tail = time.AfterFunc(math.MaxInt64, l.upkeep), store.Watch()
+	var unsaved bool
 	if err = l.recover(ctx); err == nil {
+		unsaved = l.state.end > max(int64(l.saved), 0)
 		err = l.Configure(ctx, config)
 	}
 	if err != nil {
 		l.fail(err)
 		_ = l.Close(ctx) // the first error is the one to report
 		return nil, outcome.About(err, s.Name())
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if unsaved { // only now, because a checkpoint needs the settings
+		l.schedule(checkpointAfter)
 	}
 	return l, nil
 }
@@ -118,7 +125,6 @@ func (l *Log) recover(ctx context.Context) error {
 		if err := l.replay(ctx, scan); err != nil {
 			return err
 		}
-		l.schedule(checkpointAfter)
 	}
 	l.writerEpoch, l.state.end = status.Epoch, int64(status.End)
 	if n := len(l.state.epochs); n > 0 && l.state.epochs[n-1].epoch > l.epoch {
@@ -169,15 +175,16 @@ func (l *Log) replay(ctx context.Context, scan stream.ScanRequest) error {
 // Config returns the settings in force. Do not modify them.
 func (l *Log) Config() *Config { return l.config.Load() }
 
-// Configure puts new settings in force.
+// Configure puts new settings in force. If it cannot tell whether the stream has taken them, the log ends.
 func (l *Log) Configure(ctx context.Context, config Config) error {
+	if err := lock(ctx, l.saving); err != nil {
+		return err
+	}
+	defer unlock(l.saving)
 	if old := l.Config(); old != nil && *old == config {
 		return nil
 	}
-	status, err := l.confirm(ctx)
-	if wanted := config.stream(status.Config.Profile); err == nil && wanted != status.Config {
-		err = l.s.Reconfigure(ctx, wanted)
-	}
+	status, err := l.impose(ctx, &config)
 	if err != nil {
 		return err
 	}
@@ -187,6 +194,17 @@ func (l *Log) Configure(ctx context.Context, config Config) error {
 		l.schedule(checkpointAfter)
 	}
 	return nil
+}
+
+// impose is confirm, and gives the stream some settings unless it has them. The caller holds saving.
+func (l *Log) impose(ctx context.Context, config *Config) (stream.Status, error) {
+	status, err := l.confirm(ctx)
+	if wanted := config.stream(status.Config.Profile); err == nil && wanted != status.Config {
+		if err = l.s.Reconfigure(ctx, wanted); err != nil && outcome.Of(err) != outcome.KnownNotCommitted {
+			l.fail(err) // or a return to the old settings would look like no change
+		}
+	}
+	return status, err
 }
 
 // Raise begins a later leader epoch, for a leader that has had the partition all along.

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -203,4 +205,76 @@ func TestStreamNamesParseBack(t *testing.T) {
 		_, parsed := partition.ParseID(name)
 		equal(t, parsed, false)
 	}
+}
+
+func TestAnOpenMayStallAtAnyCall(t *testing.T) {
+	for slow := range int32(20) {
+		bubble(t, plain, func(l *leader) {
+			l.add(producer{}, 0, "a=1")
+			next := l.successor(1)
+			next.add(producer{}, 0, "b=2")
+			var calls atomic.Int32
+			l.Inject(func(faults.Call) (f faults.Fault) {
+				if calls.Add(1) == slow+1 {
+					f.Delay = time.Minute
+				}
+				return f
+			})
+			if log, err := partition.Open(l.ctx, l.store, id, 2, plain); err == nil {
+				equal(l, []any{log.Offsets().HighWatermark, log.Close(l.ctx)}, []any{int64(2), nil})
+			}
+		})
+	}
+}
+
+// A topic is often emptied by a short retention that is then taken back.
+func TestARetentionThatIsTakenBackDoesNotStay(t *testing.T) {
+	for _, fault := range []faults.Fault{{Kind: faults.LoseReply}, {Kind: faults.LandLate}, {Delay: time.Second}} {
+		bubble(t, plain, func(l *leader) {
+			var began atomic.Bool
+			l.Inject(func(c faults.Call) faults.Fault {
+				if c.Op == provider.MetaCommit && !began.Swap(true) {
+					return fault
+				} else if began.Load() && fault.Kind != 0 {
+					return faults.Fault{Kind: faults.Fail}
+				}
+				return faults.Fault{}
+			})
+			ctx, cancel := context.WithTimeout(l.ctx, 2*time.Second)
+			defer cancel()
+			go func() { _ = l.Configure(ctx, partition.Config{Retention: stream.Retention{Age: time.Second}}) }()
+			if synctest.Wait(); fault.Kind != 0 {
+				time.Sleep(3 * time.Second)
+			}
+			l.Inject(nil)
+			next := l
+			if ok(l, l.Configure(l.ctx, plain)); l.Err() != nil {
+				next = l.successor(0)
+			}
+			if time.Sleep(3 * time.Second); l.Land(l.ctx) > 0 {
+				ok(l, next.Checkpoint(l.ctx))
+			}
+			s, err := l.store.Open(l.ctx, id.Stream())
+			ok(l, err)
+			status, err := s.Status(l.ctx)
+			equal(l, []any{fault.Kind, status.Config.Retention, err}, []any{fault.Kind, next.Config().Retention, nil})
+		})
+	}
+}
+
+func TestRecordsOutliveAChangeOfPolicy(t *testing.T) {
+	bubble(t, plain, func(l *leader) {
+		l.add(producer{}, 0, "=keyless", "a=1", "a=2")
+		ok(l, l.Configure(l.ctx, compacted))
+		l.compact()
+		equal(l, l.committed(), []string{"0:=keyless", "2:a=2"})
+		ok(l, l.Configure(l.ctx, partition.Config{Retention: stream.Retention{Age: time.Hour}}))
+		l.add(producer{}, 0, "a=3")
+		for _, want := range [][]string{{"0:=keyless", "2:a=2", "3:a=3"}, nil} {
+			l.compact()
+			ok(l, second(l.store.Collect(l.ctx, gc.PassOptions{})))
+			equal(l, l.committed(), want)
+			time.Sleep(2 * time.Hour)
+		}
+	})
 }

@@ -145,7 +145,7 @@ func TestAConsumerReadsExactlyWhatCommittedThroughFaultsTakeoversAndCompaction(t
 						m.produce(c)
 					case roll < 17 && c.Transactional:
 						m.end(c)
-					case roll == 17 && !m.config.Compact:
+					case roll == 17 && (!m.config.Compact || seed%4 == 0):
 						m.retry(func(ctx context.Context) error {
 							return second(m.DeleteRecords(ctx, m.rng.Int64N(m.published.HighWatermark+1)))
 						})
