@@ -165,6 +165,17 @@ func TestRetentionDoesNotOutliveItsSetting(t *testing.T) {
 	})
 }
 
+func TestAFencedWriterCannotBringBackAShorterRetention(t *testing.T) {
+	bubble(t, func(w *world) {
+		n := w.open()
+		old, s := n.stream("s", stream.Config{}).writer(1), w.open().stream("s", stream.Config{})
+		ok(w, old.Reconfigure(w.Context(), stream.Config{Retention: stream.Retention{Age: time.Hour}}))
+		n.before(writing(layoutKeys), func() { s.writer(2) })
+		refused(w, old.Reconfigure(w.Context(), stream.Config{Retention: stream.Retention{Age: time.Second}}), outcome.Fenced)
+		equal(w, s.status().Config.Retention.Age, time.Hour)
+	})
+}
+
 func TestRetentionReachesWhatOnlyTheCompactedViewHolds(t *testing.T) {
 	bubble(t, func(w *world) {
 		n := w.open()

@@ -129,7 +129,7 @@ func (s *Stream) Status(ctx context.Context) (stream.Status, error) {
 
 // Reconfigure replaces the stream's settings. A zero profile keeps the present one.
 func (s *Stream) Reconfigure(ctx context.Context, config stream.Config) error {
-	return s.change(ctx, "reconfigure", func(ctx context.Context) error { return s.store.cat.Reconfigure(ctx, s.id, config) })
+	return s.change(ctx, "reconfigure", func(ctx context.Context) error { return s.store.cat.Reconfigure(ctx, s.id, config, 0) })
 }
 
 // Seal ends the stream's appends for good. Followers finish at its end. It may be repeated.

@@ -113,6 +113,16 @@ func (w *Writer) Resume() {
 	w.broken = nil
 }
 
+// Reconfigure replaces the stream's settings, unless another writer has taken it: so
+// a paused ex-leader cannot bring back a shorter retention. A zero profile keeps the present one.
+func (w *Writer) Reconfigure(ctx context.Context, config stream.Config) error {
+	err := w.e.cat.Reconfigure(ctx, w.id, config, w.token)
+	if config.Profile != 0 {
+		w.e.Refresh(w.id)
+	}
+	return outcome.About(err, w.name)
+}
+
 // Future is a submitted batch. It is safe for concurrent use.
 type Future struct {
 	w *Writer

@@ -90,14 +90,20 @@ func (c *Catalog) Create(ctx context.Context, name string, config stream.Config)
 }
 
 // Reconfigure replaces a stream's settings. A zero profile keeps the present one.
-func (c *Catalog) Reconfigure(ctx context.Context, id stream.ID, config stream.Config) error {
+// With a token, it applies only while the holder of that is the stream's writer.
+func (c *Catalog) Reconfigure(ctx context.Context, id stream.ID, config stream.Config, token uint64) error {
 	if _, err := c.Resolve(config); err != nil {
 		return err
 	}
 	_, err := c.UpdateHead(ctx, id, func(s *Snapshot, txn *provider.Txn) error {
-		if config.Profile != 0 && config.Profile != s.Head.Profile {
+		switch {
+		case token != 0 && token != s.Head.Token:
+			return s.Refuse(outcome.Fenced, "another writer has taken it, with term %d", s.Head.Term)
+		case config.Profile != 0 && config.Profile != s.Head.Profile:
 			s.Head.Profile = config.Profile
 			s.Head.Save(txn)
+		case token != 0:
+			txn.If = append(txn.If, s.Head.KV)
 		}
 		s.Layout.Retention, s.Layout.Compaction = config.Retention, config.Compaction
 		s.Layout.Save(txn) // even if unchanged, so that an earlier call cannot land after this one

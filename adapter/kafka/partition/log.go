@@ -200,7 +200,7 @@ func (l *Log) Configure(ctx context.Context, config Config) error {
 func (l *Log) impose(ctx context.Context, config *Config) (stream.Status, error) {
 	status, err := l.confirm(ctx)
 	if wanted := config.stream(status.Config.Profile); err == nil && wanted != status.Config {
-		if err = l.s.Reconfigure(ctx, wanted); err != nil && outcome.Of(err) != outcome.KnownNotCommitted {
+		if err = l.note(l.w.Reconfigure(ctx, wanted)); err != nil && outcome.Of(err) != outcome.KnownNotCommitted {
 			l.fail(err) // or a return to the old settings would look like no change
 		}
 	}
