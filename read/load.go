@@ -44,8 +44,8 @@ func (e *Engine) table(ctx context.Context, src *source) ([]byte, error) {
 func (e *Engine) load(ctx context.Context, pieces []piece) {
 	var mine, shared []*piece
 	for i := range pieces {
-		// A run of blocks from the page cache is cheaper to read again than to keep.
-		if p := &pieces[i]; len(pieces) > 1 && e.cat.Cached(p.src.Root) {
+		// From the page cache, a run of blocks or a plain one is cheaper to read again than to keep.
+		if p := &pieces[i]; (len(pieces) > 1 || (p.Plain == 0 && !p.table)) && e.cat.Cached(p.src.Root) {
 			mine = append(mine, p)
 		} else {
 			shared = append(shared, p)

@@ -54,6 +54,7 @@ type Engine struct {
 	cat       *catalog.Catalog
 	rec       *metrics.Recorder
 	cache     cache
+	commits   knownCommits
 	pins      pins
 	ahead     readAhead
 	feeds     feeds
@@ -84,7 +85,8 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	}
 	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
-	e.cache.init(opts.CacheBytes)
+	e.cache.init(opts.CacheBytes - opts.CacheBytes/32)
+	e.commits.init(opts.CacheBytes / 32)
 	e.pins = pins{lease: lease.New(cat, e.pinFailed), held: map[catalog.RootID]*pin{}}
 	e.unobserve = e.rec.Observe(e.observe)
 	return e, nil

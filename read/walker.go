@@ -184,8 +184,18 @@ func (w *walker) commit(ctx context.Context, at stream.Offset) (*source, error) 
 		w.commits = w.commits[1:]
 	}
 	if len(w.commits) == 0 {
+		point := w.page == 1 && w.snap.Head.Profile.UsesLedgers()
+		if point {
+			if known := w.e.commits.find(w.snap.ID, at); known != nil {
+				w.candidates++
+				return &source{Source: known}, nil
+			}
+		}
 		if err := w.loadCommits(ctx, at); err != nil {
 			return nil, err
+		}
+		if point && len(w.commits) == 1 && w.commits[0].End-w.commits[0].Start > 1 {
+			w.e.commits.add(w.snap.ID, &w.commits[0])
 		}
 	}
 	if len(w.commits) == 0 || !w.commits[0].Contains(at) {

@@ -170,6 +170,7 @@ func (x *index) absorb() (w watermark, moved bool, err error) {
 	}
 	x.mapping.Lock()
 	x.frozen = nil
+	x.mirror.reset()
 	x.mapping.Unlock()
 	x.order.recycle(changes)
 	return w, true, nil

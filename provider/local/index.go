@@ -41,6 +41,7 @@ type index struct {
 	swept   [][]byte          // the ranges that go with active
 	frozen  map[string][]byte // being absorbed
 	spare   []provider.KV     // to be the next fresh
+	mirror  mirror
 
 	order order // the absorber's
 
@@ -174,12 +175,16 @@ func (x *index) get(keys ...string) (values [][]byte, err error) {
 	x.catchUp(false)
 	for i, key := range keys {
 		var ok bool
-		if values[i], ok = x.active[key]; !ok {
-			if values[i], ok = x.frozen[key]; !ok {
-				misses = append(misses, i)
+		for _, layer := range [...]map[string][]byte{x.active, x.frozen, x.mirror.values} {
+			if values[i], ok = layer[key]; ok {
+				break
 			}
 		}
+		if !ok {
+			misses = append(misses, i)
+		}
 	}
+	era := x.mirror.era
 	if len(misses) > 0 {
 		iter, err = x.db.NewIter(nil) // opened under the lock, so that it shows the same moment
 	}
@@ -200,6 +205,13 @@ func (x *index) get(keys ...string) (values [][]byte, err error) {
 	}
 	if err != nil {
 		return nil, failure(err, "reading metadata")
+	}
+	if n := len(misses); n > 0 && n <= 4 { // a survey of many streams would only push the rest out
+		x.mapping.Lock()
+		for _, i := range misses {
+			x.mirror.keep(era, keys[i], values[i])
+		}
+		x.mapping.Unlock()
 	}
 	return values, nil
 }

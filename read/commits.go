@@ -1,0 +1,59 @@
+package read
+
+import (
+	"cmp"
+	"sync"
+
+	"github.com/tidwall/btree"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// commitOverhead is about the memory of a known commit beyond its block table.
+const commitOverhead = 256
+
+// knownCommits spares point reads a scan. A commit never changes, and is listed until the
+// checkpoint passes it, so what is here holds for every snapshot whose checkpoint has not.
+type knownCommits struct {
+	mu          sync.RWMutex
+	tree        *btree.BTreeG[knownCommit]
+	used, limit int64
+}
+
+type knownCommit struct {
+	id     stream.ID
+	end    stream.Offset
+	source *catalog.Source
+}
+
+func (k *knownCommits) init(limit int64) {
+	k.limit, k.tree = limit, btree.NewBTreeGOptions(func(a, b knownCommit) bool {
+		return cmp.Or(cmp.Compare(a.id, b.id), cmp.Compare(a.end, b.end)) < 0
+	}, btree.Options{NoLocks: true})
+}
+
+// find returns the commit that holds an offset, or nil.
+func (k *knownCommits) find(id stream.ID, at stream.Offset) (found *catalog.Source) {
+	k.mu.RLock()
+	defer k.mu.RUnlock()
+	k.tree.Ascend(knownCommit{id: id, end: at + 1}, func(c knownCommit) bool {
+		if c.id == id && c.source.Contains(at) {
+			found = c.source
+		}
+		return false
+	})
+	return found
+}
+
+// add keeps a commit. At the limit it starts again, which costs each one more scan.
+func (k *knownCommits) add(id stream.ID, source *catalog.Source) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	cost := int64(len(source.Table)) + commitOverhead
+	if k.used += cost; k.used > k.limit {
+		k.tree.Clear()
+		k.used = cost
+	}
+	k.tree.Set(knownCommit{id, source.End, source})
+}
