@@ -3,50 +3,21 @@ package headwater_test
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
-
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/stream"
 )
 
-// workload is one row of docs/performance.md.
+// workload is 64 writers of single 1 KiB entries.
 type workload struct {
-	name                              string
-	writers, streams, records, length int
-	deadline                          bool // the appends' context has one
-}
-
-// BenchmarkAppend runs each workload in turns with a bare write and fdatasync loop,
-// and reports the median ratio of their rates. Run it with -benchtime 1x.
-func BenchmarkAppend(b *testing.B) {
-	const rounds, duration = 3, 5 * time.Second
-	for _, w := range []workload{
-		{"W1", 1, 1, 1, 1024, false}, {"W1-deadline", 1, 1, 1, 1024, true}, {"W2", 64, 64, 1, 1024, false},
-		{"W3", 64, 1, 1, 1024, false}, {"W4", 4, 4, 256, 1024, false}, {"W5", 64, 64, 100, 100, false},
-	} {
-		b.Run(w.name, func(b *testing.B) {
-			var bare, ours, ratios []float64
-			for range rounds * b.N {
-				bare, ours = append(bare, w.bare(b, duration)), append(ours, w.headwater(b, duration))
-				ratios = append(ratios, ours[len(ours)-1]/bare[len(bare)-1])
-			}
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(median(bare), "bare-rec/s")
-			b.ReportMetric(median(ours), "rec/s")
-			b.ReportMetric(median(ratios), "ratio")
-			b.ReportMetric(slices.Min(ratios), "min-ratio")
-			b.ReportMetric(slices.Max(ratios), "max-ratio")
-		})
-	}
+	name    string
+	streams int
 }
 
 // BenchmarkMetered runs workloads with and without the OpenTelemetry SDK, collected once a
@@ -54,7 +25,7 @@ func BenchmarkAppend(b *testing.B) {
 // the disk's speed drifts by more than the difference. Run it with -benchtime 1x.
 func BenchmarkMetered(b *testing.B) {
 	const turns, duration = 60, 400 * time.Millisecond
-	for _, w := range []workload{{"W2", 64, 64, 1, 1024, false}, {"W3", 64, 1, 1, 1024, false}} {
+	for _, w := range []workload{{"W2", 64}, {"W3", 1}} {
 		b.Run(w.name, func(b *testing.B) {
 			m := newMeters()
 			var stores [2]*headwater.Store
@@ -96,44 +67,6 @@ func median[T float64 | time.Duration](values []T) T {
 	return slices.Sorted(slices.Values(values))[len(values)/2]
 }
 
-// bare is ideal group commit to a file that was zero-filled beforehand: every writer
-// is in every group, and there is no framing and no checksum.
-func (w workload) bare(b *testing.B, duration time.Duration) float64 {
-	const size = 256 << 20
-	path := filepath.Join(b.TempDir(), "bare")
-	f, err := vfs.Default.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
-	ok(b, err)
-	defer func() { ok(b, f.Close()); ok(b, os.Remove(path)) }()
-	zeros := make([]byte, 32<<10)
-	for pos := 0; pos < size; pos += len(zeros) {
-		_, err := f.WriteAt(zeros, int64(pos))
-		ok(b, err)
-	}
-	ok(b, f.Sync())
-	group := noise(1, w.writers*w.records*w.length)
-	start, groups := time.Now(), 0
-	for ; time.Since(start) < duration; groups++ {
-		_, err := f.WriteAt(group, int64(groups%(size/len(group))*len(group)))
-		ok(b, err)
-		ok(b, f.SyncData())
-	}
-	return float64(groups*w.writers*w.records) / time.Since(start).Seconds()
-}
-
-func (w workload) headwater(b *testing.B, duration time.Duration) float64 {
-	dir := b.TempDir()
-	store, err := headwater.Open(b.Context(), dir, headwater.Options{})
-	ok(b, err)
-	defer func() { ok(b, store.Close(b.Context())); ok(b, os.RemoveAll(dir)) }()
-	age(b, store)
-	appends, stop := w.load(b, store, w.config())
-	defer stop()
-	time.Sleep(4 * time.Second) // until GC gives ledgers back as fast as they fill
-	start, before := time.Now(), appends.Load()
-	time.Sleep(duration)
-	return float64((appends.Load()-before)*int64(w.records)) / time.Since(start).Seconds()
-}
-
 // age brings a new store to its steady state, in which ledgers are of full size and are recycled.
 func age(b *testing.B, store *headwater.Store) {
 	s, err := store.Create(b.Context(), "past", stream.Config{Profile: stream.LedgerOnly})
@@ -154,22 +87,15 @@ func (w workload) load(b *testing.B, store *headwater.Store, config stream.Confi
 	appends = new(atomic.Int64)
 	var stopped atomic.Bool
 	var wg sync.WaitGroup
-	for i := range w.writers {
+	for i := range 64 {
 		s, err := store.OpenOrCreate(b.Context(), fmt.Sprint("s", i%w.streams), config)
 		ok(b, err)
-		var entries []stream.Entry
-		for value := range slices.Chunk(noise(byte(i), w.records*w.length), w.length) {
-			entries = append(entries, stream.Entry{Value: value})
-		}
+		entry := stream.Entry{Value: noise(byte(i), 1024)}
 		wg.Go(func() {
 			ctx, cancel := context.WithCancel(b.Context())
 			defer cancel()
-			if w.deadline {
-				ctx, cancel = context.WithTimeout(ctx, time.Hour)
-				defer cancel()
-			}
 			for ; !stopped.Load(); appends.Add(1) {
-				if _, err := s.Append(ctx, entries...); err != nil {
+				if _, err := s.Append(ctx, entry); err != nil {
 					b.Error(err)
 					return
 				}

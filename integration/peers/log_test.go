@@ -1,0 +1,103 @@
+package peers
+
+import (
+	"bytes"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+)
+
+// log is a contender that is open on a directory.
+type log interface {
+	// appender returns a call that appends these records to a stream, and returns once they are durable.
+	appender(stream int, records [][]byte) func() error
+	// scan visits the first n records of stream 0 in order, and get returns one of them.
+	// A record is valid until the next is read.
+	scan(n int, visit func([]byte)) error
+	get(i int) ([]byte, error)
+	close() error
+}
+
+// setup is what a log is opened for.
+type setup struct {
+	dir     string
+	streams int
+	// steady says that it will only be appended to, for long. It may then recycle its files.
+	steady bool
+}
+
+type contender struct {
+	name string
+	open func(testing.TB, setup) log
+	// warmup is how long it takes to reach its steady rate.
+	warmup time.Duration
+}
+
+const ours, limit = "Headwater", "bare file"
+
+var contenders = []contender{
+	{ours, openHeadwater, 3 * time.Second}, // until GC gives ledgers back as fast as they fill
+	{"Pebble", openPebble, time.Second},
+	{"raft-wal", openRaftWAL, time.Second / 2},
+	{"tidwall", openTidwall, time.Second / 2},
+	{"NATS", openNATS, time.Second / 2},
+}
+
+func ok(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// noise returns n incompressible records.
+func noise(seed, n, length int) [][]byte {
+	data := make([]byte, n*length)
+	_, _ = rand.NewChaCha8([32]byte{byte(seed)}).Read(data)
+	return slices.Collect(slices.Chunk(data, length))
+}
+
+func TestEveryContenderKeepsWhatItAcknowledges(t *testing.T) {
+	const writers, appends, length = 8, 5, 100
+	for _, c := range contenders {
+		t.Run(c.name, func(t *testing.T) {
+			s := setup{dir: t.TempDir(), streams: 2}
+			l := c.open(t, s)
+			var want [][]byte
+			var wg sync.WaitGroup
+			for i := range writers {
+				records := noise(i, 1+i/2, length)
+				if i%s.streams == 0 {
+					want = append(want, slices.Repeat(records, appends)...)
+				}
+				call := l.appender(i%s.streams, records)
+				wg.Go(func() {
+					for range appends {
+						if err := call(); err != nil {
+							t.Error(err)
+						}
+					}
+				})
+			}
+			wg.Wait()
+			ok(t, l.close())
+
+			l = c.open(t, s)
+			defer func() { ok(t, l.close()) }()
+			var got [][]byte
+			ok(t, l.scan(len(want), func(record []byte) { got = append(got, bytes.Clone(record)) }))
+			for i := range got {
+				record, err := l.get(i)
+				if ok(t, err); !bytes.Equal(record, got[i]) {
+					t.Fatalf("record %d differs between a scan and a point read", i)
+				}
+			}
+			slices.SortFunc(got, bytes.Compare)
+			if slices.SortFunc(want, bytes.Compare); !slices.EqualFunc(got, want, bytes.Equal) {
+				t.Fatalf("the %d records read are not the %d appended", len(got), len(want))
+			}
+		})
+	}
+}
