@@ -1,0 +1,49 @@
+package integration
+
+import "testing"
+
+func TestPulsarWithTheGoClient(t *testing.T) {
+	t.Parallel()
+	server := startPulsar(t, "--store", t.TempDir())
+	for name, test := range map[string]func(*testing.T, pulsarUser){
+		"compression":       pulsarCompression,
+		"deduplication":     pulsarDeduplication,
+		"out-of-order":      pulsarSequencesOutOfOrder,
+		"access-modes":      pulsarAccessModes,
+		"chunks":            pulsarChunks,
+		"shared-chunks":     pulsarSharedChunks,
+		"schemas":           pulsarSchemas,
+		"schema-versions":   pulsarSchemaVersions,
+		"exclusive":         pulsarExclusive,
+		"failover":          pulsarFailover,
+		"shared":            pulsarShared,
+		"key-shared":        pulsarKeyShared,
+		"sticky-ranges":     pulsarStickyRanges,
+		"permits":           pulsarPermits,
+		"delay":             pulsarDelay,
+		"unsubscribe":       pulsarUnsubscribe,
+		"acks":              pulsarAcks,
+		"negative-acks":     pulsarNegativeAcks,
+		"dead-letters":      pulsarDeadLetters,
+		"readers":           pulsarReaders,
+		"seek":              pulsarSeek,
+		"last-id":           pulsarLastID,
+		"compaction":        pulsarCompaction,
+		"table-view":        pulsarTableView,
+		"partitions":        pulsarPartitions,
+		"pattern":           pulsarPattern,
+		"re-creation":       pulsarRecreation,
+		"admin-topics":      pulsarAdminTopics,
+		"admin-partitions":  pulsarAdminPartitions,
+		"admin-subscribers": pulsarAdminSubscriptions,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, newPulsarUser(t, server))
+		})
+	}
+	t.Run("refusals", func(t *testing.T) {
+		t.Parallel()
+		pulsarRefusals(t, server)
+	})
+}
