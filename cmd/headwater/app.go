@@ -26,8 +26,8 @@ type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 
-	dir, meta, objects string
-	json               bool
+	dir, meta, objects, ledgers string
+	json                        bool
 	// args is the command line, and wrap, if set, goes round the providers.
 	args []string
 	wrap func(provider.Set) provider.Set
@@ -53,6 +53,7 @@ func (a *app) command(use, short string, args cobra.PositionalArgs, do func(ctx 
 	cmd.Flags().StringVar(&a.dir, "store", "", "the store's `directory`")
 	cmd.Flags().StringVar(&a.meta, "meta", "", "in place of --store, share the store through this etcd:// or postgres:// `URL` (default $HEADWATER_META)")
 	cmd.Flags().StringVar(&a.objects, "objects", "", "keep objects in this bucket: an s3://, gs:// or azblob:// `URL`")
+	cmd.Flags().StringVar(&a.ledgers, "ledgers", "", "with --meta, keep ledgers in the cluster at this bookkeeper:// `URL`")
 	return cmd
 }
 

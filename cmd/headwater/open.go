@@ -23,8 +23,18 @@ func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*he
 		return outcome.New(outcome.Invalid, "name one store: --store DIR, or --meta URL with --objects URL")
 	case a.meta != "" && a.objects == "":
 		return outcome.New(outcome.Invalid, "--meta needs --objects, because other machines must reach the data too")
+	case a.meta == "" && a.ledgers != "":
+		return outcome.New(outcome.Invalid, "--ledgers needs --meta, because a directory has ledgers of its own")
 	}
 	var set provider.Set
+	if a.ledgers != "" {
+		ledgers, err := openLedgers(ctx, a.ledgers)
+		if err != nil {
+			return err
+		}
+		defer ledgers.Close()
+		set.Ledgers = ledgers
+	}
 	if a.meta != "" {
 		meta, done, err := openMeta(ctx, a.meta, opts.MustExist)
 		if err != nil {
