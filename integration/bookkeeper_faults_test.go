@@ -150,8 +150,15 @@ func (t bookKeeperTest) faults() {
 
 	resume := sync.OnceFunc(func() { servers(t, "--resume", "bookie", "1") })
 	defer resume()
+	all := t.write(t.open(t, bookkeeper.Options{AckQuorum: 3, Timeout: 2 * time.Second}))
+	most := t.write(t.open(t, bookkeeper.Options{Timeout: 2 * time.Second}))
 	survive("a bookie paused", func() { servers(t, "--pause", "bookie", "1") })
 	survive("and given up", func() {
+		ok(t, most.Append(ctx, make([]byte, 200_000)))
+		if err := all.Append(ctx, make([]byte, 200_000)); outcome.Of(err) != outcome.MayHaveCommitted {
+			t.Errorf("an append that lacks its quorum: %v", err)
+		}
+		eventually(t, "a ledger that has lost a bookie has no room", func() bool { return most.Room() == 0 })
 		loads[0].verify()
 		if t.awaitBookies(t, 2); !t.finds(loads[0].store, diagnosis.ProviderUpkeep) {
 			t.Error("the diagnosis does not miss it")
@@ -191,6 +198,20 @@ func (t bookKeeperTest) finds(store *headwater.Store, bottleneck diagnosis.Bottl
 	report, err := store.Diagnose(t.Context())
 	ok(t, err)
 	return slices.ContainsFunc(report.Findings, func(f diagnosis.Finding) bool { return f.Bottleneck == bottleneck })
+}
+
+func (t bookKeeperTest) lostReplies() {
+	ctx, zoo, name, id := t.Context(), newProxy(t, t.address), fresh(), ledgerID()
+	direct, l := t.open(t, bookkeeper.Options{Name: name}), t.open(t, bookkeeper.Options{Name: name, ZooKeeper: []string{zoo.address}})
+	before := len(t.nodes(t, "/ledgers"))
+	zoo.doomed.Store(new(namesBoth))
+	_, err := l.Create(ctx, id, 1)
+	eventually(t, "the create lands", func() bool { return len(t.list(direct)) == 1 })
+	deleteErr := l.Delete(ctx, id)
+	eventually(t, "the delete lands, and leaves no parent", func() bool { return len(t.nodes(t, "/ledgers")) == before })
+	if outcome.Of(err) != outcome.MayHaveCommitted || outcome.Of(deleteErr) != outcome.MayHaveCommitted || zoo.dropped.Load() != 2 {
+		t.Fatalf("%d requests were sent, and answered %v and %v", zoo.dropped.Load(), err, deleteErr)
+	}
 }
 
 // A create is held on its way to ZooKeeper until its writer has given up, and GC has found no such ledger.

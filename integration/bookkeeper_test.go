@@ -48,6 +48,7 @@ func TestBookKeeper(t *testing.T) {
 		{"Refusals", bookKeeperTest.refusals},
 		{"Commands", bookKeeperTest.commands},
 		{"DamagedReplicas", bookKeeperTest.damage},
+		{"LostReplies", bookKeeperTest.lostReplies},
 		{"ALateCreate", bookKeeperTest.lateCreate},
 		{"FaultsUnderLoad", bookKeeperTest.faults},
 	} {
