@@ -150,8 +150,9 @@ func (t bookKeeperTest) faults() {
 
 	resume := sync.OnceFunc(func() { servers(t, "--resume", "bookie", "1") })
 	defer resume()
-	all := t.write(t.open(t, bookkeeper.Options{AckQuorum: 3, Timeout: 2 * time.Second}))
-	most := t.write(t.open(t, bookkeeper.Options{Timeout: 2 * time.Second}))
+	strict, lenient := t.open(t, bookkeeper.Options{AckQuorum: 3, Timeout: 2 * time.Second}), t.open(t, bookkeeper.Options{Timeout: 2 * time.Second})
+	all := t.write(strict)
+	most := t.write(lenient)
 	survive("a bookie paused", func() { servers(t, "--pause", "bookie", "1") })
 	survive("and given up", func() {
 		ok(t, most.Append(ctx, make([]byte, 200_000)))
@@ -165,6 +166,8 @@ func (t bookKeeperTest) faults() {
 		}
 	})
 	survive("and resumed", func() { resume(); t.awaitBookies(t, 3) })
+	// With a bookie gone these could not be re-replicated, and trying would hold up the ledger that can.
+	ok(t, errors.Join(strict.Delete(ctx, all.id), lenient.Delete(ctx, most.id)))
 
 	pair := t.open(t, bookkeeper.Options{WriteQuorum: 2, AckQuorum: 2})
 	abandoned := t.write(pair, 10, 200_000, 7) // left open, as by a crash
