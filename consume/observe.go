@@ -122,7 +122,7 @@ func (a *assignment) whyStuck() (string, error) {
 // hotKey finds a key that has half of a full buffer, while workers have nothing to do.
 func (c *Consumer) hotKey() []diagnosis.Finding {
 	q := &c.queue
-	if c.opts.Order != ByKey || !c.cramped || c.paused || len(c.idle) == 0 || q.largest < 2 || 2*q.largest < q.entries {
+	if c.opts.Order != ByKey || !c.cramped || c.paused || c.spare() == 0 || q.largest < 2 || 2*q.largest < q.entries {
 		return nil
 	}
 	for _, s := range q.shards {
@@ -130,7 +130,7 @@ func (c *Consumer) hotKey() []diagnosis.Finding {
 			return []diagnosis.Finding{{
 				Bottleneck: diagnosis.HotKey, Stream: s.first.from.cursor.s.Name(), Hold: c.name, Weight: int64(s.size),
 				Evidence: fmt.Sprintf("the key of the entry at offset %d has %d of the %d in a full buffer, and %d of %d workers are idle",
-					s.first.entry.Offset, s.size, q.entries, len(c.idle), len(c.workers)),
+					s.first.entry.Offset, s.size, q.entries, c.spare(), max(len(c.workers), c.wanted)),
 			}}
 		}
 	}

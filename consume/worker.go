@@ -57,12 +57,13 @@ type panicError struct{ text string }
 
 func (e panicError) Error() string { return "the handler panicked: " + e.text }
 
-func (c *Consumer) hire() {
+func (c *Consumer) hire() *worker {
 	w := &worker{wake: make(chan struct{}, 1)}
 	w.ctx, w.cancel = context.WithCancel(c.handling)
 	c.workers[w] = struct{}{}
 	c.alive++
 	go c.work(w)
+	return w
 }
 
 // work runs until the worker is dismissed. If the handler does not return, a new goroutine takes over.
@@ -95,7 +96,7 @@ func (c *Consumer) work(w *worker) {
 		if c.opts.Manual && letter == nil { // the work may outlive the worker
 			ctx, it.cancel = context.WithCancel(c.handling)
 		}
-		if c.rouse(); !c.queue.hasReady() && len(c.idle) > 0 { // a busy key's worker never rests, so it asks for the others
+		if c.rouse(); !c.queue.hasReady() && c.spare() > 0 { // a busy key's worker never rests, so it asks for the others
 			c.offerRoom()
 		}
 		c.mu.Unlock()
@@ -115,8 +116,14 @@ func (c *Consumer) work(w *worker) {
 
 // await waits for a ready item, and reports false if the worker is to end. It releases mu meanwhile.
 func (c *Consumer) await(w *worker) bool {
-	for !w.dismissed {
+	for {
+		if c.rousing == w {
+			c.rousing = nil
+		}
 		switch {
+		case w.dismissed:
+			c.rouse()
+			return false
 		case len(c.workers) > c.wanted:
 			c.dismiss(w)
 		case c.queue.hasReady() && !c.paused:
@@ -127,22 +134,25 @@ func (c *Consumer) await(w *worker) bool {
 			c.mu.Unlock()
 			<-w.wake
 			c.mu.Lock()
-			if c.rousing == w {
-				c.rousing = nil
-			}
 		}
 	}
-	c.rouse()
-	return false
 }
 
-// rouse wakes a worker if there is work. Each wakes the next, so fast handlers are not spread over all of them.
+// rouse wakes or hires a worker if there is work. Each rouses the next, so fast handlers
+// are not spread over all of them, and the garbage collector has no idle stacks to scan.
 func (c *Consumer) rouse() {
-	if n := len(c.idle) - 1; n >= 0 && c.rousing == nil && c.queue.hasReady() && !c.paused {
+	switch n := len(c.idle) - 1; {
+	case c.rousing != nil || !c.queue.hasReady() || c.paused:
+	case n >= 0:
 		c.rousing, c.idle = c.idle[n], c.idle[:n]
 		c.rousing.wake <- struct{}{}
+	case len(c.workers) < c.wanted:
+		c.rousing = c.hire()
 	}
 }
+
+// spare counts the workers that have nothing to do, those not yet hired included.
+func (c *Consumer) spare() int { return len(c.idle) + max(c.wanted-len(c.workers), 0) }
 
 func (c *Consumer) dismiss(w *worker) {
 	w.dismissed = true
@@ -239,14 +249,13 @@ func (c *Consumer) Resize(workers int) error {
 }
 
 func (c *Consumer) resize(workers int) {
-	for c.wanted = workers; len(c.workers) < c.wanted; {
-		c.hire()
-	}
+	c.wanted = workers
 	for n := len(c.idle) - 1; n >= 0 && len(c.workers) > c.wanted; n-- {
 		c.dismiss(c.idle[n])
 		c.idle[n].wake <- struct{}{}
 		c.idle = c.idle[:n]
 	}
+	c.rouse()
 }
 
 // abandon dismisses the workers that are too many, those that have been running longest.
