@@ -10,7 +10,7 @@ import (
 )
 
 // java runs a class of Apache Kafka's or from the java directory, tuned for a short life.
-func java(ctx context.Context, t *testing.T, args ...string) *exec.Cmd {
+func java(ctx context.Context, t testing.TB, args ...string) *exec.Cmd {
 	classpath := os.Getenv("HEADWATER_CLASSPATH_KAFKA")
 	if classpath == "" {
 		t.Skip("there are no Kafka jars: run this under integration/with-servers")
@@ -46,7 +46,7 @@ log.cleaner.dedupe.buffer.size=2097152
 `
 
 // startApache starts a single node of Apache Kafka, held to the transaction protocol that we speak.
-func startApache(t *testing.T, opts kafkaOptions) *daemon {
+func startApache(t testing.TB, opts kafkaOptions) *daemon {
 	if opts.port == 0 {
 		opts.port = steadyPort(t)
 	}
@@ -70,10 +70,14 @@ func startApache(t *testing.T, opts kafkaOptions) *daemon {
 	if out, err := java(t.Context(), t, append(format, "--config", config)...).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
+	var flags []string
+	if opts.longLived {
+		flags = []string{"-Xmx1g", "-Xms1g", "-XX:-UseSerialGC", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35", "-XX:TieredStopAtLevel=4"}
+	}
 	d := &daemon{
 		t: t, name: "Apache Kafka", address: fmt.Sprint("127.0.0.1:", opts.port),
 		command: func() *exec.Cmd {
-			return java(t.Context(), t, "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info", "kafka.Kafka", config)
+			return java(t.Context(), t, append(flags, "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info", "kafka.Kafka", config)...)
 		},
 		ready: regexp.MustCompile("Kafka Server started"),
 	}

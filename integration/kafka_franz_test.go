@@ -17,14 +17,14 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
-func franz(t *testing.T, address string, opts ...kgo.Opt) *kgo.Client {
+func franz(t testing.TB, address string, opts ...kgo.Opt) *kgo.Client {
 	cl, err := kgo.NewClient(append(opts, kgo.SeedBrokers(address))...)
 	ok(t, err)
 	t.Cleanup(cl.Close)
 	return cl
 }
 
-func equal[T any](t *testing.T, what string, got, want T) {
+func equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
 	if !reflect.DeepEqual(got, want) {
 		t.Fatalf("%s: got %.2000s, want %.2000s", what, fmt.Sprint(got), fmt.Sprint(want))
@@ -82,13 +82,13 @@ func checkCodecs(ctx context.Context, t *testing.T, address, topic string, n int
 }
 
 // createServed makes a topic, and waits until the server that answered knows of it.
-func createServed(ctx context.Context, t *testing.T, cl *kgo.Client, topic string, partitions int32, configs map[string]*string) {
+func createServed(ctx context.Context, t testing.TB, cl *kgo.Client, topic string, partitions int32, configs map[string]*string) {
 	ok(t, second(kadm.NewClient(cl).CreateTopic(ctx, partitions, -1, configs, topic)))
 	awaitPartitions(ctx, t, cl, topic, int(partitions))
 }
 
 // awaitPartitions asks by itself, because kadm would answer from the client's cache.
-func awaitPartitions(ctx context.Context, t *testing.T, cl *kgo.Client, topic string, n int) {
+func awaitPartitions(ctx context.Context, t testing.TB, cl *kgo.Client, topic string, n int) {
 	eventually(t, fmt.Sprint(topic, " has ", n, " partitions"), func() bool {
 		resp, err := metadata(topic).RequestWith(ctx, cl)
 		ok(t, err)

@@ -23,13 +23,15 @@ type kafkaOptions struct {
 	port     int
 	identity *identity // turns on TLS
 	sasl     bool
+	// longLived gives Apache Kafka the heap, collector and compiler of its own start script.
+	longLived bool
 }
 
 const kafkaUser, kafkaPassword = "alice", "testsecret"
 
 // startKafka starts the server that a test of clients runs against. To tell a fault of the
 // test from a fault of ours, set HEADWATER_TEST_APACHE=1, and it is Apache Kafka.
-func startKafka(t *testing.T, opts kafkaOptions) *daemon {
+func startKafka(t testing.TB, opts kafkaOptions) *daemon {
 	if againstApache() {
 		return startApache(t, opts)
 	}
@@ -38,7 +40,7 @@ func startKafka(t *testing.T, opts kafkaOptions) *daemon {
 
 func againstApache() bool { return os.Getenv("HEADWATER_TEST_APACHE") != "" }
 
-func startHeadwater(t *testing.T, opts kafkaOptions, flags ...string) *daemon {
+func startHeadwater(t testing.TB, opts kafkaOptions, flags ...string) *daemon {
 	args := append([]string{"serve", "--kafka", fmt.Sprint("127.0.0.1:", opts.port)}, flags...)
 	if opts.identity != nil {
 		args = append(args, "--tls-cert", opts.identity.certFile, "--tls-key", opts.identity.keyFile)
@@ -58,7 +60,7 @@ func startHeadwater(t *testing.T, opts kafkaOptions, flags ...string) *daemon {
 
 // daemon is a process that runs until its test ends, and can be crashed and started again.
 type daemon struct {
-	t            *testing.T
+	t            testing.TB
 	name         string
 	command      func() *exec.Cmd
 	ready        *regexp.Regexp // a group in it is the address
@@ -136,7 +138,7 @@ func (p *printed) String() string {
 
 func lastOf(text string) string { return text[max(0, len(text)-8<<10):] }
 
-func tempFile(t *testing.T, name, content string) string {
+func tempFile(t testing.TB, name, content string) string {
 	path := filepath.Join(t.TempDir(), name)
 	ok(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
@@ -146,7 +148,7 @@ var portsTried atomic.Int64
 
 // steadyPort is below the range that the kernel hands out, so no connection takes it while
 // its server is down.
-func steadyPort(t *testing.T) int {
+func steadyPort(t testing.TB) int {
 	var port int
 	eventually(t, "a port is free", func() bool {
 		port = 20000 + (os.Getpid()*100+int(portsTried.Add(1)))%8000
@@ -163,7 +165,7 @@ func kafkaRecords(few int) int {
 }
 
 // patiently bounds the calls of clients that would retry for ever.
-func patiently(t *testing.T) context.Context {
+func patiently(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
 	t.Cleanup(cancel)
 	return ctx

@@ -63,8 +63,8 @@ func (u pulsarUser) on(topic string) pulsarUser {
 func (u pulsarUser) name() utils.TopicName { return *must(utils.GetTopicName(u.topic))(u.t) }
 
 // must ends the test unless a call succeeded.
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
+func must[T any](value T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
 		t.Helper()
 		ok(t, err)
 		return value
