@@ -113,7 +113,7 @@ func (e *Engine) loadAhead(pieces []piece) {
 	e.spawn(func() {
 		ctx, cancel := context.WithTimeout(e.ctx, backgroundTimeout)
 		defer cancel()
-		e.load(ctx, pieces)
+		e.load(ctx, pieces, nil, nil)
 		e.ahead.mu.Lock()
 		defer e.ahead.mu.Unlock()
 		e.ahead.active--
@@ -124,7 +124,7 @@ func (e *Engine) loadAhead(pieces []piece) {
 // save the request that a small remainder would take.
 func (w *walker) planChunk(ctx context.Context, from, until stream.Offset) (pieces []piece, plain int64, ok bool) {
 	chunk := w.e.chunk()
-	pieces, _, err := w.plan(ctx, quota{from: from, until: until, bytes: chunk + chunk/3, entries: int(chunk)})
+	pieces, _, err := w.plan(ctx, quota{from: from, until: until, bytes: chunk + chunk/3, entries: int(chunk)}, nil)
 	n, aligned := 0, false
 	for i := range pieces {
 		p := &pieces[i]

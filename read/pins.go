@@ -17,7 +17,7 @@ type pins struct {
 	lease *lease.Holder
 
 	mu       sync.Mutex
-	held     map[catalog.RootID]*pin
+	held     map[catalog.RootID]pin
 	watching bool
 }
 
@@ -30,10 +30,9 @@ func (e *Engine) pin(root catalog.RootID) {
 	p := &e.pins
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.held[root] == nil {
-		p.held[root] = &pin{}
-	}
-	p.held[root].count++
+	held := p.held[root]
+	held.count++
+	p.held[root] = held
 	if !p.watching {
 		p.watching = true
 		e.spawn(e.leaseLongPins)
@@ -45,10 +44,10 @@ func (e *Engine) unpin(root catalog.RootID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	held := p.held[root]
-	if held.count--; held.count == 0 {
-		if delete(p.held, root); held.leased {
-			p.lease.Release(root)
-		}
+	if held.count--; held.count > 0 {
+		p.held[root] = held
+	} else if delete(p.held, root); held.leased {
+		p.lease.Release(root)
 	}
 }
 
@@ -62,6 +61,7 @@ func (e *Engine) leaseLongPins() {
 				p.lease.Hold(root)
 			}
 			held.seen = true
+			p.held[root] = held
 		}
 		watching = len(p.held) > 0
 		p.watching = watching
@@ -74,5 +74,5 @@ func (e *Engine) Pinned(root string) bool {
 	id, err := catalog.ParseRootID(root)
 	e.pins.mu.Lock()
 	defer e.pins.mu.Unlock()
-	return err == nil && e.pins.held[id] != nil
+	return err == nil && e.pins.held[id].count > 0
 }

@@ -12,6 +12,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/headwater-log/headwater/internal/catalog"
@@ -59,6 +60,8 @@ type Engine struct {
 	ahead     readAhead
 	feeds     feeds
 	repairs   repairs
+	work      workspaces
+	decoded   [256]atomic.Pointer[catalog.Snapshot] // shared, and never modified
 	unobserve func()
 
 	ctx    context.Context
@@ -87,7 +90,7 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.cache.init(opts.CacheBytes - opts.CacheBytes/32)
 	e.commits.init(opts.CacheBytes / 32)
-	e.pins = pins{lease: lease.New(cat, e.pinFailed), held: map[catalog.RootID]*pin{}}
+	e.pins = pins{lease: lease.New(cat, e.pinFailed), held: map[catalog.RootID]pin{}}
 	e.unobserve = e.rec.Observe(e.observe)
 	return e, nil
 }
@@ -133,14 +136,26 @@ func (e *Engine) Committed(c stream.Commit) {
 // class EndOfStream; before its start, Trimmed; past its end, OutOfRange. Where
 // damage lies ahead, the entries before it are returned, and the next read reports it.
 func (e *Engine) Read(ctx context.Context, id stream.ID, req stream.ReadRequest) (stream.ReadResult, error) {
+	r := reading{e: e, id: id, req: req}
+	if b := req.Buffer; b != nil {
+		b.Bytes = b.Bytes[:0]
+		r.room, r.memory = &b.Entries, (*arena)(&b.Bytes)
+	}
+	return r.run(ctx)
+}
+
+func (r *reading) run(ctx context.Context) (stream.ReadResult, error) {
+	e := r.e
 	start := e.rec.Start()
 	ctx, span := e.rec.Span(ctx, "headwater.read", "")
-	r := reading{e: e, id: id, req: req}
 	err := r.do(ctx)
 	if err != nil {
 		failure := outcome.Restate(err, outcome.KnownNotCommitted)
 		failure.Stream = cmp.Or(r.name(), failure.Stream)
 		r.result.Entries, r.bytes, err = nil, 0, failure
+	}
+	if r.room != nil && cap(r.result.Entries) > cap(*r.room) {
+		*r.room = r.result.Entries
 	}
 	r.report(start, err)
 	span.About(r.name())

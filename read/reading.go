@@ -28,14 +28,19 @@ type reading struct {
 	e   *Engine
 	id  stream.ID
 	req stream.ReadRequest
+	// room and memory, if set, are reused for the entries and for their bytes.
+	room   *[]stream.Entry
+	memory *arena
+	// ahead comes from a scan's last read, and goes to its next.
+	ahead commitPage
 
 	snap   *catalog.Snapshot
 	until  stream.Offset
 	result stream.ReadResult
 	bytes  int64
 	full   bool
-	// remote says that it came from a provider that is worth reading ahead of.
-	remote bool
+	// last is the root that it last took entries from, or 0.
+	last catalog.RootID
 	// resolving is the time spent on snapshots and plans.
 	resolving time.Duration
 }
@@ -81,14 +86,20 @@ func (r *reading) do(ctx context.Context) error {
 		if err := r.bound(snap); err != nil {
 			return err
 		}
-		w := walker{e: r.e, snap: snap, view: r.req.View, failed: failed, scans: &scans, page: r.req.MaxEntries}
+		if c := r.ahead.commits; len(c) > 0 && c[0].Start > r.result.Next { // the last read planned more than it took
+			r.ahead.commits = nil
+		}
+		w := walker{e: r.e, snap: snap, view: r.req.View, failed: failed, scans: &scans, page: r.req.MaxEntries, commitPage: r.ahead}
 		culprit, err := r.gather(ctx, &w)
+		if r.ahead = w.commitPage; err != nil {
+			r.ahead = commitPage{}
+		}
 		if w.candidates > 0 {
 			r.e.rec.Record(metrics.Candidates, float64(w.candidates), metrics.Labels{View: r.req.View})
 		}
 		switch {
 		case err == nil, len(r.result.Entries) > 0:
-			if r.remote {
+			if r.last != 0 && !r.e.cat.Cached(r.last) {
 				r.e.readAhead(r)
 			}
 			return nil
@@ -115,7 +126,7 @@ func (r *reading) do(ctx context.Context) error {
 // snapshot reads the stream, and counts what became of the snapshot before, if there was one.
 func (r *reading) snapshot(ctx context.Context) (*catalog.Snapshot, error) {
 	e, start := r.e, r.e.rec.Start()
-	snap, err := e.cat.Snapshot(ctx, r.id)
+	snap, err := e.snapshot(ctx, r.id)
 	r.resolving += e.rec.Elapsed(start)
 	e.providerFailed(ctx, err)
 	switch {
@@ -131,6 +142,21 @@ func (r *reading) snapshot(ctx context.Context) (*catalog.Snapshot, error) {
 	return snap, err
 }
 
+// snapshot always reads the stream, but decodes it only if it differs from the last one of its slot.
+func (e *Engine) snapshot(ctx context.Context, id stream.ID) (snap *catalog.Snapshot, err error) {
+	slot := &e.decoded[uint64(id)%uint64(len(e.decoded))]
+	last := slot.Load()
+	if last != nil && last.ID == id {
+		snap, err = e.cat.Resnapshot(ctx, last)
+	} else {
+		snap, err = e.cat.Snapshot(ctx, id)
+	}
+	if snap != last {
+		slot.Store(snap)
+	}
+	return snap, err
+}
+
 // bound sets the read's range from a snapshot.
 func (r *reading) bound(snap *catalog.Snapshot) error {
 	trim, end, from := snap.Layout.TrimOf(r.req.View), snap.Head.End, r.req.From
@@ -139,6 +165,9 @@ func (r *reading) bound(snap *catalog.Snapshot) error {
 	}
 	r.snap, r.until = snap, min(cmp.Or(r.req.Until, end), end)
 	r.result = stream.ReadResult{Next: from, Trim: trim, End: end, Sealed: snap.Head.Sealed}
+	if r.room != nil {
+		r.result.Entries = (*r.room)[:0]
+	}
 	if r.req.View == stream.Compacted {
 		r.result.Coverage = max(snap.Layout.Coverage, trim)
 	}
@@ -160,27 +189,20 @@ func (r *reading) gather(ctx context.Context, w *walker) (culprit *source, err e
 			return nil, err
 		}
 	}
+	work := r.e.work.get()
+	defer r.e.work.put(work)
 	for !r.full && r.result.Next < r.until {
 		want := quota{
 			from: r.result.Next, until: r.until, bytes: min(r.req.MaxBytes-r.bytes, roundBytes),
 			entries: r.req.MaxEntries - len(r.result.Entries),
 		}
 		start := r.e.rec.Start()
-		pieces, planCulprit, planErr := w.plan(ctx, want)
+		clear(work.pieces)
+		pieces, planCulprit, planErr := w.plan(ctx, want, work.pieces[:0])
+		work.pieces = pieces
 		r.resolving += r.e.rec.Elapsed(start)
-		r.e.load(ctx, pieces)
-		r.reserve(pieces)
-		for i := range pieces {
-			p := &pieces[i]
-			if p.err != nil {
-				return p.src, p.err
-			}
-			r.remote = !r.e.cat.Cached(p.src.Root)
-			if err := r.add(p.data, p.Range, p.src.view()); outcome.ClassOf(err) == outcome.Damaged {
-				return p.src, p.src.Damage(p.Range, err)
-			} else if err != nil || r.full {
-				return nil, err
-			}
+		if culprit, err := r.take(ctx, work); err != nil || r.full {
+			return culprit, err
 		}
 		if planErr != nil {
 			return planCulprit, planErr
@@ -189,12 +211,43 @@ func (r *reading) gather(ctx context.Context, w *walker) (culprit *source, err e
 	return nil, nil
 }
 
+// take loads the planned pieces, and adds their entries.
+func (r *reading) take(ctx context.Context, work *workspace) (culprit *source, err error) {
+	pieces, memory := work.pieces, r.memory
+	if memory == nil && len(pieces) == 1 && pieces[0].Plain == 0 && pieces[0].Size <= smallBlock && r.e.cat.Cached(pieces[0].src.Root) {
+		work.block, memory = work.block[:0], &work.block
+		before := len(r.result.Entries)
+		defer func() { detach(r.result.Entries[before:]) }()
+	}
+	r.reserve(pieces)
+	added := 0
+	ready := func(n int) {
+		for ; added < n && err == nil && !r.full; added++ {
+			culprit, err = r.addPiece(&pieces[added])
+		}
+	}
+	r.e.load(ctx, pieces, memory, ready)
+	ready(len(pieces))
+	return culprit, err
+}
+
+func (r *reading) addPiece(p *piece) (culprit *source, err error) {
+	if p.err != nil {
+		return p.src, p.err
+	}
+	r.last = p.src.Root
+	if err = r.add(p.data, p.Range, p.src.view()); err != nil && outcome.ClassOf(err) == outcome.Damaged {
+		return p.src, p.src.Damage(p.Range, err)
+	}
+	return nil, err
+}
+
 // reserve makes room for about as many entries as the pieces hold.
 func (r *reading) reserve(pieces []piece) {
-	if r.result.Entries == nil && len(pieces) > 0 {
+	if cap(r.result.Entries) == 0 && len(pieces) > 0 {
 		var bytes int64
 		for i := range pieces {
-			bytes += int64(len(pieces[i].data))
+			bytes += max(pieces[i].Size, pieces[i].Plain)
 		}
 		offsets := int64(pieces[len(pieces)-1].End - r.result.Next)
 		r.result.Entries = make([]stream.Entry, 0, min(offsets, bytes/32+1, int64(r.req.MaxEntries), defaultEntries))

@@ -14,10 +14,16 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
+// scanBytes is the size of a scan's reads after its first, so that several cores can share one.
+const scanBytes = 4 << 20
+
 // Scan yields entries in order. An error ends the sequence; reaching the end is not one.
 func (e *Engine) Scan(ctx context.Context, id stream.ID, req stream.ScanRequest) iter.Seq2[stream.Entry, error] {
 	return func(yield func(stream.Entry, error) bool) {
 		s := scanner{e: e, id: id, follow: req.Follow, whole: req.Until == 0, req: stream.ReadRequest{From: req.From, Until: req.Until, View: req.View}}
+		if req.Borrow {
+			s.memory = new(arena)
+		}
 		defer s.close()
 		for !s.done {
 			entries, err := s.next(ctx)
@@ -41,6 +47,10 @@ type scanner struct {
 	follow bool
 	whole  bool // the caller set no end
 	done   bool
+	// Entries are yielded by value, so every read can have the same room for them.
+	room   []stream.Entry
+	memory *arena
+	ahead  commitPage
 
 	watch *Watch        // once a follower has caught up
 	known stream.Change // the last that it reported
@@ -59,7 +69,14 @@ func (s *scanner) next(ctx context.Context) ([]stream.Entry, error) {
 			return entries, err
 		}
 	}
-	res, err := s.e.Read(ctx, s.id, s.req)
+	if s.memory != nil {
+		*s.memory = (*s.memory)[:0]
+	}
+	r := reading{e: s.e, id: s.id, req: s.req, room: &s.room, memory: s.memory, ahead: s.ahead}
+	res, err := r.run(ctx)
+	if s.ahead = r.ahead; r.last != 0 && s.e.cat.Cached(r.last) { // from afar, read-ahead does this
+		s.req.MaxBytes = scanBytes
+	}
 	if err != nil && outcome.ClassOf(err) != outcome.EndOfStream {
 		return nil, err
 	}
@@ -88,6 +105,9 @@ func (s *scanner) advance(next stream.Offset) {
 // they are there. So a follower that keeps up makes no provider calls.
 func (s *scanner) fromMemory(ctx context.Context) ([]stream.Entry, error) {
 	for s.known.End <= s.req.From && !s.known.Sealed && !s.known.Deleted {
+		if s.room, s.ahead = nil, (commitPage{}); s.memory != nil { // a follower that waits keeps nothing
+			*s.memory = nil
+		}
 		changes, err := s.watch.Next(ctx)
 		if err != nil {
 			return nil, err

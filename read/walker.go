@@ -65,6 +65,12 @@ func (f failures) of(s *source) *failure {
 	return nil
 }
 
+// commitPage is what is left of a scan for commits. Like a known commit, it holds for later snapshots too.
+type commitPage struct {
+	commits []catalog.Source
+	limit   int // of that scan
+}
+
 // walker chooses the source for each offset of one view, going forward through one snapshot.
 type walker struct {
 	e      *Engine
@@ -77,8 +83,7 @@ type walker struct {
 	gens     []catalog.Generation // in the order of their ends
 	gensView stream.View
 	gensDone bool // no more follow
-	commits  []catalog.Source
-	limit    int // of the last scan for commits
+	commitPage
 	// candidates counts the sources that it had to choose from.
 	candidates int
 }
@@ -257,8 +262,8 @@ type quota struct {
 	entries     int
 }
 
-// plan lists the blocks to load, at least one unless there is an error.
-func (w *walker) plan(ctx context.Context, want quota) (pieces []piece, culprit *source, err error) {
+// plan lists the blocks to load in pieces, which is empty: at least one unless there is an error.
+func (w *walker) plan(ctx context.Context, want quota, pieces []piece) (_ []piece, culprit *source, err error) {
 	const maxPieces = 4096
 	for at := want.from; ; {
 		src, err := w.next(ctx, at)

@@ -16,6 +16,16 @@ type ReadRequest struct {
 	// StrictBytes refuses a first entry that is over MaxBytes. Without it that
 	// entry is returned alone, so that a reader always moves on.
 	StrictBytes bool
+	// Buffer, if set, is memory for the read to fill, which is several times faster from
+	// a directory. The entries then last only until the buffer's next read.
+	Buffer *Buffer
+}
+
+// Buffer is memory that one read after another fills, and grows as it needs to.
+// Its zero value is ready. It serves one read at a time.
+type Buffer struct {
+	Entries []Entry
+	Bytes   []byte
 }
 
 // ReadResult is a run of entries and the stream's bounds when they were read.
@@ -44,6 +54,9 @@ type ScanRequest struct {
 	// Without it the scan ends where the stream ended when the scan began, or in the
 	// compacted view at its coverage, if that has since moved further.
 	Follow bool
+	// Borrow reuses memory, as [ReadRequest.Buffer] does. An entry's key, value and
+	// headers then last only until the loop's next turn.
+	Borrow bool
 }
 
 // Change is what a watch reports of one stream.

@@ -47,7 +47,8 @@ func (r Range) Covers(other Range) bool { return r.Start <= other.Start && other
 func (r Range) String() string { return fmt.Sprintf("[%d, %d)", r.Start, r.End) }
 
 // Entry is one item of a stream. Nil and empty stay distinct in keys and values.
-// An entry that was read stays valid, and must not be modified: readers share its bytes.
+// An entry that was read stays valid, unless the read asked to reuse memory. It must not
+// be modified: readers share its bytes.
 type Entry struct {
 	// Offset is set by reads and ignored by appends.
 	Offset Offset

@@ -147,8 +147,10 @@ func BenchmarkManyStreams(b *testing.B) {
 				return err
 			})
 		}
+		b.Logf("appends %.0f, reads %.0f", a, r)
 		appends, reads = append(appends, a[1]/a[0]), append(reads, r[1]/r[0])
 	}
+	b.Logf("appends %.2f, reads %.2f", appends, reads)
 	b.ReportMetric(median(appends), "append-ratio")
 	b.ReportMetric(median(reads), "read-ratio")
 }

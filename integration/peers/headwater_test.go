@@ -14,6 +14,7 @@ type headwaterLog struct {
 	ctx     context.Context
 	store   *headwater.Store
 	streams []*headwater.Stream
+	buffer  *stream.Buffer // nil for entries that stay valid
 }
 
 func openHeadwater(t testing.TB, s setup) log { return openProfile(t, s, stream.LedgerOnly) }
@@ -21,7 +22,7 @@ func openHeadwater(t testing.TB, s setup) log { return openProfile(t, s, stream.
 func openProfile(t testing.TB, s setup, profile stream.Profile) *headwaterLog {
 	store, err := headwater.Open(t.Context(), s.dir, headwater.Options{})
 	ok(t, err)
-	l, config := &headwaterLog{ctx: t.Context(), store: store}, stream.Config{Profile: profile}
+	l, config := &headwaterLog{ctx: t.Context(), store: store, buffer: new(stream.Buffer)}, stream.Config{Profile: profile}
 	if s.steady {
 		l.age(t)
 		config.Retention.Bytes = 64 << 20 / int64(s.streams)
@@ -62,7 +63,7 @@ func (l *headwaterLog) appender(i int, records [][]byte) func() error {
 }
 
 func (l *headwaterLog) scan(n int, visit func([]byte)) error {
-	for e, err := range l.streams[0].Scan(l.ctx, stream.ScanRequest{Until: stream.Offset(n)}) {
+	for e, err := range l.streams[0].Scan(l.ctx, stream.ScanRequest{Until: stream.Offset(n), Borrow: l.buffer != nil}) {
 		if err != nil {
 			return err
 		}
@@ -72,7 +73,7 @@ func (l *headwaterLog) scan(n int, visit func([]byte)) error {
 }
 
 func (l *headwaterLog) get(i int) ([]byte, error) {
-	res, err := l.streams[0].Read(l.ctx, stream.ReadRequest{From: stream.Offset(i), MaxEntries: 1})
+	res, err := l.streams[0].Read(l.ctx, stream.ReadRequest{From: stream.Offset(i), MaxEntries: 1, Buffer: l.buffer})
 	if err != nil {
 		return nil, err
 	}

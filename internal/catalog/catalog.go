@@ -115,16 +115,22 @@ func (c *Catalog) fetch(ctx context.Context, records []record) error {
 	for i, r := range records {
 		keys[i] = r.stored().KV.Key
 	}
-	values, err := c.Meta.Get(ctx, keys...)
+	values, err := c.values(ctx, keys)
 	if err != nil {
-		return notWritten(err)
-	} else if len(values) != len(keys) {
-		return outcome.New(outcome.Unavailable, "the metadata gave %d values for %d keys", len(values), len(keys))
+		return err
 	}
 	for i, r := range records {
 		_ = decode(provider.KV{Key: keys[i], Value: values[i]}, r)
 	}
 	return nil
+}
+
+func (c *Catalog) values(ctx context.Context, keys []string) ([][]byte, error) {
+	values, err := c.Meta.Get(ctx, keys...)
+	if err == nil && len(values) != len(keys) {
+		return nil, outcome.New(outcome.Unavailable, "the metadata gave %d values for %d keys", len(values), len(keys))
+	}
+	return values, notWritten(err)
 }
 
 // fetchSure is fetch for a caller that acts on absence, which counts only if the

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 
@@ -123,7 +124,25 @@ func (s *Snapshot) Refuse(class outcome.Class, format string, args ...any) *outc
 // Snapshot reads a stream. A deleted one is class NotFound.
 func (c *Catalog) Snapshot(ctx context.Context, id stream.ID) (*Snapshot, error) {
 	s := &Snapshot{id, Head{Stored: at(headKey(id))}, Layout{Stored: at(layoutKey(id))}}
-	err := c.get(ctx, &s.Head, &s.Layout)
+	return c.checked(ctx, s, c.get(ctx, &s.Head, &s.Layout))
+}
+
+// Resnapshot is Snapshot that returns old itself if the stream has not changed.
+func (c *Catalog) Resnapshot(ctx context.Context, old *Snapshot) (*Snapshot, error) {
+	head, layout := old.Head.KV, old.Layout.KV
+	values, err := c.values(ctx, []string{head.Key, layout.Key})
+	if err != nil {
+		return nil, err
+	} else if bytes.Equal(values[0], head.Value) && bytes.Equal(values[1], layout.Value) {
+		return old, nil
+	}
+	s := &Snapshot{ID: old.ID}
+	head.Value, layout.Value = values[0], values[1]
+	return c.checked(ctx, s, cmp.Or(decode(head, &s.Head), decode(layout, &s.Layout)))
+}
+
+// checked returns a snapshot that has just been read, if it is of a stream that is there.
+func (c *Catalog) checked(ctx context.Context, s *Snapshot, err error) (*Snapshot, error) {
 	if err == nil && !s.Layout.Exists() {
 		err = c.getSure(ctx, &s.Head, &s.Layout)
 	}
@@ -131,7 +150,7 @@ func (c *Catalog) Snapshot(ctx context.Context, id stream.ID) (*Snapshot, error)
 	case err != nil:
 		return nil, err
 	case s.Layout.Gone():
-		return nil, s.Refuse(outcome.NotFound, "the stream with ID %s has been deleted", id)
+		return nil, s.Refuse(outcome.NotFound, "the stream with ID %s has been deleted", s.ID)
 	case !s.Head.Exists():
 		return nil, s.Refuse(outcome.Damaged, "its head record is missing")
 	}

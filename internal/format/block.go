@@ -109,6 +109,11 @@ type Opener struct {
 
 // Open returns the plain bytes of a block, which may be the stored ones.
 func (o *Opener) Open(b Block, stored []byte) ([]byte, error) {
+	return o.OpenInto(make([]byte, b.Plain), b, stored)
+}
+
+// OpenInto is Open that decompresses into room, which has the block's plain size.
+func (o *Opener) OpenInto(room []byte, b Block, stored []byte) ([]byte, error) {
 	if int64(len(stored)) != b.Size || Checksum(stored) != b.Sum {
 		return nil, outcome.New(outcome.Damaged, "a block fails its checksum")
 	}
@@ -121,7 +126,7 @@ func (o *Opener) Open(b Block, stored []byte) ([]byte, error) {
 	if o.err != nil {
 		return nil, outcome.Wrap(outcome.Unavailable, o.err, "starting the decompressor")
 	}
-	plain, err := o.zstd.DecodeAll(stored, make([]byte, 0, b.Plain))
+	plain, err := o.zstd.DecodeAll(stored, room[:0:b.Plain])
 	if err != nil || int64(len(plain)) != b.Plain {
 		return nil, outcome.Wrap(outcome.Damaged, err, "a block does not decompress")
 	}

@@ -23,6 +23,8 @@ const (
 type Directory struct {
 	Store    uint64
 	Sections []Section
+
+	codec Codec // or AppendTo would allocate one
 }
 
 // Section is one stream's part of a container.
@@ -50,9 +52,11 @@ func (d *Directory) Fields(c *Codec) {
 
 // AppendTo ends a container.
 func (d *Directory) AppendTo(container []byte) []byte {
-	c := &Codec{buf: append(container, d.Kind(), Version)}
+	c := &d.codec
+	c.buf = append(container, d.Kind(), Version)
 	d.Fields(c)
 	b := binary.LittleEndian.AppendUint32(c.buf, Checksum(c.buf[len(container):]))
+	c.buf = nil
 	return append(binary.LittleEndian.AppendUint32(b, uint32(len(b)-len(container))), containerMagic...)
 }
 

@@ -78,6 +78,7 @@ type Decoder struct {
 	next stream.Offset
 	end  stream.Offset
 	time int64
+	at   time.Time // the same, as entries have it
 	// dense demands an entry at every offset of the range.
 	dense bool
 }
@@ -109,7 +110,10 @@ func (d *Decoder) Next(e *stream.Entry) bool {
 		u := c.uvarint()
 		d.time += int64(u>>1) ^ -int64(u&1)
 	}
-	*e = stream.Entry{Offset: d.next + stream.Offset(gap), Span: int64(span), Time: time.Unix(0, d.time).UTC()}
+	if flags&(hasTime|hasTimeDelta) != 0 || d.at.IsZero() {
+		d.at = time.Unix(0, d.time).UTC()
+	}
+	e.Offset, e.Span, e.Time, e.Key, e.Value, e.Headers = d.next+stream.Offset(gap), int64(span), d.at, nil, nil, nil
 	if flags&hasKey != 0 {
 		e.Key = c.take(c.uvarint())
 	}

@@ -32,6 +32,9 @@ func Encode(r Record) []byte {
 // Reserve has the next records that c encodes share one allocation of the given size.
 func (c *Codec) Reserve(size int) { c.buf = make([]byte, 0, size) }
 
+// Room returns how much of that is left.
+func (c *Codec) Room() int { return cap(c.buf) - len(c.buf) }
+
 // Encode returns the stored form of r, and never touches those bytes again.
 func (c *Codec) Encode(r Record) []byte {
 	c.buf = append(c.buf[len(c.buf):], r.Kind(), Version)
@@ -65,6 +68,13 @@ type Codec struct {
 }
 
 func (c *Codec) uvarint() uint64 {
+	if b := c.buf; len(b) > 0 && b[0] < 0x80 {
+		c.buf = b[1:]
+		return uint64(b[0])
+	} else if len(b) > 1 && b[1] < 0x80 {
+		c.buf = b[2:]
+		return uint64(b[0]&0x7f) | uint64(b[1])<<7
+	}
 	v, n := binary.Uvarint(c.buf)
 	if n <= 0 {
 		c.bad = true
