@@ -40,7 +40,8 @@ type Options struct {
 	// Manual turns background work off.
 	Manual bool
 	// Interval is the pause between passes that find work. While there is none it
-	// doubles, up to sixty times as long. The default is 1 s.
+	// doubles, up to sixty times as long, and over 64 MiB of appends can cut it to a
+	// sixteenth. The default is 1 s.
 	Interval time.Duration
 	// Grace separates the checks for a late write under a deleted name, and is how long
 	// the attempts of a deleted stream can still be settled. The default is 1 minute.
@@ -92,13 +93,13 @@ type Engine struct {
 	cat  *catalog.Catalog
 	rec  *metrics.Recorder
 
-	passing   chan struct{} // a lock that a context can give up on
-	wake      chan struct{}
-	appended  atomic.Int64
-	last      last
-	lease     *lease.Holder
-	memory    memory // of background passes; guarded by passing
-	unobserve func()
+	passing     chan struct{} // a lock that a context can give up on
+	wake, hurry chan struct{}
+	appended    atomic.Int64
+	last        last
+	lease       *lease.Holder
+	memory      memory // of background passes; guarded by passing
+	unobserve   func()
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -117,7 +118,7 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder, passing: make(chan struct{}, 1), wake: make(chan struct{}, 1)}
+	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder, passing: make(chan struct{}, 1), wake: make(chan struct{}, 1), hurry: make(chan struct{}, 1)}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.unobserve = e.rec.Observe(e.observe)
 	if e.lease = lease.New(cat, nil); !opts.Manual {
@@ -142,9 +143,11 @@ func (e *Engine) Close(ctx context.Context) error {
 func errClosed() error { return outcome.New(outcome.Closed, "the store is closed") }
 
 // Wake brings the next background pass forward. It is for whoever has just trimmed or deleted a stream.
-func (e *Engine) Wake() {
+func (e *Engine) Wake() { signal(e.wake) }
+
+func signal(c chan struct{}) {
 	select {
-	case e.wake <- struct{}{}:
+	case c <- struct{}{}:
 	default:
 	}
 }
@@ -152,22 +155,37 @@ func (e *Engine) Wake() {
 // Committed is the hint from an append engine in the same process. It keeps passes
 // frequent while data flows, and never blocks.
 func (e *Engine) Committed(c stream.Commit) {
-	const every = 8 << 20
-	if total := e.appended.Add(c.Bytes); total/every != (total-c.Bytes)/every {
+	const wakeEvery, hurryEvery = 8 << 20, 64 << 20
+	total := e.appended.Add(c.Bytes)
+	if total/wakeEvery != (total-c.Bytes)/wakeEvery {
 		e.Wake()
+	}
+	if total/hurryEvery != (total-c.Bytes)/hurryEvery {
+		signal(e.hurry)
 	}
 }
 
-func (e *Engine) run() {
-	least, most := e.opts.Interval, e.opts.Interval
-	inventoryAt := time.Now().Add(min(e.opts.InventoryInterval, time.Minute))
-	for catalog.Sleep(e.ctx, least) {
+// pause waits for least, and then until most or a Wake. A flood of appends ends it after rest,
+// so that their space is in use again while it is still in the page cache.
+func (e *Engine) pause(rest, least, most time.Duration) bool {
+	catalog.Sleep(e.ctx, rest)
+	select {
+	case <-time.After(least - rest):
 		select {
 		case <-time.After(most - least):
 		case <-e.wake:
 		case <-e.ctx.Done():
-			return
 		}
+	case <-e.hurry:
+	case <-e.ctx.Done():
+	}
+	return e.ctx.Err() == nil
+}
+
+func (e *Engine) run() {
+	rest, least, most := e.opts.Interval, e.opts.Interval, e.opts.Interval
+	inventoryAt := time.Now().Add(min(e.opts.InventoryInterval, time.Minute))
+	for e.pause(rest, least, most) {
 		start := time.Now()
 		thorough := !start.Before(inventoryAt)
 		p := e.newPass(PassOptions{})
@@ -176,14 +194,19 @@ func (e *Engine) run() {
 		if err != nil && e.ctx.Err() == nil {
 			e.rec.Log().Warn("a GC pass failed, and will be tried again", "error", err)
 		}
-		// A large store's passes are long, and must leave time for everything else.
-		if least = max(e.opts.Interval, min(2*time.Since(start), time.Minute)); thorough {
-			least, inventoryAt = e.opts.Interval, time.Now().Add(e.opts.InventoryInterval)
+		// A large store's passes are long, and must leave time for everything else: above all those that find nothing.
+		took, worked := time.Since(start), report.Trimmed+report.Purged+report.Deleted > 0
+		if !worked {
+			took *= 16
+		}
+		least = max(e.opts.Interval, min(2*took, time.Minute))
+		if rest = min(max(4*took, e.opts.Interval/16), least); thorough {
+			rest, least, inventoryAt = e.opts.Interval, e.opts.Interval, time.Now().Add(e.opts.InventoryInterval)
 			if orphans := report.Inventory.Orphans - report.Inventory.OrphansDeleted; orphans > 0 {
 				e.rec.Log().Warn("storage holds orphans", "count", orphans)
 			}
 		}
-		if most = min(2*most, 60*e.opts.Interval); report.Trimmed+report.Purged+report.Deleted > 0 {
+		if most = min(2*most, 60*e.opts.Interval); worked {
 			most = least
 		}
 	}

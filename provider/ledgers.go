@@ -42,6 +42,7 @@ type LedgerWriter interface {
 	Append(ctx context.Context, frame []byte) error
 	// AppendCommit is Append and [Meta.Commit] in one flush: no transaction applies
 	// without the frame. An error of its own stands for every transaction's result.
+	// The results last until the next call.
 	// It is class Unsupported unless [Info.Journal] is set.
 	AppendCommit(ctx context.Context, frame []byte, txns []Txn) ([]error, error)
 	// Seal ends the ledger. Later appends fail.

@@ -59,13 +59,13 @@ func (q *queue) signal() {
 }
 
 // backlog returns what is waiting for a group.
-func (q *queue) backlog() (appends int, full bool) {
+func (q *queue) backlog() (appends int, bytes int64) {
 	q.e.mu.Lock()
 	defer q.e.unlock()
 	if len(q.ready) == 0 {
-		return 0, false
+		return 0, 0
 	}
-	return max(q.appends, 1), q.waiting >= q.limit
+	return max(q.appends, 1), q.waiting
 }
 
 // refuse fails the waiting appends because there is nowhere to write them. Most
@@ -251,7 +251,6 @@ func (e *Engine) finish(g *group, results []error) (lost bool) {
 	var conflicts int64
 	var appends, payload [stream.ObjectSync + 1]int64
 	e.mu.Lock()
-	e.finished = slices.Grow(e.finished, g.appends)
 	for i := range g.slices {
 		s := &g.slices[i]
 		if !s.live {

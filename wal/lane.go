@@ -34,6 +34,7 @@ type request struct {
 	exposed bool
 
 	decided bool
+	next    *request // in Engine.finished
 	profile stream.Profile
 	err     error
 	done    chan struct{} // closed if pipelined; otherwise sent to, so that it can be used again
@@ -281,7 +282,12 @@ func (w *Writer) decide(r *request, err error) {
 	if r.pipelined {
 		r.Batch = format.Batch{} // a future may be kept for long
 	}
-	w.e.finished = append(w.e.finished, r)
+	if w.e.finished == nil {
+		w.e.finished = r
+	} else {
+		w.e.lastFinished.next = r
+	}
+	w.e.lastFinished = r
 	w.buffered -= r.cost
 	w.e.buffered -= r.cost
 	w.e.broadcast()

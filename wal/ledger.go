@@ -206,12 +206,13 @@ func (p *ledgerPipe) call() context.Context {
 // last group woke come back, so that they share one flush and do not split into
 // two groups that take turns. It only yields the processor, and never waits on a timer.
 func (p *ledgerPipe) gather() bool {
-	const patience = 32
-	have, full := p.backlog()
-	for stalls := 0; have < p.expect && !full && stalls < patience; {
+	// With plenty to write, taking turns is better: some encode while the others are flushed.
+	const patience, plenty = 32, 256 << 10
+	have, bytes := p.backlog()
+	for stalls := 0; have < p.expect && bytes < plenty && stalls < patience; {
 		runtime.Gosched()
 		before := have
-		if have, full = p.backlog(); have == before {
+		if have, bytes = p.backlog(); have == before {
 			stalls++
 		} else {
 			stalls = 0

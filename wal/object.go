@@ -83,11 +83,11 @@ func (p *objectPipe) run() {
 // the last. So an append to a quiet store goes at once. It returns false at Close.
 func (p *objectPipe) linger(last time.Time) bool {
 	for p.e.ctx.Err() == nil {
-		appends, full := p.backlog()
+		appends, bytes := p.backlog()
 		wait := p.e.opts.Linger - time.Since(last)
 		var timeout <-chan time.Time
 		if appends > 0 {
-			if full || wait <= 0 {
+			if bytes >= p.limit || wait <= 0 {
 				return true
 			}
 			timeout = time.After(wait)

@@ -125,7 +125,8 @@ type Engine struct {
 	buffered int64
 	waiting  int64         // for admission
 	changed  chan struct{} // closed when waiting appends should look again; nil if none wait
-	finished []*request    // to be woken once mu is released
+	// finished is a list of those to be woken once mu is released.
+	finished, lastFinished *request
 }
 
 var _ Appender = (*Engine)(nil)
@@ -184,11 +185,14 @@ func errClosed() error { return outcome.New(outcome.Closed, "the store or the wr
 // unlock releases mu and wakes the callers whose appends have finished. Woken any
 // sooner, they would only queue for the lock.
 func (e *Engine) unlock() {
-	finished := e.finished
-	e.finished = nil
+	r := e.finished
+	e.finished, e.lastFinished = nil, nil
 	e.mu.Unlock()
-	for _, r := range finished {
+	for r != nil {
+		next := r.next
+		r.next = nil
 		r.wake()
+		r = next
 	}
 }
 

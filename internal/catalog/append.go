@@ -31,11 +31,16 @@ type Appends struct {
 // Reset begins a group of n transactions whose block tables have the given size.
 func (a *Appends) Reset(n, tables int) {
 	const ops, commitKey, commitAndRef = 6, 17, 72
+	const slab = 4 << 10 // small groups share one
 	clear(a.ops)
 	a.Txns, a.ops = a.Txns[:0], slices.Grow(a.ops[:0], n*ops)
-	a.keys.Reset()
-	a.keys.Grow(n * commitKey)
-	a.values.Reserve(n*commitAndRef + tables)
+	if size := n * commitKey; a.keys.Cap()-a.keys.Len() < size {
+		a.keys.Reset()
+		a.keys.Grow(max(size, slab))
+	}
+	if size := n*commitAndRef + tables; a.values.Room() < size {
+		a.values.Reserve(max(size, slab))
+	}
 }
 
 // Add adds the transaction that commits c to a stream, and makes h the head that it writes.

@@ -130,6 +130,7 @@ type ledgerWriter struct {
 	p    *Provider
 	file *logFile
 	size int64
+	call request
 }
 
 func (w *ledgerWriter) Next() int64 { return w.file.end + headerSize }
@@ -151,7 +152,9 @@ func (w *ledgerWriter) AppendCommit(ctx context.Context, frame []byte, txns []pr
 		return nil, err
 	}
 	defer w.p.leave()
-	return w.p.seq.submit(ctx, &request{ledger: w.file, frame: frame, txns: txns})
+	w.call = request{ledger: w.file, frame: frame, txns: txns, results: w.call.results}
+	defer func() { w.call.frame, w.call.txns = nil, nil }()
+	return w.p.seq.submit(ctx, &w.call)
 }
 
 func (w *ledgerWriter) Seal(ctx context.Context) error {

@@ -105,6 +105,7 @@ func open(ctx context.Context, fs vfs.FS, path string, opts Options) (_ *Provide
 		return nil, err
 	}
 	p.logs.dropJournals()
+	p.logs.pool.shrink()
 	p.seq = &sequencer{logs: p.logs, index: p.index, halt: p.halt}
 	return p, nil
 }
@@ -127,6 +128,7 @@ func (p *Provider) Close() error {
 		p.logs.sealAll()
 		p.closeErr = p.index.checkpoint(context.Background())
 		p.logs.dropJournals()
+		p.logs.pool.keep(poolFiles)
 	}
 	p.closeErr = errors.Join(p.closeErr, p.release())
 	return p.closeErr

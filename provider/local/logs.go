@@ -18,9 +18,6 @@ import (
 
 const (
 	journalBytes = 512 << 10
-	// Deleted ledgers of at least recycleFrom bytes are kept for reuse, up to poolFiles of them.
-	recycleFrom = 1 << 20
-	poolFiles   = 4
 
 	journalSuffix = "journal"
 	freeSuffix    = "free"
@@ -40,17 +37,13 @@ type logFile struct {
 	in *reader
 }
 
-type freeFile struct {
-	name string
-	size int64
-}
-
 // logs owns the files in logs/. They are filled before use, so that a flush has
 // data to write but no allocation to record, and cannot run out of space.
 type logs struct {
 	dir   *directory
 	index *index
 	space *space
+	pool  pool
 
 	naming sync.Mutex // held from choosing a number until the index knows it
 	last   uint64     // numbers leave no gaps
@@ -59,12 +52,11 @@ type logs struct {
 	mu       sync.Mutex
 	ledgers  btree.Map[provider.LedgerID, *logFile]
 	journals []*logFile
-	pool     []freeFile
 	reading  []*logFile // those with a reader, oldest first
 }
 
 func openLogs(d *directory, x *index, s *space) (*logs, error) {
-	l := &logs{dir: d, index: x, space: s, last: x.durable.lastFile}
+	l := &logs{dir: d, index: x, space: s, pool: pool{fs: d.fs}, last: x.durable.lastFile}
 	names, err := d.fs.List(d.at(logsDir))
 	if err != nil {
 		return nil, failure(err, "listing the logs")
@@ -86,7 +78,7 @@ func openLogs(d *directory, x *index, s *space) (*logs, error) {
 			}
 			l.latest = max(name, l.latest)
 		} else if info, err := d.fs.Stat(l.path(name)); suffix == freeSuffix && err == nil {
-			l.pool = append(l.pool, freeFile{name, info.Size()})
+			l.pool.add(freeFile{l.path(name), info.Size()})
 		} else {
 			continue
 		}
@@ -119,12 +111,15 @@ func (l *logs) find(id provider.LedgerID) (*logFile, error) {
 }
 
 func (l *logs) createLedger(id provider.LedgerID, size int64) (*logFile, error) {
-	path, have := l.recycled(size)
+	path, have := l.dir.temp(), int64(0)
+	if free, found := l.pool.take(size); found {
+		path, have = free.path, free.size
+	}
 	done, err := l.space.claim(max(size-have, 0))
 	if err != nil {
 		// What the pool holds is of more use as free space.
 		_ = l.dir.fs.Remove(path)
-		l.drainPool()
+		l.pool.keep(0)
 		path, have = l.dir.temp(), 0
 		if done, err = l.space.claim(size); err != nil {
 			return nil, err
@@ -138,29 +133,6 @@ func (l *logs) createJournal() (*logFile, error) {
 	l.dropJournals()
 	l.space.makeRoom()
 	return l.create(l.dir.temp(), 0, journalBytes, journalSuffix, func(file *logFile) { l.journals = append(l.journals, file) })
-}
-
-// recycled returns a file from the pool that is near the size wanted, or else a fresh path.
-func (l *logs) recycled(size int64) (path string, have int64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for i, free := range l.pool {
-		if free.size >= size/2 && free.size <= size*2 {
-			l.pool = slices.Delete(l.pool, i, i+1)
-			return l.path(free.name), free.size
-		}
-	}
-	return l.dir.temp(), 0
-}
-
-func (l *logs) drainPool() {
-	l.mu.Lock()
-	pool := l.pool
-	l.pool = nil
-	l.mu.Unlock()
-	for _, free := range pool {
-		_ = l.dir.fs.Remove(l.path(free.name)) // one that stays is found by the next Open
-	}
 }
 
 // create turns the file at path, which has have bytes, into a log of the given size.
@@ -262,8 +234,8 @@ func (l *logs) deleteLedger(id provider.LedgerID, file *logFile) error {
 	info, err := l.dir.fs.Stat(path)
 	var free freeFile
 	if err == nil {
-		if free = (freeFile{logName(file.number, freeSuffix), info.Size()}); free.size >= recycleFrom {
-			err = l.dir.fs.Rename(path, l.path(free.name))
+		if free = (freeFile{l.path(logName(file.number, freeSuffix)), info.Size()}); free.size >= recycleFrom {
+			err = l.dir.fs.Rename(path, free.path)
 		} else {
 			err = l.dir.fs.Remove(path)
 		}
@@ -278,18 +250,13 @@ func (l *logs) deleteLedger(id provider.LedgerID, file *logFile) error {
 	l.mu.Lock()
 	l.ledgers.Delete(id)
 	l.dropReader(file)
-	if free.size >= recycleFrom {
-		l.pool = append(l.pool, free)
-	}
-	slices.SortFunc(l.pool, func(a, b freeFile) int { return cmp.Compare(a.size, b.size) }) // the largest are the dearest to make
-	surplus := slices.Clone(l.pool[:max(len(l.pool)-poolFiles, 0)])
-	l.pool = l.pool[len(surplus):]
 	l.mu.Unlock()
-	for _, old := range surplus {
-		_ = l.dir.fs.Remove(l.path(old.name)) // one that stays is found by the next Open
+	if free.size >= recycleFrom {
+		l.pool.add(free)
 	}
+	l.pool.shrink()
 	if free, known := l.space.free(); known && free < 2*(reserveBytes+headroomBytes) {
-		l.drainPool()
+		l.pool.keep(0)
 	}
 	return nil
 }
@@ -305,6 +272,7 @@ func (l *logs) dropJournals() {
 
 // close lets go of every handle, and changes no file.
 func (l *logs) close() {
+	l.pool.close()
 	for _, file := range l.all() {
 		if file.out != nil {
 			_ = file.out.Close()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -47,6 +48,7 @@ func openDatabase(d *directory, h *halt) (*database, error) {
 		},
 	}
 	opts.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
+	opts.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // later levels inherit it
 	opts.Levels[1].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }
 	var opened *pebble.DB
 	if err := db.guard(func() (err error) {

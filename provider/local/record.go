@@ -3,6 +3,7 @@ package local
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"slices"
 
 	"github.com/headwater-log/headwater/provider"
 )
@@ -25,6 +26,7 @@ import (
 const (
 	recordMagic = "HWL1"
 	headerSize  = 32
+	checkBytes  = 48
 	sweepKey    = ""
 	// maxPart bounds a frame, and the changes of one record.
 	maxPart = 1 << 30
@@ -46,13 +48,12 @@ func castagnoli() *crc32.Table { return crc32.MakeTable(crc32.Castagnoli) }
 
 func checksum(p []byte) uint32 { return crc32.Checksum(p, castagnoli()) }
 
-func (at place) check(fields []byte) uint32 {
-	var b [48]byte
-	binary.LittleEndian.PutUint64(b[0:], at.salt)
-	binary.LittleEndian.PutUint64(b[8:], at.file)
-	binary.LittleEndian.PutUint64(b[16:], uint64(at.pos))
-	copy(b[24:], fields)
-	return checksum(b[:])
+// check fills checkBytes of scratch, because what is checksummed cannot be on the stack.
+func (at place) check(fields, scratch []byte) uint32 {
+	for _, v := range [...]uint64{at.salt, at.file, uint64(at.pos)} {
+		scratch = binary.LittleEndian.AppendUint64(scratch, v)
+	}
+	return checksum(append(scratch, fields...))
 }
 
 func (h header) size() int64 { return headerSize + int64(h.frameLen) + int64(h.changesLen) }
@@ -66,13 +67,14 @@ func appendHeader(dst []byte, h header, at place) []byte {
 	for _, v := range [...]uint32{h.frameLen, h.changesLen, h.frameSum, h.changesSum} {
 		dst = binary.LittleEndian.AppendUint32(dst, v)
 	}
-	binary.LittleEndian.PutUint32(dst[start+4:], at.check(dst[start+8:]))
+	dst = slices.Grow(dst, checkBytes)
+	binary.LittleEndian.PutUint32(dst[start+4:], at.check(dst[start+8:], dst[len(dst):]))
 	return dst
 }
 
 func parseHeader(b []byte, at place) (header, bool) {
 	u32 := binary.LittleEndian.Uint32
-	if len(b) < headerSize || string(b[:4]) != recordMagic || u32(b[4:]) != at.check(b[8:headerSize]) {
+	if len(b) < headerSize || string(b[:4]) != recordMagic || u32(b[4:]) != at.check(b[8:headerSize], make([]byte, 0, checkBytes)) {
 		return header{}, false
 	}
 	h := header{binary.LittleEndian.Uint64(b[8:]), u32(b[16:]), u32(b[20:]), u32(b[24:]), u32(b[28:])}

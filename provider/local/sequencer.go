@@ -3,17 +3,15 @@ package local
 import (
 	"bytes"
 	"context"
-	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 )
 
 const (
-	// hotBytes bounds the memory of the values kept for checking conditions.
-	hotBytes = 32 << 20
 	// copyBelow is the frame size under which one write beats saving a copy.
 	copyBelow = 24 << 10
 	growStep  = 256 << 10
@@ -44,14 +42,12 @@ type sequencer struct {
 	waiting []*request // frameless only
 
 	flush    sync.Mutex // guards all below, and writing to any log file
+	spare    []*request // to be the next waiting
 	journal  *logFile
 	accepted []provider.KV // the changes of the record being built
 	changes  []byte
 	record   []byte
-	// hot has the current value of keys that conditions have compared, pending
-	// changes included, so that a steady writer costs no Pebble lookups.
-	hot     map[string]*[]byte
-	hotSize int
+	hot      hot
 }
 
 func (s *sequencer) submit(ctx context.Context, r *request) ([]error, error) {
@@ -76,7 +72,7 @@ func (s *sequencer) submit(ctx context.Context, r *request) ([]error, error) {
 	if !r.done {
 		s.mu.Lock()
 		batch := s.waiting
-		s.waiting = nil
+		s.waiting = s.spare
 		s.mu.Unlock()
 		if r.ledger != nil {
 			batch = append(batch, r)
@@ -85,6 +81,8 @@ func (s *sequencer) submit(ctx context.Context, r *request) ([]error, error) {
 		for _, member := range batch {
 			member.done, member.err = true, err
 		}
+		clear(batch)
+		s.spare = batch[:0]
 	}
 	if r.err != nil {
 		return nil, r.err
@@ -97,13 +95,11 @@ func (s *sequencer) commit(batch []*request, file *logFile, frame []byte) error 
 	if err := s.halt.err(); err != nil {
 		return err
 	}
-	if s.hot == nil || s.hotSize > hotBytes {
-		s.hot, s.hotSize = map[string]*[]byte{}, 0
-	}
+	s.hot.begin(time.Now())
 	s.accepted, s.changes = s.accepted[:0], s.changes[:0]
 	defer s.tidy()
 	for _, r := range batch {
-		r.results = make([]error, len(r.txns))
+		r.results = slices.Grow(r.results[:0], len(r.txns))[:len(r.txns)]
 		earlier := s.accepted // the transactions of one request do not see each other's writes
 		for i, txn := range r.txns {
 			r.results[i] = s.admit(txn, earlier)
@@ -115,7 +111,7 @@ func (s *sequencer) commit(batch []*request, file *logFile, frame []byte) error 
 	}
 	file, err := s.place(file, int64(len(frame)+len(s.changes)))
 	if err != nil {
-		s.hot = nil // it holds changes that will not happen
+		s.hot = hot{} // it holds changes that will not happen
 		return err
 	}
 	seq, _ := s.index.position()
@@ -158,10 +154,7 @@ func (s *sequencer) admit(txn provider.Txn, earlier []provider.KV) error {
 
 func (s *sequencer) accept(changes []provider.KV) {
 	for _, change := range changes {
-		if value := s.hot[change.Key]; value != nil {
-			s.hotSize += len(change.Value) - len(*value)
-			*value = append((*value)[:0], change.Value...)
-		}
+		s.hot.change(change.Key, change.Value)
 		s.accepted = append(s.accepted, change)
 		s.changes = appendChange(s.changes, change)
 	}
@@ -171,13 +164,13 @@ func (s *sequencer) accept(changes []provider.KV) {
 func (s *sequencer) forget(start, end string) {
 	s.flush.Lock()
 	defer s.flush.Unlock()
-	maps.DeleteFunc(s.hot, func(key string, _ *[]byte) bool { return start <= key && key < end })
+	s.hot.forget(start, end)
 }
 
 // current returns a key's value after the changes accepted so far; empty is absent.
 func (s *sequencer) current(key string, earlier []provider.KV) ([]byte, error) {
-	if value := s.hot[key]; value != nil {
-		return *value, nil
+	if value, found := s.hot.get(key); found {
+		return value, nil
 	}
 	values, err := s.index.get(key)
 	if err != nil {
@@ -190,10 +183,7 @@ func (s *sequencer) current(key string, earlier []provider.KV) ([]byte, error) {
 			break
 		}
 	}
-	const overhead = 96
-	value = bytes.Clone(value)
-	s.hot[key] = &value
-	s.hotSize += overhead + len(key) + len(value)
+	s.hot.add(key, value)
 	return value, nil
 }
 
