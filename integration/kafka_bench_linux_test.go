@@ -40,6 +40,7 @@ func BenchmarkBesideApacheKafka(b *testing.B) {
 				}
 			}
 			for unit, values := range figures {
+				b.Logf("%s: %.2f", unit, values[1:])
 				b.ReportMetric(slices.Sorted(slices.Values(values[1:]))[rounds/2], unit)
 			}
 			b.ReportMetric(peakMemory(b, ours), "peak-MiB")

@@ -2,6 +2,7 @@ package wal
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/headwater-log/headwater/diagnosis"
@@ -32,6 +33,9 @@ func (w *Writer) submit(ctx context.Context, r *request, batch *stream.Batch, sp
 	}
 	// Encoding here, outside the lock, spreads the work over the callers.
 	r.span, r.admitted = span, w.e.cat.Now()
+	if r.pipelined {
+		r.Data = w.e.batches.get(size)
+	}
 	r.Encode(batch.Entries, size, r.admitted)
 	if r.expects = batch.ExpectedEnd != nil; r.expects {
 		r.expected = *batch.ExpectedEnd
@@ -190,4 +194,24 @@ func (w *Writer) readLag(ctx context.Context) {
 func (e *Engine) Check(batch stream.Batch) error {
 	_, err := e.measure(&batch)
 	return err
+}
+
+// batchPool has the memory of large pipelined batches, whose requests are not used again.
+type batchPool struct{ pool sync.Pool }
+
+const pooledFrom, pooledTo = 16 << 10, 4 << 20
+
+func (p *batchPool) get(size int64) []byte {
+	if size >= pooledFrom {
+		if data, ok := p.pool.Get().(*[]byte); ok && int64(cap(*data)) >= size && int64(cap(*data)) <= 4*size {
+			return *data
+		}
+	}
+	return nil
+}
+
+func (p *batchPool) put(data []byte) {
+	if cap(data) >= pooledFrom && cap(data) <= pooledTo {
+		p.pool.Put(new(data))
+	}
 }

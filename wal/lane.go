@@ -280,6 +280,7 @@ func (w *Writer) decide(r *request, err error) {
 		w.e.blame(w.name, err)
 	}
 	if r.pipelined {
+		w.e.batches.put(r.Data)
 		r.Batch = format.Batch{} // a future may be kept for long
 	}
 	if w.e.finished == nil {

@@ -109,6 +109,7 @@ type Engine struct {
 	ledgers   *ledgerPipe
 	objects   *objectPipe
 	requests  sync.Pool
+	batches   batchPool
 	unobserve func()
 
 	ctx       context.Context // ends when the drain does

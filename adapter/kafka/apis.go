@@ -16,6 +16,8 @@ type call struct {
 	// code is the first error in the answer, and held what the answer has taken of the budget.
 	code int16
 	held int64
+	// batches, if set, has those of a Fetch. The budget covers only what is in it, so no wait may keep it.
+	batches *[]byte
 	// hangUp ends the connection after the answer.
 	hangUp error
 }

@@ -219,6 +219,7 @@ func (c *conn) answerOne(r reply, buffer *[]byte) error {
 		*buffer = slices.Grow((*getBuffer())[:0], int(r.held)+smallFrame)
 	}
 	*buffer = appendResponse((*buffer)[:0], r.header, res)
+	r.release(nil)
 	return cmp.Or(c.send(*buffer), r.hangUp)
 }
 

@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -12,7 +13,10 @@ import (
 
 const (
 	// maxFetchBytes bounds an answer, but for a first batch that is larger, and maxFetchWait a long poll.
-	maxFetchBytes, maxFetchWait = 55 << 20, 5 * time.Minute
+	// A larger answer is no faster: its memory is not reused, and the client waits for all of it.
+	maxFetchBytes, maxFetchWait = 4 << 20, 5 * time.Minute
+	// A consumer that is bulkRecords behind is worth a buffer of that size.
+	bulkRecords = 256
 )
 
 // fetched is one partition's part of a Fetch.
@@ -63,6 +67,7 @@ func (c *call) fetch(req *kmsg.FetchRequest, res *kmsg.FetchResponse) {
 		if size, more = c.gather(parts, size, room); c.code != 0 || len(parts) == 0 || size >= int(req.MinBytes) || more {
 			return
 		}
+		c.release(parts)
 		var again <-chan time.Time
 		if c.held > 0 {
 			if !c.front.Out.Try(0) { // another answer is waiting for the budget
@@ -89,10 +94,18 @@ func (c *call) gather(parts []fetched, size, room int) (_ int, more bool) {
 		p := &parts[i]
 		req := p.FetchRequest
 		req.MaxBytes, req.Strict = min(req.MaxBytes, room-size), size > 0
+		if c.batches == nil && size < room && p.log.Offsets().HighWatermark-p.Offset >= bulkRecords {
+			c.batches = getBuffer()
+			*c.batches = slices.Grow((*c.batches)[:0], maxFetchBytes+smallFrame)
+		}
+		if c.batches != nil {
+			req.Into = (*c.batches)[len(*c.batches):]
+		}
 		f, err := p.log.Fetch(ctx, req)
 		if n := len(f.Batches); err == nil && n > 0 && !c.hold(int64(n)) {
 			// It waits without the batches, which the budget does not cover, and reads them again.
-			if f.Batches, f.Aborted, f.Next, req.MaxBytes, room = nil, nil, p.Offset, n, 0; c.awaitHold(ctx, int64(n)) {
+			c.release(parts)
+			if f.Batches, f.Aborted, f.Next, req.MaxBytes, req.Into, room = nil, nil, p.Offset, n, nil, 0; c.awaitHold(ctx, int64(n)) {
 				f, err = p.log.Fetch(ctx, req)
 			}
 		}
@@ -101,6 +114,7 @@ func (c *call) gather(parts []fetched, size, room int) (_ int, more bool) {
 			continue
 		}
 		out := p.out
+		f.Batches = c.keep(f.Batches, req.Into)
 		if out.HighWatermark, out.LastStableOffset, out.LogStartOffset = f.HighWatermark, f.LastStable, f.LogStart; len(out.RecordBatches) > 0 {
 			// Two reads may have seen different compactions, so what is aborted in one says nothing of the other.
 			if more = more || len(f.Aborted)+len(out.AbortedTransactions) > 0; len(f.Aborted)+len(out.AbortedTransactions) > 0 {
@@ -117,6 +131,25 @@ func (c *call) gather(parts []fetched, size, room int) (_ int, more bool) {
 		more = more || f.Next < f.Visible(p.ReadCommitted)
 	}
 	return size, more
+}
+
+// keep marks the memory of some batches as taken, if it is what was offered for them.
+func (c *call) keep(batches, offered []byte) []byte {
+	if n := len(batches); n > 0 && n <= cap(offered) {
+		*c.batches = (*c.batches)[:len(*c.batches)+n]
+	}
+	return slices.Clip(batches)
+}
+
+// release gives the buffer of batches back, after copying out what some partitions have in it.
+func (c *call) release(parts []fetched) {
+	if c.batches != nil {
+		for _, p := range parts {
+			p.out.RecordBatches = slices.Clone(p.out.RecordBatches)
+		}
+		putBuffer(c.batches)
+		c.batches = nil
+	}
 }
 
 // hold takes bytes of the budget for an answer, if they are free.

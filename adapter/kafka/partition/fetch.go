@@ -3,6 +3,8 @@ package partition
 import (
 	"context"
 	"math"
+	"slices"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -18,7 +20,12 @@ type FetchRequest struct {
 	Strict   bool
 	// ReadCommitted stops at the last stable offset, and not at the high watermark.
 	ReadCommitted bool
+	// Into, if it is large enough, is the memory that the batches are put in.
+	Into []byte
 }
+
+// readBuffers holds the memory that entries are read into, on their way to becoming batches.
+var readBuffers = sync.Pool{New: func() any { return new(stream.Buffer) }}
 
 // Fetched is what a fetch returns. Its offsets are set beside an error too.
 type Fetched struct {
@@ -58,13 +65,16 @@ func (l *Log) Fetch(ctx context.Context, req FetchRequest) (Fetched, error) {
 	case req.Offset >= until || (req.MaxBytes <= 0 && req.Strict):
 		return f, nil
 	}
+	buffer, _ := readBuffers.Get().(*stream.Buffer)
+	defer readBuffers.Put(buffer)
 	res, err := l.s.Read(ctx, stream.ReadRequest{
-		From: stream.Offset(req.Offset), Until: stream.Offset(until), View: stream.Compacted, MaxBytes: int64(max(req.MaxBytes, 1)), StrictBytes: req.Strict,
+		From: stream.Offset(req.Offset), Until: stream.Offset(until), View: stream.Compacted,
+		MaxBytes: int64(max(req.MaxBytes, 1)), StrictBytes: req.Strict, Buffer: buffer,
 	})
 	if outcome.ClassOf(err) == outcome.TooLarge {
 		return f, nil
 	} else if err == nil {
-		f.Batches, f.Next, err = join(&res, req.Offset)
+		f.Batches, f.Next, err = join(req.Into[:0], &res, req.Offset)
 	}
 	err = l.note(err)
 	l.mu.Lock()
@@ -80,12 +90,12 @@ func (l *Log) Fetch(ctx context.Context, req FetchRequest) (Fetched, error) {
 	return f, err
 }
 
-func join(res *stream.ReadResult, from int64) (batches []byte, next int64, err error) {
-	size := body
+func join(into []byte, res *stream.ReadResult, from int64) (batches []byte, next int64, err error) {
+	size := 0
 	for i := range res.Entries {
 		size += len(res.Entries[i].Value)
 	}
-	batches, next = make([]byte, 0, size), from
+	batches, next = slices.Grow(into, size), from
 	for i := range res.Entries {
 		e := &res.Entries[i]
 		if _, err := stored(e.Value, int64(e.Offset)); err != nil {
