@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -11,41 +12,48 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/headwater-log/headwater/stream"
 )
 
-// BenchmarkBesideApacheKafka has one client produce and then fetch 256 MiB of 1 KiB records, in turns: on Headwater,
-// on Apache Kafka flushing every batch, and on Apache Kafka never flushing. The first round only warms up.
+// BenchmarkBesideApacheKafka has one client produce and then fetch 256 MiB of 1 KiB records, in turns: on Apache Kafka flushing
+// every batch, on Apache Kafka never flushing, and on Headwater with two profiles. The first round only warms up.
 func BenchmarkBesideApacheKafka(b *testing.B) {
-	const rounds = 3
-	ours := startHeadwater(b, kafkaOptions{}, "--store", b.TempDir())
+	const rounds, flushing, unflushed = 3, 0, 1
 	apache := startApache(b, kafkaOptions{longLived: true})
 	contenders := []struct {
+		name    string
 		server  *daemon
 		configs map[string]*string
-	}{{ours, nil}, {apache, map[string]*string{"flush.messages": kadm.StringPtr("1")}}, {apache, nil}}
+	}{
+		flushing: {"flushing", apache, map[string]*string{"flush.messages": kadm.StringPtr("1")}}, unflushed: {"unflushed", apache, nil},
+		{"LedgerOnly", startHeadwater(b, kafkaOptions{}, "--store", b.TempDir(), "--profile", stream.LedgerOnly.String()), nil},
+		{"default", startHeadwater(b, kafkaOptions{}, "--store", b.TempDir()), nil},
+	}
 	for _, partitions := range []int32{1, 64} {
 		b.Run(fmt.Sprint(partitions), func(b *testing.B) {
 			figures := map[string][]float64{}
 			for round := range rounds + 1 {
-				var produce, fetch [3]float64
+				produce, fetch := make([]float64, len(contenders)), make([]float64, len(contenders))
 				for turn := range contenders {
 					i := (round + turn) % len(contenders)
 					produce[i], fetch[i] = produceAndFetch(b, contenders[i].server, partitions, contenders[i].configs)
 				}
-				for unit, value := range map[string]float64{
-					"produce-MB/s": produce[0], "produce/flushing": produce[0] / produce[1], "produce/unflushed": produce[0] / produce[2],
-					"fetch-MB/s": fetch[0], "fetch/apache": fetch[0] / fetch[2],
-				} {
-					figures[unit] = append(figures[unit], value)
+				for i, c := range contenders {
+					values := map[string]float64{"produce MB/s": produce[i], "fetch MB/s": fetch[i], "peak MiB": peakMemory(b, c.server)}
+					if c.server != apache {
+						values["produce over flushing"], values["produce over unflushed"] = produce[i]/produce[flushing], produce[i]/produce[unflushed]
+						values["fetch over unflushed"], values["memory over Kafka"] = fetch[i]/fetch[unflushed], peakMemory(b, c.server)/peakMemory(b, apache)
+					}
+					for name, value := range values {
+						figures[c.name+", "+name] = append(figures[c.name+", "+name], value)
+					}
 				}
 			}
-			for unit, values := range figures {
-				b.Logf("%s: %.2f", unit, values[1:])
-				b.ReportMetric(slices.Sorted(slices.Values(values[1:]))[rounds/2], unit)
+			for _, name := range slices.Sorted(maps.Keys(figures)) {
+				sorted := slices.Sorted(slices.Values(figures[name][1:]))
+				fmt.Printf("%d partitions, %s: %.2f (%.2f–%.2f)\n", partitions, name, sorted[rounds/2], sorted[0], sorted[rounds-1])
 			}
-			b.ReportMetric(peakMemory(b, ours), "peak-MiB")
-			b.ReportMetric(peakMemory(b, ours)/peakMemory(b, apache), "memory/apache")
-			b.ReportMetric(0, "ns/op")
 		})
 	}
 }

@@ -112,7 +112,11 @@ func (e *Engine) verify(ctx context.Context, root catalog.RootID, out *spool, se
 		}
 		return outcome.Wrap(outcome.Unavailable, errMismatch, "%s", root)
 	}
-	stored, built := make([]byte, min(out.size, readBackBytes)), make([]byte, min(out.size, chunkBytes))
+	step := int64(readBackBytes)
+	if e.cat.Cached(root) { // requests cost nothing
+		step = 4 * chunkBytes
+	}
+	stored, built := make([]byte, min(out.size, step)), make([]byte, min(out.size, chunkBytes))
 	for pos := int64(0); pos < out.size; {
 		stored = stored[:min(int64(len(stored)), out.size-pos)]
 		if err := e.cat.Fetch(ctx, root, pos, stored); outcome.ClassOf(err) == outcome.Damaged {

@@ -194,14 +194,14 @@ func (r *reading) gather(ctx context.Context, w *walker) (culprit *source, err e
 	for !r.full && r.result.Next < r.until {
 		want := quota{
 			from: r.result.Next, until: r.until, bytes: min(r.req.MaxBytes-r.bytes, roundBytes),
-			entries: r.req.MaxEntries - len(r.result.Entries),
+			entries: r.req.MaxEntries - len(r.result.Entries), last: r.req.MaxBytes-r.bytes <= roundBytes,
 		}
 		start := r.e.rec.Start()
 		clear(work.pieces)
 		pieces, planCulprit, planErr := w.plan(ctx, want, work.pieces[:0])
 		work.pieces = pieces
 		r.resolving += r.e.rec.Elapsed(start)
-		if culprit, err := r.take(ctx, work); err != nil || r.full {
+		if culprit, err := r.take(ctx, work); err != nil || r.full || (w.cut && len(r.result.Entries) > 0) {
 			return culprit, err
 		}
 		if planErr != nil {

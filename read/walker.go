@@ -84,6 +84,8 @@ type walker struct {
 	gensView stream.View
 	gensDone bool // no more follow
 	commitPage
+	// cut says that the last plan left out a block that would not fit.
+	cut bool
 	// candidates counts the sources that it had to choose from.
 	candidates int
 }
@@ -260,7 +262,12 @@ type quota struct {
 	from, until stream.Offset
 	bytes       int64
 	entries     int
+	// last says that no plan will follow, so a large block that passes bytes is better left out.
+	last bool
 }
+
+// largeBlock is more than a block is filled to, so most of one that is larger is its last entry.
+const largeBlock = 128 << 10
 
 // plan lists the blocks to load in pieces, which is empty: at least one unless there is an error.
 func (w *walker) plan(ctx context.Context, want quota, pieces []piece) (_ []piece, culprit *source, err error) {
@@ -280,8 +287,11 @@ func (w *walker) plan(ctx context.Context, want quota, pieces []piece) (_ []piec
 			} else if b.End <= at {
 				continue
 			}
-			pieces = append(pieces, piece{Block: b, src: src})
 			size := max(b.Size, b.Plain)
+			if w.cut = want.last && len(pieces) > 0 && size > largeBlock && size-size/64 > want.bytes; w.cut {
+				return pieces, nil, nil
+			}
+			pieces = append(pieces, piece{Block: b, src: src})
 			// Stored sizes include framing, and the first block may be mostly behind us.
 			if want.bytes -= size - size/64; b.Start < at {
 				want.bytes += int64(float64(size) * float64(at-b.Start) / float64(b.End-b.Start))

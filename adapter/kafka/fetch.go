@@ -128,7 +128,10 @@ func (c *call) gather(parts []fetched, size, room int) (_ int, more bool) {
 			out.AbortedTransactions = append(out.AbortedTransactions, kmsg.FetchResponseTopicPartitionAbortedTransaction{ProducerID: a.Producer, FirstOffset: a.First})
 		}
 		p.Offset, p.MaxBytes, size = f.Next, p.MaxBytes-len(f.Batches), size+len(f.Batches)
-		more = more || f.Next < f.Visible(p.ReadCommitted)
+		left := f.Next < f.Visible(p.ReadCommitted)
+		if more = more || left; left && req.MaxBytes < p.MaxBytes+len(f.Batches) {
+			room = size // each other partition would read a batch only to find that it does not fit either
+		}
 	}
 	return size, more
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/outcome"
@@ -101,8 +102,16 @@ const walkBytes = 4 << 20
 // every cache. Their bytes last until the next is yielded. A caller may go on past damage.
 func (c *Catalog) Walk(ctx context.Context, s *Source, from stream.Offset, fetch Fetch) iter.Seq2[Opened, error] {
 	return func(yield func(Opened, error) bool) {
-		var window []byte
-		var windowPos int64
+		kept, _ := c.windows.Get().(*[]byte)
+		if kept == nil {
+			kept = new([]byte)
+		}
+		window, windowPos := (*kept)[:0], int64(0)
+		defer func() {
+			if *kept = window; cap(window) <= walkBytes {
+				c.windows.Put(kept)
+			}
+		}()
 		open := func(b format.Block, ahead int64) ([]byte, error) {
 			if b.Pos < windowPos || b.Pos+b.Size > windowPos+int64(len(window)) {
 				size := max(b.Size, min(ahead, walkBytes))
@@ -129,7 +138,7 @@ func (c *Catalog) Walk(ctx context.Context, s *Source, from stream.Offset, fetch
 				yield(Opened{Block: b}, err)
 				return
 			}
-			window = nil // the table keeps that buffer
+			table = slices.Clone(table)
 		}
 		for b, err := range s.Blocks(table) {
 			var data []byte

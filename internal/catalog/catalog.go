@@ -10,6 +10,7 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"iter"
+	"sync"
 	"time"
 
 	"github.com/headwater-log/headwater/internal/format"
@@ -25,6 +26,8 @@ type Catalog struct {
 	Opener format.Opener
 	// Now is the wall clock as records hold it: Unix nanoseconds. It may jump, and differ between processes.
 	Now func() int64
+
+	windows sync.Pool // for Walk
 }
 
 // Stored is embedded in each record that is read from the catalog.
