@@ -195,8 +195,8 @@ func (o *order) sort(changes map[string][]byte) (size int) {
 	for key, value := range changes {
 		var head [24]byte
 		copy(head[:], key)
-		u64 := binary.BigEndian.Uint64
-		o.ranks = append(o.ranks, rank{u64(head[:]), u64(head[8:]), u64(head[16:]), len(o.list)})
+		be := binary.BigEndian
+		o.ranks = append(o.ranks, rank{be.Uint64(head[:]), be.Uint64(head[8:]), be.Uint64(head[16:]), len(o.list)})
 		o.list, size = append(o.list, provider.KV{Key: key, Value: value}), size+len(key)+len(value)+8
 	}
 	slices.SortFunc(o.ranks, func(a, b rank) int {
