@@ -219,6 +219,7 @@ func BenchmarkManyBytes(b *testing.B) {
 		}
 		appends, scans, gets = append(appends, a[1]/a[0]), append(scans, s[1]/s[0]), append(gets, g[1]/g[0])
 	}
+	b.Logf("appends %.2f, scans %.2f, point reads %.2f", appends, scans, gets)
 	b.ReportMetric(median(appends), "append-ratio")
 	b.ReportMetric(median(scans), "scan-ratio")
 	b.ReportMetric(median(gets), "point-ratio")
@@ -269,4 +270,24 @@ func BenchmarkAllocations(b *testing.B) {
 		ok(b, l.close())
 		b.ReportMetric(float64(stats[1].Mallocs-stats[0].Mallocs)/float64(counts[1]-counts[0]), "allocs/"+w.name)
 	}
+}
+
+// BenchmarkKeptEntries compares W6 and W7 into new memory, where entries stay valid, with the same into reused memory.
+func BenchmarkKeptEntries(b *testing.B) {
+	reusing := contenders[0]
+	keeping := contender{name: "keeping", open: func(t testing.TB, s setup) log {
+		l := openProfile(t, s, stream.LedgerOnly)
+		l.buffer = nil
+		return l
+	}}
+	s := fill(b, reusing)
+	var scans, gets []float64
+	for range *rounds {
+		scan, get := readFrom(b, reusing, s)
+		keptScan, keptGet := readFrom(b, keeping, s)
+		scans, gets = append(scans, keptScan/scan), append(gets, keptGet/get)
+	}
+	b.Logf("scans %.2f, point reads %.2f", scans, gets)
+	b.ReportMetric(median(scans), "scan-ratio")
+	b.ReportMetric(median(gets), "point-ratio")
 }
