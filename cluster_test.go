@@ -48,7 +48,7 @@ func TestAReaderReadsAndChangesNothing(t *testing.T) {
 		refused(w, second(headwater.New(w.Context(), w.set, headwater.Options{MustExist: true})), outcome.NotFound)
 		refused(w, second(headwater.New(w.Context(), w.set, headwater.Options{Roles: 16})), outcome.Invalid)
 		w.open().stream("s", stream.Config{}).add("a")
-		n, ctx := w.open(as(headwater.Reader)), w.Context()
+		n, ctx := w.open(as(headwater.RoleReader)), w.Context()
 		s := n.stream("s", stream.Config{})
 		s.holds("a")
 		ns := n.Namespace("ns")
@@ -68,10 +68,10 @@ func TestBackgroundWorkSpreadsAndMovesWhenAProcessDies(t *testing.T) {
 	bubble(t, func(w *world) {
 		w.share(provider.Info{})
 		const streams = 300
-		writer, m := w.open(as(headwater.Writer)), newMeters()
+		writer, m := w.open(as(headwater.RoleWriter)), newMeters()
 		var workers []*node
 		for i := range 3 {
-			workers = append(workers, w.open(as(headwater.Materializer|headwater.Collector), m.option, func(o *headwater.Options) { o.Metrics.Name = fmt.Sprint("w", i) }))
+			workers = append(workers, w.open(as(headwater.RoleMaterializer|headwater.RoleCollector), m.option, func(o *headwater.Options) { o.Metrics.Name = fmt.Sprint("w", i) }))
 		}
 		round := func() {
 			for i := range streams {
@@ -104,9 +104,9 @@ func TestBackgroundWorkSpreadsAndMovesWhenAProcessDies(t *testing.T) {
 func TestAWorkerThatCannotDoItsShareIsHelped(t *testing.T) {
 	bubble(t, func(w *world) {
 		w.share(provider.Info{})
-		sick, n := w.open(as(headwater.Materializer|headwater.Collector)), w.open(as(headwater.Writer))
+		sick, n := w.open(as(headwater.RoleMaterializer|headwater.RoleCollector)), w.open(as(headwater.RoleWriter))
 		sick.always(op(provider.ObjectPut, provider.ObjectRead, provider.ObjectStat, provider.ObjectDelete), faults.Fault{Kind: faults.Fail})
-		w.open(as(headwater.Materializer | headwater.Collector))
+		w.open(as(headwater.RoleMaterializer | headwater.RoleCollector))
 		time.Sleep(2 * time.Minute)
 		for i := range 40 {
 			n.stream(fmt.Sprint(i), compacting).add("a")
@@ -131,7 +131,7 @@ func TestShortLivedCollectorsFreeBlobsAndPruneEpochs(t *testing.T) {
 			n.stream(fmt.Sprint(i), ledgerOnly).writer(0)
 		}
 		for range 8 {
-			collector := w.open(as(headwater.Collector), func(o *headwater.Options) { o.GC.SettleWindow = time.Minute })
+			collector := w.open(as(headwater.RoleCollector), func(o *headwater.Options) { o.GC.SettleWindow = time.Minute })
 			for range 4 {
 				old, err := n.Namespace("ns").Get(w.Context(), "k")
 				ok(w, errors.Join(err, second(n.Namespace("ns").Commit(w.Context(), coord.Txn{Changes: []coord.Change{{Old: old, Blob: []byte("b")}}}))))

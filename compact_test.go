@@ -1,6 +1,7 @@
 package headwater_test
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -201,7 +202,8 @@ func TestACodecCompactsInsideEntries(t *testing.T) {
 		equal(w, blockers(without.retire()), []outcome.Blocker{outcome.BlockedByCodec})
 		equal(w, s.status().Compacted, span(0, 0))
 
-		with := w.open(func(o *headwater.Options) { o.Materialize.Codecs = map[string]materialize.Codec{"list": listCodec{}} })
+		with := w.open()
+		with.RegisterCodec("list", func(context.Context, *headwater.Stream) (materialize.Codec, error) { return listCodec{}, nil })
 		with.retire()
 		s.shows("0:=a=1,-,c=1", "5:=b,d=3")
 		time.Sleep(24 * time.Hour)

@@ -20,6 +20,7 @@ import (
 	"github.com/headwater-log/headwater/consume"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/gc"
+	"github.com/headwater-log/headwater/internal/limit"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
@@ -389,7 +390,7 @@ func TestTheHandlerServesReportsAndHealth(t *testing.T) {
 		}
 		report := get(http.MethodGet, "/debug/headwater/", http.StatusOK)
 		equal(w, report, n.diagnose())
-		equal(w, slices.Contains(report.Limits, diagnosis.Bytes("Append.BufferBytes", 12345)), true)
+		equal(w, slices.Contains(report.Limits, limit.Bytes("Append.BufferBytes", 12345)), true)
 		equal(w, strings.HasPrefix(report.Build.Go, "go1."), true)
 		get(http.MethodPost, "/", http.StatusMethodNotAllowed)
 

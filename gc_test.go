@@ -375,11 +375,11 @@ func TestOrphans(t *testing.T) {
 		prefix := w.objects()[0][:17]
 		notOurs := []string{prefix + "notes.txt", "0000000000000001/object-0000000000000001", "elsewhere"}
 		for _, key := range notOurs {
-			ok(w, w.set.Objects.Put(w.Context(), key, faults.Body([]byte("x"))))
+			ok(w, w.set.Objects.Put(w.Context(), key, provider.Body([]byte("x"))))
 		}
 		keep := w.objects()
 		for i := range 2500 {
-			ok(w, w.set.Objects.Put(w.Context(), fmt.Sprintf("%sobject-%016x", prefix, i+1), faults.Body([]byte("xx"))))
+			ok(w, w.set.Objects.Put(w.Context(), fmt.Sprintf("%sobject-%016x", prefix, i+1), provider.Body([]byte("xx"))))
 		}
 		ok(w, second(w.set.Ledgers.Create(w.Context(), 1<<62+1, 1)))
 		ok(w, second(w.set.Ledgers.Create(w.Context(), 7, 1)))

@@ -367,7 +367,7 @@ func (w *world) flip(key string, pos int) {
 	ok(w, w.set.Objects.Read(w.Context(), key, 0, data))
 	data[pos] ^= 4
 	ok(w, w.set.Objects.Delete(w.Context(), key))
-	ok(w, w.set.Objects.Put(w.Context(), key, faults.Body(data)))
+	ok(w, w.set.Objects.Put(w.Context(), key, provider.Body(data)))
 }
 
 // drainsToEmpty deletes every stream, and checks that background work alone then

@@ -13,14 +13,14 @@ import (
 
 // Materialize runs until caught up, instead of leaving it to the background. See [materialize.Engine.Materialize].
 func (s *Store) Materialize(ctx context.Context, opts materialize.PassOptions) (materialize.Report, error) {
-	if err := s.may(Materializer, "materializer"); err != nil {
+	if err := s.may(RoleMaterializer, "materializer"); err != nil {
 		return materialize.Report{}, err
 	}
 	return s.materializer.Materialize(ctx, opts)
 }
 
-// RegisterCodec adds a codec for compaction, as Options.Materialize.Codecs does. open is called for
-// each compaction of a stream, once its end has been chosen, so the codec can depend on that stream's state.
+// RegisterCodec adds a codec for compaction, under the name that streams give in their settings. open is
+// called for each compaction of a stream, once its end has been chosen, so the codec can depend on that stream's state.
 func (s *Store) RegisterCodec(name string, open func(context.Context, *Stream) (materialize.Codec, error)) {
 	s.materializer.RegisterCodec(name, func(ctx context.Context, id stream.ID, name string) (materialize.Codec, error) {
 		return open(ctx, &Stream{store: s, id: id, name: name})
@@ -29,7 +29,7 @@ func (s *Store) RegisterCodec(name string, open func(context.Context, *Stream) (
 
 // Collect runs one pass of retention and GC now. See [gc.Engine.Collect].
 func (s *Store) Collect(ctx context.Context, opts gc.PassOptions) (gc.Report, error) {
-	if err := s.may(Collector, "collector"); err != nil && !opts.DryRun {
+	if err := s.may(RoleCollector, "collector"); err != nil && !opts.DryRun {
 		return gc.Report{}, err
 	}
 	return s.collector.Collect(ctx, opts)

@@ -281,7 +281,7 @@ var gcConditions = map[string]func(*gauged){
 func orphan(w *world, like string, n byte) {
 	key := like[:len(like)-8] + strings.Repeat(string('0'+n), 8)
 	equal(w, slices.Contains(w.objects(), key), false)
-	ok(w, w.set.Objects.Put(w.Context(), key, faults.Body([]byte("stray"))))
+	ok(w, w.set.Objects.Put(w.Context(), key, provider.Body([]byte("stray"))))
 }
 
 func (w *world) wipeObjects() {

@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"runtime"
-	"runtime/debug"
 	"slices"
 	"time"
 
 	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/internal/build"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -37,7 +36,7 @@ func (s *Store) operate(ctx context.Context, name metrics.Word, stream string, d
 	ctx, span := s.rec.Span(ctx, "headwater."+name.String(), stream)
 	err := s.open()
 	if name != "backup" {
-		err = s.may(Writer, "writer")
+		err = s.may(RoleWriter, "writer")
 	}
 	if err == nil {
 		err = do(ctx)
@@ -111,7 +110,7 @@ func (s *Store) remembered() []diagnosis.Finding {
 
 func (s *Store) report(findings []diagnosis.Finding) diagnosis.Report {
 	r := diagnosis.Report{
-		Store: s.rec.Name(), Time: time.Now().UTC(), Build: build(),
+		Store: s.rec.Name(), Time: time.Now().UTC(), Build: build.Info(),
 		Limits: slices.Concat(s.appender.Limits(), s.resolver.Limits(), s.materializer.Limits(), s.collector.Limits(), s.rec.Limits()),
 	}
 	r.Findings, r.Omitted = diagnosis.Rank(findings)
@@ -122,21 +121,4 @@ func (s *Store) report(findings []diagnosis.Finding) diagnosis.Report {
 		r.Health = diagnosis.Down
 	}
 	return r
-}
-
-func build() diagnosis.Build {
-	b := diagnosis.Build{Version: "unknown", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
-	if info, ok := debug.ReadBuildInfo(); ok {
-		for _, module := range append([]*debug.Module{&info.Main}, info.Deps...) {
-			if module.Path == "github.com/headwater-log/headwater" {
-				b.Version = cmp.Or(module.Version, b.Version)
-			}
-		}
-		for _, setting := range info.Settings {
-			if setting.Key == "vcs.revision" {
-				b.Revision = setting.Value
-			}
-		}
-	}
-	return b
 }

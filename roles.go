@@ -7,15 +7,15 @@ import "github.com/headwater-log/headwater/outcome"
 type Roles uint8
 
 const (
-	// Reader reads and follows any stream, as every process can. It still writes what
+	// RoleReader reads and follows any stream, as every process can. It still writes what
 	// reading calls for: index pages, quarantines, and the lease of a long read.
-	Reader Roles = 1 << iota
-	// Writer creates, changes and appends to streams, and changes the host's records.
-	Writer
-	// Materializer rewrites, merges and compacts, in the background and when asked.
-	Materializer
-	// Collector applies retention and gives space back, likewise.
-	Collector
+	RoleReader Roles = 1 << iota
+	// RoleWriter creates, changes and appends to streams, and changes the host's records.
+	RoleWriter
+	// RoleMaterializer rewrites, merges and compacts, in the background and when asked.
+	RoleMaterializer
+	// RoleCollector applies retention and gives space back, likewise.
+	RoleCollector
 )
 
 func (r Roles) has(role Roles) bool { return r == 0 || r&role != 0 }

@@ -5,13 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"go.opentelemetry.io/otel/metric"
-	"go.opentelemetry.io/otel/trace"
 
 	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/gc"
@@ -27,33 +23,6 @@ import (
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
 )
-
-// Options configures a store. The zero value works.
-type Options struct {
-	// MeterProvider receives the instruments of package metrics. The default records nothing.
-	MeterProvider metric.MeterProvider
-	// TracerProvider receives spans. The default records none.
-	TracerProvider trace.TracerProvider
-	// Logger receives background failures, with credentials redacted. The default discards them.
-	Logger *slog.Logger
-	// Metrics names the store in all three, and tunes the gauges and [Store.Diagnose].
-	Metrics metrics.Options
-
-	// Roles is what this process does. The default is everything.
-	Roles Roles
-	// MustExist refuses a directory, or providers, that hold no store yet.
-	MustExist bool
-	// Objects makes [Open] keep objects there, in a bucket say, instead of in the
-	// directory. A store needs the same one at every Open.
-	Objects provider.Objects
-
-	// The engines' own options. The store sets their recorder, and the functions
-	// that join them to each other.
-	Append      wal.Options
-	Read        read.Options
-	Materialize materialize.Options
-	GC          gc.Options
-}
 
 // Store is a set of streams. It is safe for concurrent use.
 type Store struct {
@@ -80,6 +49,9 @@ type Store struct {
 // Open opens the store in a directory, creating both if need be. One process at a
 // time can have it open. ctx covers only the opening.
 func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
+	if err := opts.check(); err != nil {
+		return nil, err
+	}
 	p, err := local.Open(ctx, dir, local.Options{MustExist: opts.MustExist, Logger: metrics.Redacting(opts.Logger)})
 	if err != nil {
 		return nil, opts.failedOpen(locate(err))
@@ -121,7 +93,9 @@ func locate(err error) error {
 // refuses providers that do not belong together before it writes anything. The host
 // closes them, after the store.
 func New(ctx context.Context, set provider.Set, opts Options) (*Store, error) {
-	if opts.Objects != nil {
+	if err := opts.check(); err != nil {
+		return nil, err
+	} else if opts.Objects != nil {
 		return nil, outcome.New(outcome.Invalid, "the option Objects is for Open")
 	} else if opts.MustExist && set.Meta != nil {
 		if found, err := catalog.Exists(ctx, set.Meta); err != nil || !found {
@@ -132,11 +106,8 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Store, error) {
 }
 
 func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provider) (_ *Store, err error) {
-	if opts.Roles > Reader|Writer|Materializer|Collector {
-		return nil, outcome.New(outcome.Invalid, "there are no roles %#x", opts.Roles)
-	}
-	opts.Materialize.Manual = opts.Materialize.Manual || !opts.Roles.has(Materializer)
-	opts.GC.Manual = opts.GC.Manual || !opts.Roles.has(Collector)
+	opts.Materialize.Manual = opts.Materialize.Manual || !opts.Roles.has(RoleMaterializer)
+	opts.GC.Manual = opts.GC.Manual || !opts.Roles.has(RoleCollector)
 	s := &Store{roles: opts.Roles}
 	defer func() {
 		if err != nil {
@@ -177,7 +148,7 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 	if s.appender, err = wal.New(ctx, set, opts.Append); err != nil {
 		return nil, err
 	}
-	if s.coordinator, err = coord.New(ctx, set, coord.Options{ReadOnly: !opts.Roles.has(Writer), Alone: dir != nil, Recorder: s.rec}); err != nil {
+	if s.coordinator, err = coord.New(ctx, set, coord.Options{ReadOnly: !opts.Roles.has(RoleWriter), Alone: dir != nil, Recorder: s.rec}); err != nil {
 		return nil, err
 	}
 	s.dir, s.selfContained = dir, dir != nil && opts.Objects == nil

@@ -264,7 +264,7 @@ func TestADeadLetterIsStoredOnceBeforeItsEntryIsAcknowledged(t *testing.T) {
 func TestManualCompletionKeepsTheKeyAndFreesTheWorker(t *testing.T) {
 	bubble(t, func(n *node) {
 		n.add("aab")
-		d, c := n.desk(consume.Options{Workers: 1, Manual: true})
+		d, c := n.desk(consume.Options{Workers: 1, ManualAck: true})
 		zero := d.got(0)[0]
 		finish(zero)
 		two := d.got(2)[0]

@@ -16,6 +16,8 @@ import (
 
 // CursorOptions says how to open a cursor. The zero value works.
 type CursorOptions struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// Start is where a cursor that does not exist yet begins. The default is [Oldest].
 	Start Position
 	// Loose has such a cursor not hold back trim, so that it can be overtaken.

@@ -35,9 +35,9 @@ type Options struct {
 	// more, and one read of up to 1 MiB for each stream. The defaults are 16,384 and 64 MiB.
 	MaxEntries int
 	MaxBytes   int64
-	// Manual leaves an entry unfinished when its handler returns nil, until [Delivery.Done].
+	// ManualAck leaves an entry unfinished when its handler returns nil, until [Delivery.Done].
 	// It keeps its key meanwhile, and not its worker.
-	Manual bool
+	ManualAck bool
 
 	// A failed entry is delivered again after Backoff, which doubles up to MaxBackoff. The defaults are 100 ms and 30 s.
 	Backoff, MaxBackoff time.Duration

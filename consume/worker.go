@@ -27,10 +27,10 @@ type Delivery struct {
 	c    *Consumer
 }
 
-// Done finishes the entry, or with an error fails it, in a consumer that is [Options.Manual].
+// Done finishes the entry, or with an error fails it, in a consumer that is [Options.ManualAck].
 // Only the first answer to a delivery counts, and none after the consumer has given up on it.
 func (d Delivery) Done(err error) {
-	if c := d.c; c != nil && c.opts.Manual {
+	if c := d.c; c != nil && c.opts.ManualAck {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.answer(d.item, d.turn, err)
@@ -93,7 +93,7 @@ func (c *Consumer) work(w *worker) {
 		it.turn, it.attempts, w.item, w.turn = c.turns, it.attempts+1, it, c.turns
 		d = Delivery{it.entry, it.from.cursor.s, it.attempts, it, it.turn, c}
 		ctx, letter := w.ctx, it.letter
-		if c.opts.Manual && letter == nil { // the work may outlive the worker
+		if c.opts.ManualAck && letter == nil { // the work may outlive the worker
 			ctx, it.cancel = context.WithCancel(c.handling)
 		}
 		if c.rouse(); !c.queue.hasReady() && c.spare() > 0 { // a busy key's worker never rests, so it asks for the others
@@ -109,7 +109,7 @@ func (c *Consumer) work(w *worker) {
 		}
 		d = Delivery{} // or an idle worker would keep the entry, and its whole read, in memory
 		c.mu.Lock()
-		c.returned(w, err, c.opts.Manual && letter == nil)
+		c.returned(w, err, c.opts.ManualAck && letter == nil)
 	}
 	c.mu.Unlock()
 }

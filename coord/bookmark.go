@@ -39,6 +39,8 @@ func (e *Engine) Bookmarks(id stream.ID) Bookmarks { return Bookmarks{e, id} }
 
 // TakeOptions says how to take a bookmark.
 type TakeOptions struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// Term, if it is below the highest that the bookmark has seen, is refused as class Fenced.
 	// KeepTerm takes it in that highest term, as an operator would.
 	Term     uint64

@@ -26,6 +26,8 @@ const (
 
 // Options configures the engine.
 type Options struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// ReadOnly refuses commits and leases.
 	ReadOnly bool
 	// Alone says that no other process can have the store open, so that leases from before are free at once.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"io"
 	"iter"
 	"slices"
 
@@ -203,7 +202,7 @@ func (e *Engine) upload(ctx context.Context, data []byte, blob *catalog.Blob) (*
 		return nil, err
 	}
 	*blob = catalog.Blob{Root: roots[0].ID(), Size: int64(len(data)), Checksum: format.Checksum(data)}
-	if err = e.cat.Objects.Put(ctx, e.cat.ObjectKey(blob.Root), io.NewSectionReader(bytes.NewReader(data), 0, blob.Size)); err == nil {
+	if err = e.cat.Objects.Put(ctx, e.cat.ObjectKey(blob.Root), provider.Body(data)); err == nil {
 		if _, err = e.cat.FetchBlob(ctx, *blob); outcome.ClassOf(err) == outcome.Damaged {
 			err = outcome.Wrap(outcome.Unavailable, err, "the blob did not read back as it was written")
 		}

@@ -5,8 +5,7 @@ import "github.com/headwater-log/headwater/outcome"
 // Bottleneck is the boundary or resource that a finding is about.
 type Bottleneck uint8
 
-// The bottlenecks, causes before the symptoms that they can have. Compare them by
-// name across versions: new ones take their place in that order.
+// The bottlenecks. Later versions add more, and only [Rank] says which comes first.
 const (
 	ProviderStopped Bottleneck = iota + 1
 	StorageFull
@@ -82,7 +81,7 @@ var bottlenecks = [...]about{
 	BlockedRetirement: {"blocked_retirement", Warning, nil,
 		"The primary WAL is kept until its replacement is healthy and a materializer retires it. Clear any quarantine, and see that one runs."},
 	MissingCodec: {"missing_codec", Warning, nil,
-		"This process cannot compact the stream. Add the codec to Materialize.Codecs, unless another process has it."},
+		"This process cannot compact the stream. Add the codec with RegisterCodec, unless another process has it."},
 	MaterializeLag: {"materialize_lag", Warning, nil,
 		"The primary WAL grows until this is rewritten. See that a materializer runs, or give it more Workers."},
 	StuckWatermark: {"stuck_watermark", Warning, nil,

@@ -52,15 +52,6 @@ type Limit struct {
 	Unit string `json:"unit"`
 }
 
-// Bytes returns a limit on a size.
-func Bytes(name string, n int64) Limit { return Limit{name, n, "bytes"} }
-
-// Duration returns a limit on a time.
-func Duration(name string, d time.Duration) Limit { return Limit{name, int64(d), "ns"} }
-
-// Count returns a limit on a number of things.
-func Count(name string, n int) Limit { return Limit{name, int64(n), "count"} }
-
 // Finding is one thing that limits progress. Fields that do not apply are zero.
 type Finding struct {
 	Bottleneck Bottleneck `json:"bottleneck"`
@@ -108,6 +99,7 @@ func Rank(findings []Finding) (ranked []Finding, omitted int) {
 		f := &ranked[i]
 		f.Severity, f.Advice = severity[f.Bottleneck], f.Bottleneck.about().advice
 	}
+	// Bottlenecks are numbered with causes before the symptoms that they can have.
 	slices.SortFunc(ranked, func(a, b Finding) int {
 		return cmp.Or(cmp.Compare(b.Severity, a.Severity), cmp.Compare(a.Bottleneck, b.Bottleneck), cmp.Compare(b.Weight, a.Weight),
 			cmp.Compare(a.Stream, b.Stream), cmp.Compare(a.Operation, b.Operation), cmp.Compare(a.Root, b.Root))

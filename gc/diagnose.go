@@ -9,6 +9,7 @@ import (
 
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/limit"
 	"github.com/headwater-log/headwater/internal/parallel"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -105,9 +106,9 @@ func (l *last) diagnose() (findings []diagnosis.Finding) {
 func (e *Engine) Limits() []diagnosis.Limit {
 	o := &e.opts
 	return []diagnosis.Limit{
-		diagnosis.Duration("GC.Interval", o.Interval), diagnosis.Duration("GC.Grace", o.Grace),
-		diagnosis.Duration("GC.HazardGrace", o.HazardGrace), diagnosis.Duration("GC.SettleWindow", o.SettleWindow),
-		diagnosis.Duration("GC.InventoryInterval", o.InventoryInterval), diagnosis.Count("GC.InventoryRate", o.InventoryRate),
-		diagnosis.Duration("GC.OrphanGrace", o.OrphanGrace),
+		limit.Duration("GC.Interval", o.Interval), limit.Duration("GC.Grace", o.Grace),
+		limit.Duration("GC.HazardGrace", o.HazardGrace), limit.Duration("GC.SettleWindow", o.SettleWindow),
+		limit.Duration("GC.InventoryInterval", o.InventoryInterval), limit.Count("GC.InventoryRate", o.InventoryRate),
+		limit.Duration("GC.OrphanGrace", o.OrphanGrace),
 	}
 }

@@ -29,7 +29,7 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-// Collector is what the engine offers a host.
+// Collector is the core of an [Engine], for a host to wrap or fake. It never gains a method.
 type Collector interface {
 	Collect(ctx context.Context, opts PassOptions) (Report, error)
 	Explain(ctx context.Context, root string) (Explanation, error)

@@ -95,7 +95,7 @@ func BenchmarkRoundTrips(b *testing.B) {
 		const delay = 100 * time.Millisecond
 		p := newProxy(b, s.Meta)
 		s.Meta = p.address
-		store := openOn(b, provider.Set{Meta: s.set(b).Meta, Objects: freeObjects{memory.New().Objects}}, headwater.Options{Roles: headwater.Writer})
+		store := openOn(b, provider.Set{Meta: s.set(b).Meta, Objects: freeObjects{memory.New().Objects}}, headwater.Options{Roles: headwater.RoleWriter})
 		for _, n := range []int{1, 1000} {
 			p.delay.Store(0)
 			list := writers(b, store, n+1, stream.Config{})
@@ -152,7 +152,7 @@ func BenchmarkTakeover(b *testing.B) {
 			ok(b, err)
 			inParallel(mebibytes, 48, func(int) { check(b, second(written.Append(ctx, stream.Entry{Value: noise}))) })
 			other := faults.Wrap(s.set(b))
-			taken, err := openOn(b, other.Set, headwater.Options{Roles: headwater.Writer}).Open(ctx, name)
+			taken, err := openOn(b, other.Set, headwater.Options{Roles: headwater.RoleWriter}).Open(ctx, name)
 			ok(b, err)
 			all := append(slices.Clone(metadata), provider.ObjectRead, provider.ObjectPut, provider.ObjectList, provider.ObjectStat)
 			before, start := requests(other, all...), time.Now()
@@ -179,7 +179,7 @@ func follower(s site) error {
 		return err
 	}
 	defer done()
-	store, err := headwater.New(ctx, set, headwater.Options{Roles: headwater.Reader})
+	store, err := headwater.New(ctx, set, headwater.Options{Roles: headwater.RoleReader})
 	if err != nil {
 		return err
 	}

@@ -92,7 +92,7 @@ func BenchmarkBookKeeperLatency(b *testing.B) {
 	benchEach(b, func(b *testing.B, s site) {
 		ctx, set, value := b.Context(), s.set(b), make([]byte, 1<<10)
 		set.Ledgers = c.open(b, bookkeeper.Options{})
-		appended, err := openOn(b, set, headwater.Options{Roles: headwater.Writer}).Create(ctx, "s", stream.Config{})
+		appended, err := openOn(b, set, headwater.Options{Roles: headwater.RoleWriter}).Create(ctx, "s", stream.Config{})
 		ok(b, err)
 		s.Name = fresh()
 		meta := s.set(b).Meta

@@ -98,7 +98,7 @@ func (load *ledgerLoad) advance() {
 func (load *ledgerLoad) verify() {
 	ctx, set := load.Context(), load.set
 	set.Ledgers = load.open(load, bookkeeper.Options{Name: load.name})
-	store := openOn(load, set, headwater.Options{Roles: headwater.Reader})
+	store := openOn(load, set, headwater.Options{Roles: headwater.RoleReader})
 	for i := range load.counts {
 		s, err := store.Open(ctx, fmt.Sprint(i))
 		ok(load, err)

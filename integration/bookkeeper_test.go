@@ -61,7 +61,9 @@ func (t bookKeeperTest) set(sub *testing.T) provider.Set {
 }
 
 func (t bookKeeperTest) conformance() { providertest.TestLedgers(t.T, t.set) }
-func (t bookKeeperTest) workload()    { providertest.TestWorkload(t.T, t.set, 2) }
+func (t bookKeeperTest) workload() {
+	providertest.TestWorkload(t.T, t.set, providertest.WorkloadOptions{Seeds: 2})
+}
 
 func (t bookKeeperTest) want(got, want string) {
 	t.Helper()

@@ -226,7 +226,7 @@ func TestThreeProcessesLoseAndDoubleNothing(t *testing.T) {
 		ctx, meta, objects := t.Context(), newProxy(t, direct.Meta), newProxy(t, strings.TrimPrefix(direct.S3, "http://"))
 		c := &cluster{T: t, site: direct}
 		c.site.Meta, c.site.S3 = meta.address, "http://"+objects.address
-		store := openOn(t, direct.set(t), headwater.Options{Roles: headwater.Writer})
+		store := openOn(t, direct.set(t), headwater.Options{Roles: headwater.RoleWriter})
 		var streams []*headwater.Stream
 		for i := range clusterStreams {
 			s, err := store.Create(ctx, fmt.Sprint(i), stream.Config{Profile: []stream.Profile{stream.ObjectAsync, stream.ObjectSync}[i%2]})
@@ -291,7 +291,7 @@ func TestThreeProcessesLoseAndDoubleNothing(t *testing.T) {
 			<-p.ended
 			ok(t, p.Wait())
 		}
-		store = openOn(t, direct.set(t), headwater.Options{Roles: headwater.Reader})
+		store = openOn(t, direct.set(t), headwater.Options{Roles: headwater.RoleReader})
 		c.verify(store, killed)
 		ok(t, second(store.Verify(ctx, read.VerifyOptions{})))
 		if report, err := store.Diagnose(ctx); err != nil || report.Health != diagnosis.Healthy {

@@ -27,7 +27,6 @@ import (
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/etcd"
-	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/provider/postgres"
 	"github.com/headwater-log/headwater/provider/providertest"
 	"github.com/headwater-log/headwater/read"
@@ -46,7 +45,7 @@ func TestMetadataConformance(t *testing.T) {
 func TestTheFaultWorkloadOnSharedProviders(t *testing.T) {
 	for _, engine := range engines {
 		t.Run(engine, func(t *testing.T) {
-			providertest.TestWorkload(t, func(t *testing.T) provider.Set { return newSite(t, engine).set(t) }, 3)
+			providertest.TestWorkload(t, func(t *testing.T) provider.Set { return newSite(t, engine).set(t) }, providertest.WorkloadOptions{Seeds: 3})
 		})
 	}
 }
@@ -229,7 +228,7 @@ func TestDoctorReportsEtcdsQuotaAndCompaction(t *testing.T) {
 	output(t, on("testsecret", "append", "s"), true, "committed [0, 1)")
 	output(t, on("testsecret", "doctor"), true, "is healthy")
 
-	meta, err := etcd.New(c, etcd.Options{Prefix: "filler"})
+	meta, err := etcd.New(t.Context(), c, etcd.Options{Prefix: "filler"})
 	ok(t, err)
 	fill := func() error { return meta.Commit(ctx, put("hot", strings.Repeat("v", 60_000)))[0] }
 	for range 100 {
@@ -258,7 +257,7 @@ func TestDoctorReportsEtcdsQuotaAndCompaction(t *testing.T) {
 func TestABackupUnderLoadRestores(t *testing.T) {
 	s, ctx := newSite(t, "postgres"), t.Context()
 	set := s.set(t)
-	store := openOn(t, set, headwater.Options{Roles: headwater.Writer | headwater.Materializer, Materialize: materialize.Options{Interval: 100 * time.Millisecond, FallbackWindow: 1}})
+	store := openOn(t, set, headwater.Options{Roles: headwater.RoleWriter | headwater.RoleMaterializer, Materialize: materialize.Options{Interval: 100 * time.Millisecond, FallbackWindow: 1}})
 	live, err := store.Create(ctx, "s", stream.Config{})
 	ok(t, err)
 	var acknowledged atomic.Int64
@@ -283,7 +282,7 @@ func TestABackupUnderLoadRestores(t *testing.T) {
 	for _, object := range objects {
 		data := make([]byte, object.Size)
 		ok(t, set.Objects.Read(ctx, object.Key, 0, data))
-		ok(t, restored.Objects.Put(ctx, object.Key, faults.Body(data)))
+		ok(t, restored.Objects.Put(ctx, object.Key, provider.Body(data)))
 	}
 	stop()
 	ok(t, store.Close(ctx))

@@ -25,7 +25,6 @@ import (
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/blobstore"
-	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/provider/memory"
 	"github.com/headwater-log/headwater/provider/providertest"
 	"github.com/headwater-log/headwater/read"
@@ -70,7 +69,7 @@ func objectsIn(t *testing.T, c *s3.Client, name, prefix string) (provider.Object
 	ok(t, err)
 	bucket = blob.PrefixedBucket(bucket, prefix)
 	t.Cleanup(func() { _ = bucket.Close() })
-	return blobstore.New(t.Context(), bucket)
+	return blobstore.New(t.Context(), bucket, blobstore.Options{})
 }
 
 func TestS3Conformance(t *testing.T) {
@@ -129,7 +128,7 @@ func TestS3Traps(t *testing.T) {
 	} {
 		t.Run(trap, func(t *testing.T) {
 			objects, got := through(t, http.MethodPut, spoil), make([]byte, len(body))
-			ok(t, objects.Put(t.Context(), "key", faults.Body(body)))
+			ok(t, objects.Put(t.Context(), "key", provider.Body(body)))
 			if err := objects.Read(t.Context(), "key", 0, got); err != nil || string(got) != string(body) {
 				t.Fatal(err)
 			}
@@ -145,7 +144,7 @@ func TestS3Traps(t *testing.T) {
 			w.WriteHeader(whole.Code)
 			_, _ = w.Write(whole.Body.Bytes()[:100])
 		})
-		ok(t, objects.Put(t.Context(), "key", faults.Body(body)))
+		ok(t, objects.Put(t.Context(), "key", provider.Body(body)))
 		if err := objects.Read(t.Context(), "key", 0, make([]byte, len(body))); !outcome.Retryable(err) {
 			t.Fatal(err)
 		}
@@ -227,5 +226,5 @@ func TestTheFaultWorkloadOnABucket(t *testing.T) {
 		set.Objects, err = objectsIn(t, client(endpoint(t), "testsecret"), newBucket(t), "")
 		ok(t, err)
 		return set
-	}, 3)
+	}, providertest.WorkloadOptions{Seeds: 3})
 }

@@ -64,7 +64,7 @@ func (s site) bucketURL() string {
 func (s site) connect(ctx context.Context) (set provider.Set, done func(), err error) {
 	bucket, err := s3blob.OpenBucket(ctx, client(s.S3, "testsecret"), s.Bucket, nil)
 	if err == nil {
-		set.Objects, err = blobstore.New(ctx, bucket)
+		set.Objects, err = blobstore.New(ctx, bucket, blobstore.Options{})
 	}
 	if err != nil {
 		return set, nil, err
@@ -72,7 +72,7 @@ func (s site) connect(ctx context.Context) (set provider.Set, done func(), err e
 	if s.Engine == "etcd" {
 		c, err := clientv3.New(clientv3.Config{Endpoints: []string{s.Meta}, Logger: zap.NewNop()})
 		if err == nil {
-			set.Meta, err = etcd.New(c, etcd.Options{Prefix: s.Name})
+			set.Meta, err = etcd.New(ctx, c, etcd.Options{Prefix: s.Name})
 		}
 		return set, func() { _, _ = c.Close(), bucket.Close() }, err
 	}

@@ -37,18 +37,14 @@ type Record struct {
 // It is called after that compaction's end has been chosen.
 type OpenCodec func(ctx context.Context, id stream.ID, name string) (Codec, error)
 
-// RegisterCodec adds to [Options.Codecs], or replaces one of them.
+// RegisterCodec adds or replaces a codec. A stream that names one which is missing is not compacted here.
 func (e *Engine) RegisterCodec(name string, open OpenCodec) { e.codecs.Store(name, open) }
 
 // codec returns nil if this process has none of that name.
 func (e *Engine) codec(name string) OpenCodec {
 	found, _ := e.codecs.Load(name)
-	if open, _ := found.(OpenCodec); open != nil {
-		return open
-	} else if codec := e.opts.Codecs[name]; codec != nil {
-		return func(context.Context, stream.ID, string) (Codec, error) { return codec, nil }
-	}
-	return nil
+	open, _ := found.(OpenCodec)
+	return open
 }
 
 // keyHashBytes of SHA-256 stand for a key, so that memory does not depend on keys' sizes.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/limit"
 	"github.com/headwater-log/headwater/internal/parallel"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -130,9 +131,9 @@ func (d *diagnoser) note(s *catalog.Snapshot, err error) {
 func (e *Engine) Limits() []diagnosis.Limit {
 	o := &e.opts
 	return []diagnosis.Limit{
-		diagnosis.Duration("Materialize.Interval", o.Interval), diagnosis.Duration("Materialize.SurveyInterval", o.SurveyInterval),
-		diagnosis.Bytes("Materialize.GenerationBytes", o.GenerationBytes), diagnosis.Duration("Materialize.MergeAfter", o.MergeAfter),
-		diagnosis.Duration("Materialize.FallbackWindow", o.FallbackWindow), diagnosis.Bytes("Materialize.StagingBytes", o.StagingBytes),
-		diagnosis.Count("Materialize.Workers", o.Workers),
+		limit.Duration("Materialize.Interval", o.Interval), limit.Duration("Materialize.SurveyInterval", o.SurveyInterval),
+		limit.Bytes("Materialize.GenerationBytes", o.GenerationBytes), limit.Duration("Materialize.MergeAfter", o.MergeAfter),
+		limit.Duration("Materialize.FallbackWindow", o.FallbackWindow), limit.Bytes("Materialize.StagingBytes", o.StagingBytes),
+		limit.Count("Materialize.Workers", o.Workers),
 	}
 }

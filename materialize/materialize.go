@@ -24,7 +24,7 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-// Materializer is what the engine offers a host.
+// Materializer is the core of an [Engine], for a host to wrap or fake. It never gains a method.
 type Materializer interface {
 	Materialize(ctx context.Context, opts PassOptions) (Report, error)
 }
@@ -36,6 +36,8 @@ type Source interface {
 
 // Options configures the engine. Zero takes each default.
 type Options struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// Manual turns background work off, except for what sync appends wait for, and for
 	// reading the streams' lag if there is a meter provider.
 	Manual bool
@@ -59,8 +61,6 @@ type Options struct {
 	SpillDir string
 	// Workers is how many outputs a pass builds at once. The default is 2.
 	Workers int
-	// Codecs holds the host's codecs by name. A stream whose codec is missing is not compacted here.
-	Codecs map[string]Codec
 
 	// Source is required.
 	Source Source

@@ -14,7 +14,7 @@ import (
 )
 
 // Instrument identifies an entry of the catalogue.
-type Instrument uint8
+type Instrument uint16
 
 // The instruments. [Catalogue] describes them.
 const (

@@ -21,6 +21,8 @@ const scope = "github.com/headwater-log/headwater"
 
 // Sinks are where a recorder sends what it is told. Each may be nil.
 type Sinks struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	MeterProvider  metric.MeterProvider
 	TracerProvider trace.TracerProvider
 	Logger         *slog.Logger
@@ -28,6 +30,8 @@ type Sinks struct {
 
 // Options configures a recorder. Zero takes each default.
 type Options struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// Name is the value of the headwater.store label. A store's default is its ID, so
 	// a process that opens one store twice names each.
 	Name string
@@ -152,9 +156,11 @@ func (r *Recorder) Name() string { return r.store.Value.AsString() }
 func (r *Recorder) Limits() []diagnosis.Limit {
 	o := &r.opts
 	return []diagnosis.Limit{
-		diagnosis.Count("Metrics.MaxStreams", o.MaxStreams), diagnosis.Duration("Metrics.Window", o.Window),
-		diagnosis.Duration("Metrics.SlowLedger", o.SlowLedger), diagnosis.Duration("Metrics.SlowMetadata", o.SlowMetadata),
-		diagnosis.Duration("Metrics.SlowObjects", o.SlowObjects),
+		{Name: "Metrics.MaxStreams", Value: int64(o.MaxStreams), Unit: "count"},
+		{Name: "Metrics.Window", Value: int64(o.Window), Unit: "ns"},
+		{Name: "Metrics.SlowLedger", Value: int64(o.SlowLedger), Unit: "ns"},
+		{Name: "Metrics.SlowMetadata", Value: int64(o.SlowMetadata), Unit: "ns"},
+		{Name: "Metrics.SlowObjects", Value: int64(o.SlowObjects), Unit: "ns"},
 	}
 }
 

@@ -63,12 +63,3 @@ const (
 func (v Veto) String() string {
 	return name(v, "commit", "generation", "blob", "hold", "lease", "pin", "grace", "late_create_hazard", "doubt")
 }
-
-// MarshalText returns the blocker's name.
-func (b Blocker) MarshalText() ([]byte, error) { return []byte(b.String()), nil }
-
-// MarshalText returns the state's name.
-func (s RootState) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
-
-// MarshalText returns the veto's name.
-func (v Veto) MarshalText() ([]byte, error) { return []byte(v.String()), nil }

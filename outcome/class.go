@@ -4,7 +4,7 @@ package outcome
 // errors.Is(err, outcome.Fenced) works.
 type Class uint8
 
-// The classes. Those from BufferFull on may pass with time; see [Retryable].
+// The classes. Later versions add more, so ask [Class.Transient] or [Retryable] whether one may pass with time.
 const (
 	Invalid        Class = iota + 1 // the request makes no sense
 	TooLarge                        // over a limit that waiting does not lift
@@ -51,9 +51,3 @@ func (c Class) Error() string { return c.String() }
 
 // Transient reports whether a cause of this class may pass with time.
 func (c Class) Transient() bool { return c >= BufferFull && c <= Unavailable }
-
-// MarshalText returns the class's name.
-func (c Class) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
-
-// UnmarshalText parses a class's name.
-func (c *Class) UnmarshalText(text []byte) error { return Parse(text, c) }

@@ -49,7 +49,7 @@ type Enum interface {
 
 // All returns every value of an enum.
 func All[T Enum]() (values []T) {
-	for v := T(1); v.String() != "unset"; v++ {
+	for v := T(1); v != 0 && v.String() != "unset"; v++ {
 		values = append(values, v)
 	}
 	return values

@@ -21,7 +21,7 @@ type Ledgers interface {
 	// in use is class Exists.
 	Create(ctx context.Context, id LedgerID, size int64) (LedgerWriter, error)
 	// Read fills p, which is not empty, from position pos. What it finds between
-	// frames, or after the last, is unspecified.
+	// frames, or after the last, is unspecified. It never touches p after it has returned.
 	Read(ctx context.Context, id LedgerID, pos int64, p []byte) error
 	Stat(ctx context.Context, id LedgerID) (Ledger, error)
 	// Delete removes a ledger, sealed or not. Deleting a missing one is not an error.

@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"time"
@@ -16,7 +17,7 @@ type Objects interface {
 	// It reads body with ReadAt only, and not after it has returned.
 	Put(ctx context.Context, key string, body *io.SectionReader) error
 	// Read fills p, which is not empty, from offset off. A range that runs past
-	// the end of the object is class OutOfRange.
+	// the end of the object is class OutOfRange. It never touches p after it has returned.
 	Read(ctx context.Context, key string, off int64, p []byte) error
 	Stat(ctx context.Context, key string) (Object, error)
 	// Delete removes an object. Deleting a missing one is not an error.
@@ -31,4 +32,9 @@ type Object struct {
 	Key      string
 	Size     int64
 	Modified time.Time
+}
+
+// Body returns data as the body of a Put.
+func Body(data []byte) *io.SectionReader {
+	return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
 }

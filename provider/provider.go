@@ -4,6 +4,8 @@
 //
 // All methods are safe for concurrent use, except those of a [LedgerWriter].
 //
+// These interfaces never gain a method. A later version's new abilities are optional fields of [Info].
+//
 // # Errors
 //
 // A provider turns its own errors into *outcome.Error. It may say

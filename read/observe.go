@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/internal/limit"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 )
@@ -60,7 +61,7 @@ func (e *Engine) observe(g *metrics.Gauges) {
 func (e *Engine) Limits() []diagnosis.Limit {
 	o := &e.opts
 	return []diagnosis.Limit{
-		diagnosis.Bytes("Read.CacheBytes", o.CacheBytes), diagnosis.Bytes("Read.TailBytes", o.TailBytes),
-		diagnosis.Duration("Read.PollInterval", o.PollInterval), diagnosis.Count("Read.MaxScans", o.MaxScans),
+		limit.Bytes("Read.CacheBytes", o.CacheBytes), limit.Bytes("Read.TailBytes", o.TailBytes),
+		limit.Duration("Read.PollInterval", o.PollInterval), limit.Count("Read.MaxScans", o.MaxScans),
 	}
 }

@@ -23,13 +23,15 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-// Resolver is what the engine offers a host.
+// Resolver is the core of an [Engine], for a host to wrap or fake. It never gains a method.
 type Resolver interface {
 	Read(ctx context.Context, id stream.ID, req stream.ReadRequest) (stream.ReadResult, error)
 }
 
 // Options configures the engine. Zero takes each default.
 type Options struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// CacheBytes bounds the block cache. A sequential reader reads ahead by up to
 	// a quarter of it. The default is 128 MiB.
 	CacheBytes int64

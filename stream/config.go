@@ -106,7 +106,7 @@ func (v *View) UnmarshalText(text []byte) error { return parse(viewNames, "view"
 
 func nameOf[T ~uint8](names []string, v T) string {
 	if int(v) >= len(names) {
-		return "unknown"
+		return "unset"
 	}
 	return names[v]
 }

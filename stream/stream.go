@@ -7,6 +7,7 @@ package stream
 import (
 	"fmt"
 	"math"
+	"strconv"
 	"time"
 	"unicode/utf8"
 
@@ -26,6 +27,19 @@ const (
 type ID uint64
 
 func (id ID) String() string { return fmt.Sprintf("%016x", uint64(id)) }
+
+// MarshalText returns what String does. As a JSON number an ID would lose digits in most readers.
+func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// UnmarshalText parses what MarshalText returned.
+func (id *ID) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseUint(string(text), 16, 64)
+	if err != nil || len(text) != 16 {
+		return outcome.New(outcome.Invalid, "%.40q is not a stream's ID", text)
+	}
+	*id = ID(n)
+	return nil
+}
 
 // Offset is a position in a stream.
 type Offset int64

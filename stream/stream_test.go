@@ -1,8 +1,13 @@
 package stream_test
 
 import (
+	"encoding/json"
+	"errors"
+	"reflect"
+	"strings"
 	"testing"
 
+	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -29,4 +34,27 @@ func FuzzAttempt(f *testing.F) {
 			t.Fatalf("%q became %v", text, a)
 		}
 	})
+}
+
+func TestEnumsCanBeListedAndAreTextInJSON(t *testing.T) {
+	type all struct {
+		Profiles []stream.Profile
+		Views    []stream.View
+		ID       stream.ID
+		Outcome  outcome.Outcome
+	}
+	sent := all{outcome.All[stream.Profile](), outcome.All[stream.View](), 1<<63 + 1, outcome.MayHaveCommitted}
+	text, err := json.Marshal(sent)
+	if err != nil || len(sent.Profiles) != 5 || !strings.HasSuffix(string(text), `["committed","compacted"],"ID":"8000000000000001","Outcome":"may_have_committed"}`) {
+		t.Fatalf("%s, %v", text, err)
+	}
+	var got all
+	if err := json.Unmarshal(text, &got); err != nil || !reflect.DeepEqual(got, sent) {
+		t.Fatal(got, err)
+	}
+	for _, bad := range []string{"", "1", "800000000000000g", "+000000000000001"} {
+		if err := got.ID.UnmarshalText([]byte(bad)); !errors.Is(err, outcome.Invalid) {
+			t.Errorf("%q: %v", bad, err)
+		}
+	}
 }

@@ -1,8 +1,6 @@
 package wal
 
 import (
-	"bytes"
-	"io"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,6 +10,7 @@ import (
 	"github.com/headwater-log/headwater/internal/lease"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 )
 
 const (
@@ -130,7 +129,7 @@ func (p *objectPipe) put(g *group, first *catalog.Root) {
 	frame, traced, start := g.frame, g.span.Into(ctx), time.Now()
 	try := func(root *catalog.Root, err error) {
 		if err == nil {
-			err = e.cat.Objects.Put(traced, e.cat.ObjectKey(root.ID()), io.NewSectionReader(bytes.NewReader(frame), 0, int64(len(frame))))
+			err = e.cat.Objects.Put(traced, e.cat.ObjectKey(root.ID()), provider.Body(frame))
 		}
 		select {
 		case results <- result{root, err}:

@@ -6,6 +6,7 @@ import (
 
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/limit"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 )
@@ -113,10 +114,10 @@ func (e *Engine) Diagnose() (findings []diagnosis.Finding) {
 func (e *Engine) Limits() []diagnosis.Limit {
 	o := &e.opts
 	return []diagnosis.Limit{
-		diagnosis.Bytes("Append.MaxEntryBytes", o.MaxEntryBytes), diagnosis.Bytes("Append.MaxBatchBytes", o.MaxBatchBytes),
-		diagnosis.Bytes("Append.BufferBytes", o.BufferBytes), diagnosis.Bytes("Append.MaxLagBytes", o.MaxLagBytes),
-		diagnosis.Bytes("Append.LedgerBytes", o.LedgerBytes), diagnosis.Duration("Append.Linger", o.Linger),
-		diagnosis.Bytes("Append.ObjectBytes", o.ObjectBytes), diagnosis.Duration("Append.HedgeAfter", e.objects.hedgeAfter()),
-		diagnosis.Duration("Append.RequestTimeout", o.RequestTimeout),
+		limit.Bytes("Append.MaxEntryBytes", o.MaxEntryBytes), limit.Bytes("Append.MaxBatchBytes", o.MaxBatchBytes),
+		limit.Bytes("Append.BufferBytes", o.BufferBytes), limit.Bytes("Append.MaxLagBytes", o.MaxLagBytes),
+		limit.Bytes("Append.LedgerBytes", o.LedgerBytes), limit.Duration("Append.Linger", o.Linger),
+		limit.Bytes("Append.ObjectBytes", o.ObjectBytes), limit.Duration("Append.HedgeAfter", e.objects.hedgeAfter()),
+		limit.Duration("Append.RequestTimeout", o.RequestTimeout),
 	}
 }

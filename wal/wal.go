@@ -34,7 +34,7 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-// Appender is what the engine offers a host.
+// Appender is the core of an [Engine], for a host to wrap or fake. It never gains a method.
 type Appender interface {
 	NewWriter(ctx context.Context, id stream.ID, opts WriterOptions) (*Writer, error)
 	Settle(ctx context.Context, attempt stream.Attempt) (stream.Result, error)

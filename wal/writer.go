@@ -13,6 +13,8 @@ import (
 
 // WriterOptions configures a writer.
 type WriterOptions struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// Term is the host's leadership term. One below the highest that the stream has
 	// seen is refused, so a paused ex-leader cannot take the stream back.
 	Term uint64

@@ -209,7 +209,7 @@ func TestACoordinatorWithADamagedGenerationRefusesToOpenUntilItIsRestored(t *tes
 						data[i] ^= 1
 					}
 					ok(w, w.set.Objects.Delete(w.Context(), o.Key))
-					ok(w, w.set.Objects.Put(w.Context(), o.Key, faults.Body(data)))
+					ok(w, w.set.Objects.Put(w.Context(), o.Key, provider.Body(data)))
 				}
 			}
 		}

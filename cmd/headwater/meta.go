@@ -80,7 +80,7 @@ func openEtcd(ctx context.Context, address string) (provider.Meta, func(), error
 		return nil, nil, outcome.Wrap(outcome.ClassOf(err), err, "reaching etcd")
 	}
 	done := func() { _ = client.Close() } // every write has been answered by then
-	meta, err := etcd.New(client, opts)
+	meta, err := etcd.New(ctx, client, opts)
 	if err == nil {
 		_, err = meta.Get(ctx, "any") // so that a server which is not there fails within connectTimeout
 	}

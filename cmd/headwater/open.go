@@ -49,7 +49,7 @@ func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*he
 			return err
 		}
 		defer func() { _ = bucket.Close() }() // every write has been answered by then
-		if set.Objects, err = blobstore.New(ctx, bucket); err != nil {
+		if set.Objects, err = blobstore.New(ctx, bucket, blobstore.Options{}); err != nil {
 			return err
 		}
 	}

@@ -19,7 +19,7 @@ func open(t *testing.T) provider.Meta {
 
 func TestConformance(t *testing.T) {
 	providertest.TestMeta(t, open)
-	providertest.TestWorkload(t, func(t *testing.T) provider.Set { return provider.Set{Meta: open(t), Objects: memory.New().Objects} }, 1)
+	providertest.TestWorkload(t, func(t *testing.T) provider.Set { return provider.Set{Meta: open(t), Objects: memory.New().Objects} }, providertest.WorkloadOptions{})
 }
 
 func Example() {

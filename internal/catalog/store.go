@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"io"
 
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/outcome"
@@ -78,7 +77,7 @@ func (c *Catalog) identify(ctx context.Context) error {
 		return nil
 	}
 	text := marker(store.ID)
-	err := c.Objects.Put(ctx, markerKey, io.NewSectionReader(bytes.NewReader(text), 0, int64(len(text))))
+	err := c.Objects.Put(ctx, markerKey, provider.Body(text))
 	if err == nil && c.Ledgers != nil {
 		err = c.Ledgers.SetMarker(ctx, text)
 	}

@@ -22,10 +22,15 @@ import (
 	"github.com/headwater-log/headwater/provider"
 )
 
+// Options configures [New]. It has no settings so far.
+type Options struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+}
+
 // New returns the provider for a bucket. It refuses one that is missing, which some
 // servers would create at the first write, and one on the file system, whose driver
 // neither flushes nor lists reliably: provider/local is for that.
-func New(ctx context.Context, bucket *blob.Bucket) (provider.Objects, error) {
+func New(ctx context.Context, bucket *blob.Bucket, _ Options) (provider.Objects, error) {
 	if bucket == nil {
 		return nil, outcome.New(outcome.Invalid, "the bucket is nil")
 	}

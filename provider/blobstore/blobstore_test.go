@@ -19,7 +19,7 @@ func TestConformance(t *testing.T) {
 		providertest.TestObjects(t, func(t *testing.T) provider.Objects {
 			bucket := blob.PrefixedBucket(memblob.OpenBucket(nil), prefix)
 			t.Cleanup(func() { _ = bucket.Close() })
-			objects, err := blobstore.New(t.Context(), bucket)
+			objects, err := blobstore.New(t.Context(), bucket, blobstore.Options{})
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -34,7 +34,7 @@ func TestAFileBucketIsRefused(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = bucket.Close() }()
-	if _, err := blobstore.New(t.Context(), bucket); !errors.Is(err, outcome.Unsupported) {
+	if _, err := blobstore.New(t.Context(), bucket, blobstore.Options{}); !errors.Is(err, outcome.Unsupported) {
 		t.Fatal(err)
 	}
 }

@@ -27,6 +27,8 @@ import (
 
 // Options configures [New]. The zero value works.
 type Options struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// Prefix begins every key, followed by a zero byte, so that no store's keys lie
 	// among another's. The default is "headwater".
 	Prefix string
@@ -44,7 +46,7 @@ const (
 )
 
 // New returns the provider. It makes no request.
-func New(client *clientv3.Client, opts Options) (provider.Meta, error) {
+func New(_ context.Context, client *clientv3.Client, opts Options) (provider.Meta, error) {
 	if client == nil || opts.QuotaBytes < 0 || len(opts.Prefix) > 512 || strings.Contains(opts.Prefix, "\x00") {
 		return nil, outcome.New(outcome.Invalid, "etcd needs a client, a quota that is not negative, and a prefix of at most 512 bytes, none of them zero")
 	}

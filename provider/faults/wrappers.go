@@ -96,14 +96,9 @@ func (o faultyObjects) Put(ctx context.Context, key string, body *io.SectionRead
 		if err != nil {
 			return err
 		}
-		body = Body(fault.spoil(data, writeBit))
+		body = provider.Body(fault.spoil(data, writeBit))
 	}
 	return o.f.write(ctx, fault, func(ctx context.Context) error { return o.Objects.Put(ctx, key, body) })
-}
-
-// Body returns data as the body of a Put.
-func Body(data []byte) *io.SectionReader {
-	return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
 }
 
 func (o faultyObjects) Read(ctx context.Context, key string, off int64, p []byte) error {

@@ -25,7 +25,7 @@ func TestConformance(t *testing.T) {
 	providertest.TestMeta(t, func(t *testing.T) provider.Meta { return open(t).Meta })
 	providertest.TestObjects(t, func(t *testing.T) provider.Objects { return open(t).Objects })
 	providertest.TestLedgers(t, open)
-	providertest.TestWorkload(t, open, 3)
+	providertest.TestWorkload(t, open, providertest.WorkloadOptions{Seeds: 3})
 	t.Run("wrapped", func(t *testing.T) {
 		providertest.TestLedgers(t, func(t *testing.T) provider.Set { return faults.Wrap(open(t)).Set })
 	})

@@ -1,9 +1,7 @@
 package local
 
 import (
-	"bytes"
 	"context"
-	"io"
 
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -32,7 +30,7 @@ func (l ledgers) SetMarker(ctx context.Context, marker []byte) error {
 		return err
 	}
 	defer l.leave()
-	return l.dir.putOnce(l.logs.path(markerName), io.NewSectionReader(bytes.NewReader(marker), 0, int64(len(marker))))
+	return l.dir.putOnce(l.logs.path(markerName), provider.Body(marker))
 }
 
 func (l ledgers) Create(ctx context.Context, id provider.LedgerID, size int64) (provider.LedgerWriter, error) {

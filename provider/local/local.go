@@ -34,6 +34,8 @@ import (
 
 // Options configures [Open]. The zero value works.
 type Options struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// MustExist refuses a directory that does not hold a store yet.
 	MustExist bool
 	// Logger receives background failures. The default discards them.

@@ -27,6 +27,8 @@ import (
 
 // Options configures [New]. The zero value works.
 type Options struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// Schema holds one store. The default is "headwater".
 	Schema string
 	// MustExist refuses a schema that is not there, instead of making it.

@@ -10,7 +10,6 @@ import (
 
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
-	"github.com/headwater-log/headwater/provider/faults"
 )
 
 // TestObjects checks a [provider.Objects].
@@ -42,7 +41,7 @@ func wantObject(t *testing.T, o provider.Objects, key string, want []byte) {
 
 func objectRanges(t *testing.T, o provider.Objects) {
 	data := noise(1, 10_000)
-	must(t, o.Put(t.Context(), "a/b", faults.Body(data)))
+	must(t, o.Put(t.Context(), "a/b", provider.Body(data)))
 	for _, r := range [][2]int{{0, 1}, {17, 4096}, {9999, 1}, {0, 10_000}} {
 		got := make([]byte, r[1])
 		must(t, o.Read(t.Context(), "a/b", int64(r[0]), got))
@@ -58,17 +57,17 @@ func objectRanges(t *testing.T, o provider.Objects) {
 // objectLarge passes the size at which S3 clients turn to multipart uploads.
 func objectLarge(t *testing.T, o provider.Objects) {
 	data := noise(2, 17<<20)
-	must(t, o.Put(t.Context(), "large", faults.Body(data)))
+	must(t, o.Put(t.Context(), "large", provider.Body(data)))
 	wantObject(t, o, "large", data)
 }
 
 func objectImmutable(t *testing.T, o provider.Objects) {
 	data := noise(3, 5000)
-	body := faults.Body(data)
+	body := provider.Body(data)
 	must(t, o.Put(t.Context(), "a", body))
 	must(t, o.Put(t.Context(), "a", body))
 	for _, other := range [][]byte{noise(4, 5000), data[:4999], append(bytes.Clone(data), 0)} {
-		wantClass(t, o.Put(t.Context(), "a", faults.Body(other)), outcome.Exists)
+		wantClass(t, o.Put(t.Context(), "a", provider.Body(other)), outcome.Exists)
 	}
 	wantObject(t, o, "a", data)
 }
@@ -77,7 +76,7 @@ func objectRace(t *testing.T, o provider.Objects) {
 	results := make([]error, 2)
 	var wg sync.WaitGroup
 	for i := range results {
-		wg.Go(func() { results[i] = o.Put(t.Context(), "a", faults.Body(noise(uint64(i), 1000))) })
+		wg.Go(func() { results[i] = o.Put(t.Context(), "a", provider.Body(noise(uint64(i), 1000))) })
 	}
 	wg.Wait()
 	winner := slices.Index(results, nil)
@@ -108,7 +107,7 @@ func objectTruncated(t *testing.T, o provider.Objects) {
 		_, err := o.Stat(t.Context(), "a")
 		wantClass(t, err, outcome.NotFound)
 	}
-	if err := o.Put(cancelled(), "b", faults.Body([]byte("x"))); err == nil {
+	if err := o.Put(cancelled(), "b", provider.Body([]byte("x"))); err == nil {
 		wantObject(t, o, "b", []byte("x"))
 	} else if outcome.Of(err) == outcome.KnownNotCommitted {
 		_, err := o.Stat(t.Context(), "b")
@@ -117,8 +116,8 @@ func objectTruncated(t *testing.T, o provider.Objects) {
 }
 
 func objectDelete(t *testing.T, o provider.Objects) {
-	must(t, o.Put(t.Context(), "d/a", faults.Body([]byte("a"))))
-	must(t, o.Put(t.Context(), "d/ab", faults.Body([]byte("ab"))))
+	must(t, o.Put(t.Context(), "d/a", provider.Body([]byte("a"))))
+	must(t, o.Put(t.Context(), "d/ab", provider.Body([]byte("ab"))))
 	for _, key := range []string{"d/a", "d/a", "never/there"} {
 		must(t, o.Delete(t.Context(), key))
 		_, err := o.Stat(t.Context(), key)
@@ -134,7 +133,7 @@ func objectList(t *testing.T, o provider.Objects) {
 		want = append(want, fmt.Sprintf("o/c%02d", i))
 	}
 	for _, key := range append([]string{"n/a", "o-a", "p"}, want...) {
-		must(t, o.Put(t.Context(), key, faults.Body([]byte(key))))
+		must(t, o.Put(t.Context(), key, provider.Body([]byte(key))))
 	}
 	for _, limit := range []int{1, 2, len(want), 100} {
 		var got []string

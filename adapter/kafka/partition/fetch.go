@@ -27,6 +27,8 @@ type FetchRequest struct {
 // readBuffers holds the memory that entries are read into, on their way to becoming batches.
 var readBuffers = sync.Pool{New: func() any { return new(stream.Buffer) }}
 
+const maxPooledBytes = 16 << 20
+
 // Fetched is what a fetch returns. Its offsets are set beside an error too.
 type Fetched struct {
 	Offsets
@@ -66,7 +68,11 @@ func (l *Log) Fetch(ctx context.Context, req FetchRequest) (Fetched, error) {
 		return f, nil
 	}
 	buffer, _ := readBuffers.Get().(*stream.Buffer)
-	defer readBuffers.Put(buffer)
+	defer func() {
+		if cap(buffer.Bytes) <= maxPooledBytes {
+			readBuffers.Put(buffer)
+		}
+	}()
 	res, err := l.s.Read(ctx, stream.ReadRequest{
 		From: stream.Offset(req.Offset), Until: stream.Offset(until), View: stream.Compacted,
 		MaxBytes: int64(max(req.MaxBytes, 1)), StrictBytes: req.Strict, Buffer: buffer,

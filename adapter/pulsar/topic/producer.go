@@ -27,6 +27,8 @@ const maxAttached = 10_000
 
 // ProducerOptions says who produces.
 type ProducerOptions struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// Name is what sequences are remembered by. One is made up if it is empty.
 	Name   string
 	Access Access

@@ -88,6 +88,8 @@ func refuse(code wire.Code, format string, args ...any) error {
 
 // Options says how to open a topic.
 type Options struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// Term, if it is below one that the topic has been opened in, is refused as class Fenced.
 	Term uint64
 	// Partition is the topic's index in a partitioned one, which spreads Failover's active consumers.

@@ -1,0 +1,56 @@
+package headwater
+
+import (
+	"cmp"
+	"log/slog"
+
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/headwater-log/headwater/gc"
+	"github.com/headwater-log/headwater/materialize"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/read"
+	"github.com/headwater-log/headwater/wal"
+)
+
+// Options configures a store. The zero value works.
+type Options struct {
+	// MeterProvider receives the instruments of package metrics. The default records nothing.
+	MeterProvider metric.MeterProvider
+	// TracerProvider receives spans. The default records none.
+	TracerProvider trace.TracerProvider
+	// Logger receives background failures, with credentials redacted. The default discards them.
+	Logger *slog.Logger
+	// Metrics names the store in all three, and tunes the gauges and [Store.Diagnose].
+	Metrics metrics.Options
+
+	// Roles is what this process does. The default is everything.
+	Roles Roles
+	// MustExist refuses a directory, or providers, that hold no store yet.
+	MustExist bool
+	// Objects makes [Open] keep objects there, in a bucket say, instead of in the
+	// directory. A store needs the same one at every Open.
+	Objects provider.Objects
+
+	// The engines' own options. The store sets their recorder, source and the functions
+	// that join them to each other, and refuses a host's.
+	Append      wal.Options
+	Read        read.Options
+	Materialize materialize.Options
+	GC          gc.Options
+}
+
+func (o *Options) check() error {
+	a, m, g := &o.Append, &o.Materialize, &o.GC
+	switch {
+	case o.Roles > RoleReader|RoleWriter|RoleMaterializer|RoleCollector:
+		return outcome.New(outcome.Invalid, "there are no roles %#x", o.Roles)
+	case a.OnCommit != nil || a.OnDelete != nil || a.Complete != nil || m.Source != nil || g.Pinned != nil || g.OnTrim != nil ||
+		cmp.Or(a.Recorder, o.Read.Recorder, m.Recorder, g.Recorder) != nil:
+		return outcome.New(outcome.Invalid, "an engine's recorder, source and functions can be set only where it is built alone")
+	}
+	return nil
+}
