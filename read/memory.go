@@ -25,6 +25,16 @@ func (a *arena) take(n int64) []byte {
 	return (*a)[start:len(*a):len(*a)]
 }
 
+// refilled returns the room for entries after a read has filled or outgrown it. It clears
+// what is left of the read before, or each such entry would keep its whole fetch in memory.
+func refilled(room, entries []stream.Entry) []stream.Entry {
+	if cap(entries) > cap(room) {
+		return entries
+	}
+	clear(room[min(len(entries), len(room)):])
+	return room[:len(entries)]
+}
+
 // smallBlock is the size up to which a lone block is fetched into a workspace, and only the entries wanted are kept.
 const smallBlock = 32 << 10
 

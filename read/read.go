@@ -156,8 +156,8 @@ func (r *reading) run(ctx context.Context) (stream.ReadResult, error) {
 		failure.Stream = cmp.Or(r.name(), failure.Stream)
 		r.result.Entries, r.bytes, err = nil, 0, failure
 	}
-	if r.room != nil && cap(r.result.Entries) > cap(*r.room) {
-		*r.room = r.result.Entries
+	if r.room != nil {
+		*r.room = refilled(*r.room, r.result.Entries)
 	}
 	r.report(start, err)
 	span.About(r.name())
