@@ -140,7 +140,6 @@ func (e *Engine) Committed(c stream.Commit) {
 func (e *Engine) Read(ctx context.Context, id stream.ID, req stream.ReadRequest) (stream.ReadResult, error) {
 	r := reading{e: e, id: id, req: req}
 	if b := req.Buffer; b != nil {
-		b.Bytes = b.Bytes[:0]
 		r.room, r.memory = &b.Entries, (*arena)(&b.Bytes)
 	}
 	return r.run(ctx)

@@ -157,7 +157,7 @@ func (e *Engine) snapshot(ctx context.Context, id stream.ID) (snap *catalog.Snap
 	return snap, err
 }
 
-// bound sets the read's range from a snapshot.
+// bound sets the read's range from a snapshot, and empties its result.
 func (r *reading) bound(snap *catalog.Snapshot) error {
 	trim, end, from := snap.Layout.TrimOf(r.req.View), snap.Head.End, r.req.From
 	if from == stream.Oldest {
@@ -167,6 +167,9 @@ func (r *reading) bound(snap *catalog.Snapshot) error {
 	r.result = stream.ReadResult{Next: from, Trim: trim, End: end, Sealed: snap.Head.Sealed}
 	if r.room != nil {
 		r.result.Entries = (*r.room)[:0]
+	}
+	if r.memory != nil { // only a read that has no entries resolves again
+		*r.memory = (*r.memory)[:0]
 	}
 	if r.req.View == stream.Compacted {
 		r.result.Coverage = max(snap.Layout.Coverage, trim)

@@ -69,9 +69,6 @@ func (s *scanner) next(ctx context.Context) ([]stream.Entry, error) {
 			return entries, err
 		}
 	}
-	if s.memory != nil {
-		*s.memory = (*s.memory)[:0]
-	}
 	r := reading{e: s.e, id: s.id, req: s.req, room: &s.room, memory: s.memory, ahead: s.ahead}
 	res, err := r.run(ctx)
 	if s.ahead = r.ahead; r.last != 0 && s.e.cat.Cached(r.last) { // from afar, read-ahead does this
