@@ -86,9 +86,7 @@ func (r *reading) do(ctx context.Context) error {
 		if err := r.bound(snap); err != nil {
 			return err
 		}
-		if c := r.ahead.commits; len(c) > 0 && c[0].Start > r.result.Next { // the last read planned more than it took
-			r.ahead.commits = nil
-		}
+		r.ahead.seek(r.result.Next) // the last read may have planned more than it took
 		w := walker{e: r.e, snap: snap, view: r.req.View, failed: failed, scans: &scans, page: r.req.MaxEntries, commitPage: r.ahead}
 		culprit, err := r.gather(ctx, &w)
 		if r.ahead = w.commitPage; err != nil {

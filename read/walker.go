@@ -65,10 +65,19 @@ func (f failures) of(s *source) *failure {
 	return nil
 }
 
-// commitPage is what is left of a scan for commits. Like a known commit, it holds for later snapshots too.
+// commitPage is the last scan for commits. Like a known commit, it holds for later snapshots too.
 type commitPage struct {
-	commits []catalog.Source
-	limit   int // of that scan
+	scanned []catalog.Source
+	commits []catalog.Source // what is left of those
+	limit   int              // of that scan
+}
+
+// seek leaves the commits that end after an offset, or none if the page begins after it.
+func (p *commitPage) seek(at stream.Offset) {
+	all := p.scanned
+	if p.commits = nil; len(all) > 0 && all[0].Start <= at {
+		p.commits = all[sort.Search(len(all), func(i int) bool { return all[i].End > at }):]
+	}
 }
 
 // walker chooses the source for each offset of one view, going forward through one snapshot.
@@ -222,8 +231,8 @@ func (w *walker) loadCommits(ctx context.Context, at stream.Offset) error {
 	if indexed {
 		pages, err := w.e.cat.Pages(ctx, w.snap.ID, at, 1)
 		if err == nil && len(pages) == 1 && pages[0].Range().Contains(at) {
-			held := pages[0].Sources
-			w.commits = held[sort.Search(len(held), func(i int) bool { return held[i].End > at }):]
+			w.scanned = pages[0].Sources
+			w.seek(at)
 			return nil
 		}
 		limit = max(limit, pageCommits)
@@ -233,6 +242,7 @@ func (w *walker) loadCommits(ctx context.Context, at stream.Offset) error {
 		return err
 	}
 	w.commits = make([]catalog.Source, len(commits))
+	w.scanned = w.commits
 	for i := range commits {
 		w.commits[i] = commits[i].Source
 	}
