@@ -138,7 +138,7 @@ func TestFollowersAreServedFromMemory(t *testing.T) {
 		s := n.stream("s", ledgerOnly)
 		s.add("old")
 		var followers []<-chan string
-		for range 50 {
+		for range 1000 {
 			followers = append(followers, follow(w.Context(), s))
 		}
 		synctest.Wait()
