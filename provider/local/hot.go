@@ -37,7 +37,7 @@ func (h *hot) begin(now time.Time) {
 	h.values, h.size = map[string]*hotValue{}, 0
 	for key, v := range old {
 		if h.now-v.used < int64(hotLife.Seconds()) && h.size < hotMost/2 {
-			h.values[key], h.size = v, h.size+hotOverhead+len(key)+len(v.bytes)
+			h.values[key], h.size = v, h.size+hotOverhead+len(key)+cap(v.bytes)
 		}
 	}
 	h.limit = max(2*h.size, hotLeast)
@@ -53,15 +53,18 @@ func (h *hot) get(key string) ([]byte, bool) {
 }
 
 func (h *hot) add(key string, value []byte) {
-	h.values[key] = &hotValue{bytes: bytes.Clone(value)}
-	h.size += hotOverhead + len(key) + len(value)
+	v := &hotValue{bytes: bytes.Clone(value)}
+	h.values[key], h.size = v, h.size+hotOverhead+len(key)+cap(v.bytes)
 }
 
 // change replaces a value, if its key is here.
 func (h *hot) change(key string, value []byte) {
 	if v := h.values[key]; v != nil {
-		h.size += len(value) - len(v.bytes)
-		v.bytes = append(v.bytes[:0], value...)
+		h.size -= cap(v.bytes)
+		if v.bytes = append(v.bytes[:0], value...); len(value) == 0 {
+			v.bytes = nil
+		}
+		h.size += cap(v.bytes)
 	}
 }
 
