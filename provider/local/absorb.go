@@ -138,16 +138,33 @@ func (x *index) payDebt(asked bool) bool {
 
 // absorb gives Pebble the visible changes and their watermark, in one batch.
 func (x *index) absorb() (w watermark, moved bool, err error) {
-	x.mapping.Lock()
-	if w, moved = x.catchUp(true); !moved {
-		x.mapping.Unlock()
+	w, swept, moved := x.freeze()
+	if !moved {
 		return w, false, nil
 	}
-	changes, swept := x.active, x.swept
-	x.frozen, x.active, x.swept = changes, x.order.emptied, nil
-	x.mapping.Unlock()
+	if err := x.give(w, swept); err != nil {
+		return w, false, err
+	}
+	x.thaw()
+	return w, true, nil
+}
 
-	batch := x.db.NewBatchWithSize(x.order.sort(changes) + 1024)
+// freeze sets the visible changes aside, if there is anything that Pebble lacks.
+func (x *index) freeze() (w watermark, swept [][]byte, moved bool) {
+	x.mapping.Lock()
+	defer x.mapping.Unlock()
+	if w, moved = x.catchUp(true); moved {
+		x.frozen, x.active, swept, x.swept = x.active, x.order.emptied, x.swept, nil
+	}
+	if len(swept) > 0 {
+		x.mirror.reset(true)
+	}
+	return w, swept, moved
+}
+
+// give may read frozen without the lock, because only the absorber changes it.
+func (x *index) give(w watermark, swept [][]byte) (err error) {
+	batch := x.db.NewBatchWithSize(x.order.sort(x.frozen) + 1024)
 	var key []byte
 	for _, r := range x.order.ranks {
 		change := &x.order.list[r.index]
@@ -165,15 +182,16 @@ func (x *index) absorb() (w watermark, moved bool, err error) {
 	if err = cmp.Or(err, batch.Set([]byte(watermarkKey), w.encode(), nil)); err == nil {
 		err = batch.Commit(pebble.NoSync)
 	}
-	if err = errors.Join(err, batch.Close()); err != nil {
-		return w, false, err
-	}
+	return errors.Join(err, batch.Close())
+}
+
+func (x *index) thaw() {
 	x.mapping.Lock()
+	changes := x.frozen
 	x.frozen = nil
-	x.mirror.reset()
+	x.mirror.reset(false)
 	x.mapping.Unlock()
 	x.order.recycle(changes)
-	return w, true, nil
 }
 
 // order sorts changes, which Pebble then inserts several times faster. It keeps its

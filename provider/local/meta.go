@@ -59,6 +59,7 @@ func (m meta) Sweep(ctx context.Context, start, end string) error {
 		_, err := m.seq.submit(ctx, &request{changes: dead})
 		return err
 	}
+	defer m.seq.sweeping(start, end)()
 	if _, err := m.seq.submit(ctx, &request{changes: []provider.KV{sweepChange(start, end)}}); err != nil {
 		return err
 	}
@@ -66,6 +67,5 @@ func (m meta) Sweep(ctx context.Context, start, end string) error {
 	if err := m.index.ask(context.WithoutCancel(ctx), false); err != nil {
 		return outcome.Restate(err, outcome.MayHaveCommitted)
 	}
-	m.seq.forget(start, end)
 	return nil
 }

@@ -10,14 +10,16 @@ type mirror struct {
 	size   int
 	// era rises when Pebble changes.
 	era uint64
+	// off is set while Pebble takes a sweep, whose keys no map above the mirror hides.
+	off bool
 }
 
-func (m *mirror) reset() { *m = mirror{era: m.era + 1} }
+func (m *mirror) reset(off bool) { *m = mirror{era: m.era + 1, off: off} }
 
 // keep takes a value that was read through an iterator opened in the given era.
 func (m *mirror) keep(era uint64, key string, value []byte) {
 	const overhead = 96
-	if era != m.era {
+	if era != m.era || m.off {
 		return
 	}
 	if m.values == nil || m.size > mirrorBytes {

@@ -48,6 +48,7 @@ type sequencer struct {
 	changes  []byte
 	record   []byte
 	hot      hot
+	sweeps   [][2]string // the ranges being swept, which hot must not have
 }
 
 func (s *sequencer) submit(ctx context.Context, r *request) ([]error, error) {
@@ -160,11 +161,18 @@ func (s *sequencer) accept(changes []provider.KV) {
 	}
 }
 
-// forget drops the hot values of a range that has been swept.
-func (s *sequencer) forget(start, end string) {
+// sweeping has conditions on a range read the index until done, so that they see a sweep when reads do.
+func (s *sequencer) sweeping(start, end string) (done func()) {
 	s.flush.Lock()
 	defer s.flush.Unlock()
+	s.sweeps = append(s.sweeps, [2]string{start, end})
 	s.hot.forget(start, end)
+	return func() {
+		s.flush.Lock()
+		defer s.flush.Unlock()
+		i := slices.Index(s.sweeps, [2]string{start, end})
+		s.sweeps = slices.Delete(s.sweeps, i, i+1)
+	}
 }
 
 // current returns a key's value after the changes accepted so far; empty is absent.
@@ -183,7 +191,9 @@ func (s *sequencer) current(key string, earlier []provider.KV) ([]byte, error) {
 			break
 		}
 	}
-	s.hot.add(key, value)
+	if !slices.ContainsFunc(s.sweeps, func(r [2]string) bool { return r[0] <= key && key < r[1] }) {
+		s.hot.add(key, value)
+	}
 	return value, nil
 }
 
