@@ -40,6 +40,8 @@ type conn struct {
 	pipelined atomic.Int64
 	// gone is closed once nothing more can be read, which ends long waits.
 	gone chan struct{}
+	// passed is the first partition that had batches and got none into the last Fetch's answer. It is the writer's.
+	passed fetchKey
 }
 
 type reply struct {

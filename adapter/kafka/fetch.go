@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,8 +20,19 @@ const (
 	bulkRecords = 256
 )
 
+// bulkBuffers holds the buffers of batches. Among those of frames, one could be kept by a small answer that is not read.
+var bulkBuffers = sync.Pool{New: func() any { return new(make([]byte, 0, maxFetchBytes+smallFrame)) }}
+
+// fetchKey is a partition as a Fetch names it.
+type fetchKey struct {
+	topic     string
+	id        [16]byte
+	partition int32
+}
+
 // fetched is one partition's part of a Fetch.
 type fetched struct {
+	key fetchKey
 	out *kmsg.FetchResponseTopicPartition
 	log *partition.Log
 	// The request moves on as batches come.
@@ -43,7 +55,7 @@ func (c *call) fetch(req *kmsg.FetchRequest, res *kmsg.FetchResponse) {
 		}
 		res.Topics[i] = kmsg.FetchResponseTopic{Topic: rt.Topic, TopicID: rt.TopicID, Partitions: make([]kmsg.FetchResponseTopicPartition, len(rt.Partitions))}
 		for j, rp := range rt.Partitions {
-			p := fetched{out: &res.Topics[i].Partitions[j]}
+			p := fetched{key: fetchKey{rt.Topic, rt.TopicID, rp.Partition}, out: &res.Topics[i].Partitions[j]}
 			p.out.Default()
 			p.out.Partition, p.out.HighWatermark, p.out.RecordBatches = rp.Partition, -1, []byte{}
 			p.FetchRequest = partition.FetchRequest{Offset: rp.FetchOffset, MaxBytes: int(rp.PartitionMaxBytes), ReadCommitted: req.IsolationLevel == 1}
@@ -55,6 +67,11 @@ func (c *call) fetch(req *kmsg.FetchRequest, res *kmsg.FetchResponse) {
 			}
 		}
 	}
+	// A client takes turns among its partitions for its own limit, but cannot know of ours.
+	if i := slices.IndexFunc(parts, func(p fetched) bool { return p.key == c.passed }); i > 0 && req.MaxBytes > maxFetchBytes {
+		parts = slices.Concat(parts[i:], parts[:i])
+	}
+	c.passed = fetchKey{}
 	wake := make(chan struct{}, 1)
 	for _, p := range parts {
 		defer p.log.Notify(wake)()
@@ -95,8 +112,7 @@ func (c *call) gather(parts []fetched, size, room int) (_ int, more bool) {
 		req := p.FetchRequest
 		req.MaxBytes, req.Strict = min(req.MaxBytes, room-size), size > 0
 		if c.batches == nil && size < room && p.log.Offsets().HighWatermark-p.Offset >= bulkRecords {
-			c.batches = getBuffer()
-			*c.batches = slices.Grow((*c.batches)[:0], maxFetchBytes+smallFrame)
+			c.batches, _ = bulkBuffers.Get().(*[]byte)
 		}
 		if c.batches != nil {
 			req.Into = (*c.batches)[len(*c.batches):]
@@ -129,6 +145,9 @@ func (c *call) gather(parts []fetched, size, room int) (_ int, more bool) {
 		}
 		p.Offset, p.MaxBytes, size = f.Next, p.MaxBytes-len(f.Batches), size+len(f.Batches)
 		left := f.Next < f.Visible(p.ReadCommitted)
+		if left && len(out.RecordBatches) == 0 {
+			c.passed = cmp.Or(c.passed, p.key)
+		}
 		if more = more || left; left && req.MaxBytes < p.MaxBytes+len(f.Batches) {
 			room = size // each other partition would read a batch only to find that it does not fit either
 		}
@@ -150,7 +169,8 @@ func (c *call) release(parts []fetched) {
 		for _, p := range parts {
 			p.out.RecordBatches = slices.Clone(p.out.RecordBatches)
 		}
-		putBuffer(c.batches)
+		*c.batches = (*c.batches)[:0]
+		bulkBuffers.Put(c.batches)
 		c.batches = nil
 	}
 }
