@@ -1,6 +1,7 @@
 package headwater_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -447,5 +448,77 @@ func TestAWriterWhoseLeaseLapsedLeavesNoOrphan(t *testing.T) {
 		n.Inject(nil)
 		s.add("b")
 		equal(w, collector.collect().Inventory.Orphans, 0)
+	})
+}
+
+// pacedGC is a collector that works in the background, and tells when its passes begin.
+type pacedGC struct {
+	*gc.Engine
+	began chan time.Time
+	// took is how long a pass lasts.
+	took atomic.Int64
+}
+
+func (w *world) pacedGC() *pacedGC {
+	c, faulty := &pacedGC{began: make(chan time.Time, 1000)}, faults.Wrap(w.set)
+	faulty.Inject(func(call faults.Call) faults.Fault {
+		if call.Op == provider.MetaScan && strings.HasPrefix(call.Key, layoutKeys) {
+			c.began <- time.Now()
+			return faults.Fault{Delay: time.Duration(c.took.Load())}
+		}
+		return faults.Fault{}
+	})
+	var err error
+	c.Engine, err = gc.New(w.Context(), faulty.Set, gc.Options{})
+	ok(w, err)
+	w.Cleanup(func() { _ = c.Close(context.Background()) })
+	return c
+}
+
+// gaps returns the times between the next passes, while some bytes are appended each millisecond.
+func (c *pacedGC) gaps(n int, bytes int64) (gaps []time.Duration) {
+	for last := <-c.began; len(gaps) < n; {
+		select {
+		case now := <-c.began:
+			gaps, last = append(gaps, now.Sub(last)), now
+		case <-time.After(time.Millisecond):
+			c.Committed(stream.Commit{Bytes: bytes})
+		}
+	}
+	return gaps
+}
+
+func TestThePaceOfGC(t *testing.T) {
+	const ms, s = time.Millisecond, time.Second
+	for name, c := range map[string]struct {
+		took  time.Duration
+		bytes int64
+		want  []time.Duration
+	}{
+		"an idle store is left for longer and longer": {0, 0, []time.Duration{2 * s, 4 * s, 8 * s}},
+		"appends keep it to the interval":             {0, 16 << 10, []time.Duration{s, s, s}},
+		"a flood cuts that to a sixteenth":            {0, 64 << 20, []time.Duration{s / 16, s / 16, s / 16}},
+		"a pass that finds nothing earns a rest":      {100 * ms, 64 << 20, []time.Duration{3300 * ms, 3300 * ms}},
+		"which is at most a minute":                   {3 * s, 64 << 20, []time.Duration{63 * s}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(w *world) {
+				collector := w.pacedGC()
+				collector.took.Store(int64(c.took))
+				equal(w, collector.gaps(len(c.want), c.bytes), c.want)
+				start := time.Now()
+				ok(w, collector.Close(w.Context()))
+				equal(w, time.Since(start), 0)
+			})
+		})
+	}
+}
+
+func TestAPassThatFindsWorkIsSoonFollowed(t *testing.T) {
+	bubble(t, func(w *world) {
+		garbage(w)
+		collector := w.pacedGC()
+		collector.took.Store(int64(100 * time.Millisecond))
+		equal(w, collector.gaps(1, 64<<20), []time.Duration{500 * time.Millisecond})
 	})
 }

@@ -41,7 +41,7 @@ type Options struct {
 	Manual bool
 	// Interval is the pause between passes that find work. While there is none it
 	// doubles, up to sixty times as long, and over 64 MiB of appends can cut it to a
-	// sixteenth. The default is 1 s.
+	// sixteenth. A slow pass lengthens it, up to a minute. The default is 1 s.
 	Interval time.Duration
 	// Grace separates the checks for a late write under a deleted name, and is how long
 	// the attempts of a deleted stream can still be settled. The default is 1 minute.
