@@ -3,8 +3,6 @@ package kafka_test
 import (
 	"bytes"
 	"context"
-	"os/exec"
-	"regexp"
 	"testing"
 	"time"
 
@@ -90,10 +88,4 @@ func TestAPartitionWhoseStreamHasGoneDoesNotStartAfresh(t *testing.T) {
 			time.Sleep(time.Minute)
 		}
 	})
-}
-
-func TestAdaptersUseOnlyThePublicAPI(t *testing.T) {
-	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", "{{.ImportPath}}: {{.Imports}}", "../...").Output()
-	ok(t, err)
-	equal(t, []any{bytes.Contains(out, []byte("headwater/coord")), string(regexp.MustCompile(`.*headwater/internal.*`).Find(out))}, []any{true, ""})
 }

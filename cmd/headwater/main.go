@@ -23,14 +23,7 @@ func main() {
 // run executes a command line and returns its exit status.
 func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, args: args}
-	root := &cobra.Command{
-		Use:           "headwater",
-		Short:         "Durable append-only streams, in a directory or shared between machines",
-		SilenceUsage:  true,
-		SilenceErrors: true,
-	}
-	root.AddCommand(a.appendCommand(), a.readCommand(), a.streamsCommand(), a.statCommand(), a.verifyCommand(),
-		a.materializeCommand(), a.trimCommand(), a.deleteCommand(), a.cursorsCommand(), a.gcCommand(), a.backupCommand(), a.doctorCommand(), a.benchCommand(), a.serveCommand())
+	root := a.root()
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -39,4 +32,18 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return 1
 	}
 	return 0
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "headwater",
+		Short:         "Durable append-only streams, in a directory or shared between machines",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.AddCommand(a.appendCommand(), a.readCommand(), a.streamsCommand(), a.statCommand(), a.verifyCommand(),
+		a.materializeCommand(), a.trimCommand(), a.deleteCommand(), a.cursorsCommand(), a.gcCommand(), a.backupCommand(), a.doctorCommand(),
+		a.benchCommand(), a.serveCommand(), a.versionCommand())
+	a.complete(root)
+	return root
 }

@@ -1,0 +1,84 @@
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"go/importer"
+	"go/token"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/headwater-log/headwater/metrics"
+)
+
+const module = "github.com/headwater-log/headwater"
+
+func ok(t *testing.T, err error) {
+	if t.Helper(); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func relative(path string) string {
+	if path == module {
+		return "headwater"
+	}
+	return strings.TrimPrefix(path, module+"/")
+}
+
+type listed struct {
+	ImportPath, Name, Dir, Doc, Export string
+	Imports, Deps                      []string
+}
+
+func (p listed) public() bool {
+	return p.Name != "main" && !slices.Contains(strings.Split(p.ImportPath, "/"), "internal")
+}
+
+// packages lists those of the module.
+func packages(t *testing.T, flags ...string) (all []listed) {
+	cmd := exec.CommandContext(t.Context(), "go", slices.Concat([]string{"list", "-json"}, flags, []string{module + "/..."})...)
+	cmd.Stderr = os.Stderr
+	out, err := cmd.Output()
+	ok(t, err)
+	for decoder := json.NewDecoder(bytes.NewReader(out)); decoder.More(); {
+		var p listed
+		ok(t, decoder.Decode(&p))
+		all = append(all, p)
+	}
+	return all
+}
+
+func TestThePackagesAreAsRecorded(t *testing.T) {
+	var lines []string
+	for _, p := range packages(t, "-export") {
+		if p.public() {
+			pkg, err := importer.ForCompiler(token.NewFileSet(), "gc", func(string) (io.ReadCloser, error) { return os.Open(p.Export) }).Import(p.ImportPath)
+			ok(t, err)
+			lines = append(lines, describe(pkg)...)
+		}
+	}
+	for _, line := range lines {
+		if strings.Contains(line, "internal/") {
+			t.Errorf("an internal type is in the API: %s", line)
+		}
+	}
+	Check(t, "../../docs/api/packages.txt", lines)
+}
+
+func TestTheInstrumentsAreAsRecorded(t *testing.T) {
+	var lines []string
+	for _, d := range metrics.Catalogue() {
+		lines = append(lines, fmt.Sprintf("%s: %s in %s", d.Name, d.Type, cmp.Or(d.Unit, "no unit")))
+		for _, dimension := range d.Dimensions {
+			lines = append(lines, fmt.Sprintf("%s: label %s", d.Name, dimension.Key))
+		}
+	}
+	Check(t, "../../docs/api/instruments.txt", lines)
+}
