@@ -1,7 +1,6 @@
 package materialize
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -255,101 +254,4 @@ func (p *pass) findFallback(ctx context.Context, j *job) (found bool, err error)
 	}
 	j.Start = j.inputs[0].Start
 	return true, nil
-}
-
-// compactionTarget is how far a stream may be compacted now.
-func (p *pass) compactionTarget(s *catalog.Snapshot) stream.Offset {
-	if l := &s.Layout; l.Compaction.UseCeiling {
-		return min(p.targets[s.ID], l.Ceiling)
-	}
-	return p.targets[s.ID]
-}
-
-// tombstonesRipe reports whether the tombstones below a stream's horizon are old enough to go.
-func (p *pass) tombstonesRipe(l *catalog.Layout) bool {
-	return l.HorizonSince != 0 && p.e.cat.Now()-l.HorizonSince >= int64(cmp.Or(l.Compaction.TombstoneAge, 24*time.Hour))
-}
-
-// wantsCompaction reports whether there is enough that is new, or there are tombstones to drop.
-func (p *pass) wantsCompaction(s *catalog.Snapshot) bool {
-	l := &s.Layout
-	return l.Compaction.Enabled && (p.enoughNew(s, p.compactionTarget(s), s.Head.Total) || (p.tombstonesRipe(l) && l.Coverage > l.CompactedTrim))
-}
-
-// enoughNew reports whether compacting up to end, where the stream's payload is total, is worth a rewrite.
-func (p *pass) enoughNew(s *catalog.Snapshot, end stream.Offset, total int64) bool {
-	l := &s.Layout
-	return end > max(l.Coverage, l.CompactedTrim) &&
-		(p.scope == everything || total-l.CoveredTotal >= l.Kept || p.e.cat.Now()-l.CompactedAt >= int64(compactAfter))
-}
-
-// planCompaction returns the job that extends the compacted view, drops its old tombstones, or rebuilds it.
-func (p *pass) planCompaction(ctx context.Context, s *catalog.Snapshot, damaged []*catalog.Generation) (*job, error) {
-	l := &s.Layout
-	j := newJob(s, catalog.Compact, stream.Range{Start: l.CompactedTrim, End: l.Coverage})
-	if !p.free(j) {
-		return nil, nil
-	}
-	for _, g := range damaged {
-		if sound, err := p.recheck(ctx, s, g); sound || err != nil {
-			return nil, err
-		}
-	}
-	if name := l.Compaction.Codec; name != "" && p.e.codec(name) == nil {
-		p.block(s, outcome.BlockedByCodec, 0)
-		return nil, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
-	defer cancel()
-	gens, err := catalog.Collect(p.e.cat.AllGenerations(ctx, s.ID, stream.Compacted, l.CompactedTrim))
-	if err != nil {
-		return nil, err
-	}
-	// A tombstone goes only if every generation that a read could fall back to has compacted past it.
-	if p.tombstonesRipe(l) {
-		j.DropBelow = l.Horizon
-	}
-	var base *catalog.Generation
-	for i := range gens {
-		if j.Base, j.DropBelow = max(j.Base, gens[i].Number), min(j.DropBelow, gens[i].End); !gens[i].Quarantined {
-			base = &gens[i]
-		}
-	}
-	from, before := l.CompactedTrim, int64(0)
-	if base != nil {
-		j.add(base.Source, base)
-		from, before = base.End, base.Total
-	}
-	if from < l.Trim {
-		p.block(s, outcome.BlockedByNoFallback, p.e.cat.Now()+int64(damageRecheck))
-		return nil, nil
-	}
-
-	j.Rules, j.total = rules(l), l.CoveredTotal
-	end, total, err := p.compactionEnd(ctx, s)
-	switch {
-	case err != nil:
-		return nil, err
-	case l.Compaction.Enabled && p.enoughNew(s, end, total):
-		j.End, j.total = end, max(total, j.total)
-	case damaged == nil && (j.DropBelow == 0 || j.DropBelow < l.Horizon):
-		return nil, nil
-	}
-	if j.bytes += max(j.total-before, 0); j.End <= j.Start {
-		return nil, nil
-	}
-	return j, nil
-}
-
-// compactionEnd returns the last entry boundary within the target, and about the stream's payload up to there.
-func (p *pass) compactionEnd(ctx context.Context, s *catalog.Snapshot) (end stream.Offset, total int64, err error) {
-	if end = p.compactionTarget(s); end >= s.Head.End || end <= s.Layout.Trim {
-		return end, s.Head.Total, nil
-	}
-	res, err := p.e.opts.Source.Read(ctx, s.ID, stream.ReadRequest{From: end, MaxEntries: 1})
-	if err != nil {
-		return 0, 0, err
-	}
-	source, err := p.e.cat.SourceAt(ctx, s, end)
-	return res.Entries[0].Offset, source.Total - source.Payload, err
 }

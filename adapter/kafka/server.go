@@ -62,8 +62,7 @@ type Server struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	wg     sync.WaitGroup
-	once   sync.Once
-	closed chan struct{}
+	ending front.Ending
 }
 
 // Serve joins the store's cluster, and serves a listener until Close, which closes it. ctx covers only the start.
@@ -75,7 +74,7 @@ func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, o
 	}
 	s := &Server{
 		opts: opts, store: store, rec: store.Recorder(), apis: apis(), users: newUsers(opts.Users),
-		producerIDs: producerIDs{ns: store.Namespace("kafka/producers"), refilling: make(chan struct{}, 1)}, closed: make(chan struct{}),
+		producerIDs: producerIDs{ns: store.Namespace("kafka/producers"), refilling: make(chan struct{}, 1)},
 	}
 	if s.front, err = front.New(listener, opts.Options, s.rec, protocol); err != nil {
 		return nil, err
@@ -104,24 +103,15 @@ func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, o
 // Close ends every connection, checkpoints the partitions and leaves the cluster. It may be
 // repeated. If ctx ends first, that goes on by itself. Close the store afterwards.
 func (s *Server) Close(ctx context.Context) error {
-	s.once.Do(func() {
-		go func() {
-			defer close(s.closed)
-			s.cancel()
-			s.front.Close()
-			s.wg.Wait()
-			s.transactions.Close()
-			s.groups.Close()
-			s.logs.Close()
-			s.node.Leave()
-		}()
+	return s.ending.Await(ctx, func() {
+		s.cancel()
+		s.front.Close()
+		s.wg.Wait()
+		s.transactions.Close()
+		s.groups.Close()
+		s.logs.Close()
+		s.node.Leave()
 	})
-	select {
-	case <-s.closed:
-		return nil
-	case <-ctx.Done():
-		return outcome.Restate(ctx.Err(), outcome.MayHaveCommitted)
-	}
 }
 
 func (s *Server) openLog(ctx context.Context, key string, epoch int32) (*partition.Log, error) {

@@ -60,8 +60,7 @@ type Server struct {
 	ctx    context.Context
 	cancel context.CancelFunc
 	wg     sync.WaitGroup
-	once   sync.Once
-	closed chan struct{}
+	ending front.Ending
 }
 
 // owned counts a topic's end.
@@ -85,7 +84,7 @@ func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, o
 	if err := opts.config().Check(); err != nil {
 		return nil, err
 	}
-	s := &Server{opts: opts, store: store, rec: store.Recorder(), compactions: make(chan struct{}, 1), closed: make(chan struct{})}
+	s := &Server{opts: opts, store: store, rec: store.Recorder(), compactions: make(chan struct{}, 1)}
 	if s.front, err = front.New(listener, opts.Options, s.rec, protocol); err != nil {
 		return nil, err
 	}
@@ -110,22 +109,13 @@ func (o *Options) config() stream.Config {
 // Close ends every connection, stores the acks and leaves the cluster. It may be
 // repeated. If ctx ends first, that goes on by itself. Close the store afterwards.
 func (s *Server) Close(ctx context.Context) error {
-	s.once.Do(func() {
-		go func() {
-			defer close(s.closed)
-			s.cancel()
-			s.front.Close()
-			s.wg.Wait()
-			s.topics.Close()
-			s.node.Leave()
-		}()
+	return s.ending.Await(ctx, func() {
+		s.cancel()
+		s.front.Close()
+		s.wg.Wait()
+		s.topics.Close()
+		s.node.Leave()
 	})
-	select {
-	case <-s.closed:
-		return nil
-	case <-ctx.Done():
-		return outcome.Restate(ctx.Err(), outcome.MayHaveCommitted)
-	}
 }
 
 func (s *Server) open(ctx context.Context, key string, epoch int32) (owned, error) {

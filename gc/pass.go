@@ -1,0 +1,158 @@
+package gc
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// PassOptions configures one call of Collect.
+type PassOptions struct {
+	// DryRun changes nothing, and reports what a real pass would do.
+	DryRun bool
+	// NoGrace skips the waits: Grace, HazardGrace and OrphanGrace. It skips no proof, and breaks no lease.
+	NoGrace bool
+	// OnItem is told, one at a time, of each root that is deleted and each orphan.
+	OnItem func(Item)
+	// OnProgress is given the totals so far, now and then.
+	OnProgress func(Report)
+}
+
+// Item is an object or ledger that a pass dealt with.
+type Item struct {
+	Root string `json:"root"`
+	Size int64  `json:"size"`
+	// Orphan says that it has no root record.
+	Orphan bool `json:"orphan"`
+	// Deleted says that it was deleted, or in a dry run would be.
+	Deleted bool `json:"deleted"`
+}
+
+// Report says what a pass did, or in a dry run would do.
+type Report struct {
+	// Trimmed counts the streams that retention trimmed, and Purged the deleted ones whose records went.
+	Trimmed int64 `json:"trimmed"`
+	Purged  int64 `json:"purged"`
+	// Roots were looked at. The bytes of Deleted of them went, and the records of Forgotten.
+	Roots        int64 `json:"roots"`
+	Deleted      int64 `json:"deleted"`
+	DeletedBytes int64 `json:"deleted_bytes"`
+	Forgotten    int64 `json:"forgotten"`
+	// Kept counts the others by the first reason found.
+	Kept      map[outcome.Veto]int64 `json:"kept"`
+	Inventory Inventory              `json:"inventory"`
+}
+
+// Inventory is what a listing of the storage covered and found.
+type Inventory struct {
+	// Complete says that every page was listed and checked. If not, the counts are only of what was seen, and nothing was deleted.
+	Complete bool  `json:"complete"`
+	Pages    int64 `json:"pages"`
+	// Objects and Ledgers are under the store's names, and take Bytes. Foreign keys are not, and are never touched.
+	Objects int64 `json:"objects"`
+	Ledgers int64 `json:"ledgers"`
+	Bytes   int64 `json:"bytes"`
+	Foreign int64 `json:"foreign"`
+
+	Orphans        int64 `json:"orphans"`
+	OrphanBytes    int64 `json:"orphan_bytes"`
+	OrphansDeleted int64 `json:"orphans_deleted"`
+}
+
+// Collect runs one whole pass: retention, roots, dead records and inventory. One
+// failure does not hold up the rest; the first is returned at the end.
+func (e *Engine) Collect(ctx context.Context, opts PassOptions) (Report, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.ctx, cancel)()
+	p := e.newPass(opts)
+	p.thorough, p.memory = true, &memory{}
+	return e.collect(ctx, p)
+}
+
+func (e *Engine) collect(ctx context.Context, p *pass) (Report, error) {
+	if e.ctx.Err() != nil {
+		return Report{}, errClosed()
+	}
+	select {
+	case e.passing <- struct{}{}:
+		defer func() { <-e.passing }()
+	case <-ctx.Done():
+		return Report{}, outcome.Restate(ctx.Err(), outcome.KnownNotCommitted)
+	}
+	p.memory.begin(p.thorough)
+	ctx, span := e.rec.Span(ctx, "headwater.gc.pass", "")
+	err := p.streams(ctx)
+	p.note(err)
+	err = cmp.Or(p.roots(ctx), err)
+	p.memory.end(err == nil)
+	if p.note(err); p.thorough {
+		p.note(p.deadRecords(ctx))
+		p.note(p.inventory(ctx))
+	}
+	if span.End(p.err); ctx.Err() == nil {
+		e.last.keep(p, err == nil)
+	}
+	if p.err != nil {
+		return p.report, outcome.Restate(p.err, outcome.Of(p.err))
+	}
+	return p.report, nil
+}
+
+const (
+	// sideBySide is how many streams or roots are worked on at once.
+	sideBySide = 16
+	// stepTimeout bounds the work on one of them, or on one page.
+	stepTimeout = 2 * time.Minute
+)
+
+// pass is one run over the store.
+type pass struct {
+	PassOptions
+	e        *Engine
+	waits    waits
+	thorough bool
+	share    catalog.Share
+	memory   *memory // guarded by mu
+
+	mu     sync.Mutex
+	report Report
+	err    error
+	// foreseen holds, in a dry run, the layouts that a real pass would have changed.
+	foreseen map[stream.ID]catalog.Layout
+	census   census
+	// fresh counts the orphans that are left and still within OrphanGrace.
+	fresh int64
+}
+
+func (e *Engine) newPass(opts PassOptions) *pass {
+	p := &pass{PassOptions: opts, e: e, report: Report{Kept: map[outcome.Veto]int64{}}, foreseen: map[stream.ID]catalog.Layout{}}
+	p.census.held = map[stream.ID]heldTrim{}
+	if !opts.NoGrace {
+		p.waits = waits{int64(e.opts.Grace), int64(e.opts.HazardGrace), int64(e.opts.OrphanGrace)}
+	}
+	return p
+}
+
+// has reports whether the pass works on a stream or root. A thorough one takes them all,
+// because the collector that one falls to may be alive and yet unable to reach the storage.
+func (p *pass) has(id uint64) bool { return p.thorough || p.share.Has(id) }
+
+func (p *pass) note(err error) { p.record(func(*Report) { p.err = cmp.Or(p.err, err) }) }
+
+func (p *pass) record(change func(*Report)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change(&p.report)
+}
+
+func (p *pass) tell(item Item) {
+	if p.OnItem != nil {
+		p.record(func(*Report) { p.OnItem(item) })
+	}
+}
