@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -59,6 +60,11 @@ func decodeTopic(r coord.Record) (*topic, error) {
 	t := &topic{name: r.Key, record: r}
 	if err := json.Unmarshal(r.Value, t); err != nil || t.Ready > t.Partitions || t.Partitions > MaxPartitions {
 		return nil, outcome.Wrap(outcome.Damaged, err, "the record of topic %q is malformed", r.Key)
+	}
+	// A server that is out of the cluster still answers administrators, and its rewrite would drop what it does not know.
+	strict := json.NewDecoder(bytes.NewReader(r.Value))
+	if strict.DisallowUnknownFields(); strict.Decode(new(topic)) != nil {
+		return nil, outcome.New(outcome.NewerFormat, "the record of topic %q has a field that this version does not know", r.Key)
 	}
 	for i := range t.Ready {
 		t.streams = append(t.streams, t.partition(i).Stream())

@@ -115,6 +115,8 @@ func (s *Server) carryOut(ctx context.Context, o order) (topic.Stats, error) {
 		err = t.CreateSubscription(ctx, o.Subscription, topic.Position{ID: o.Start})
 	case deleteSubscription:
 		err = t.DeleteSubscription(ctx, o.Subscription, o.Force)
+	default:
+		err = outcome.New(outcome.Unsupported, "node %d, which owns the topic, is of a version that cannot %.40q", s.opts.Node, o.Verb)
 	}
 	return topic.Stats{}, err
 }

@@ -21,16 +21,16 @@ type schemas struct {
 
 func (s *Server) schemaRecords() *coord.Namespace { return s.store.Namespace("pulsar/schemas") }
 
+// schemasOf returns the record with the encoded schemas as its value, also if they are in its blob.
 func (s *Server) schemasOf(ctx context.Context, name topic.Name) (all schemas, r coord.Record, err error) {
 	base, _ := partitionOf(name)
 	if r, err = s.schemaRecords().Get(ctx, string(base)); err != nil {
 		return all, r, err
 	}
-	data := r.Value
 	if r.BlobSize() > 0 {
-		data, err = s.schemaRecords().Blob(ctx, r)
+		r.Value, err = s.schemaRecords().Blob(ctx, r)
 	}
-	if err == nil && wire.Decode(data, &all) != nil {
+	if err == nil && wire.Decode(r.Value, &all) != nil {
 		err = outcome.New(outcome.Damaged, "the schemas of %v are malformed", base)
 	}
 	return all, r, err
@@ -57,9 +57,9 @@ func (s *Server) register(ctx context.Context, name topic.Name, schema *wire.Sch
 		default:
 			added := *schema
 			added.Data = append([]byte{}, added.Data...) // clients need the field, even if it is empty
-			all.Versions = append(all.Versions, added)
-			change := coord.Change{Old: r, Value: wire.Append(nil, &all)}
-			if len(all.Versions) > maxSchemaVersions || len(change.Value) > maxSchemasBytes {
+			// Adding to the stored bytes keeps the fields that only a later version knows.
+			change := coord.Change{Old: r, Value: wire.Append(r.Value, &schemas{[]wire.Schema{added}})}
+			if len(all.Versions) >= maxSchemaVersions || len(change.Value) > maxSchemasBytes {
 				return nil, outcome.New(outcome.TooLarge, "a topic has at most %d schemas, of %d bytes together", maxSchemaVersions, maxSchemasBytes)
 			} else if len(change.Value) > coord.MaxValueBytes {
 				change.Value, change.Blob = nil, change.Value

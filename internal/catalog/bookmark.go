@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"math"
 
@@ -43,7 +44,7 @@ func (c *Catalog) Bookmark(ctx context.Context, id stream.ID, name string) (*Boo
 	} else if b.Layout.Gone() {
 		return nil, b.Refuse(outcome.NotFound, "the stream with ID %s has been deleted", id)
 	}
-	return b, b.Damage()
+	return b, cmp.Or(b.Damage(), b.Hold.newer(), b.Owner.newer())
 }
 
 // TakeBookmark makes a new owner, and with first creates the bookmark if there is none. A nil term keeps the present one.

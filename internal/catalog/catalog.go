@@ -45,6 +45,14 @@ func (s *Stored) Exists() bool { return s.KV.Value != nil }
 // Delete returns the write that removes the record.
 func (s *Stored) Delete() provider.KV { return provider.KV{Key: s.KV.Key} }
 
+// newer returns Err if a later version wrote the record. Unlike a damaged one, it must be neither replaced nor passed over.
+func (s *Stored) newer() error {
+	if outcome.ClassOf(s.Err) == outcome.NewerFormat {
+		return s.Err
+	}
+	return nil
+}
+
 func (s *Stored) stored() *Stored { return s }
 
 type record interface {
@@ -141,6 +149,8 @@ func (c *Catalog) values(ctx context.Context, keys []string) ([][]byte, error) {
 func (c *Catalog) fetchSure(ctx context.Context, records []record) error {
 	store := storeRecord{Stored: at(storeKey)}
 	if err := c.fetch(ctx, append(records, &store)); err != nil {
+		return err
+	} else if err := store.newer(); err != nil {
 		return err
 	} else if store.ID != c.Store {
 		return outcome.Wrap(outcome.Unavailable, store.Err, "the metadata does not show this store's record")

@@ -74,6 +74,8 @@ func (c *Catalog) updateHold(ctx context.Context, id stream.ID, name string, cha
 		owner := Owner{Stored: at(ownerKey(id, name))}
 		if err := c.fetchSure(ctx, []record{&hold, &owner}); err != nil { // a damaged one can be replaced
 			return err
+		} else if err := hold.newer(); err != nil {
+			return err
 		} else if owner.Exists() {
 			return s.Refuse(outcome.Exists, "%q is a cursor or bookmark, which only its owner moves", name)
 		}

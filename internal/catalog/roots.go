@@ -210,7 +210,7 @@ func (l *Lease) Put() provider.KV { return put(l) }
 // Leases returns every lease. A damaged one counts as expired.
 func (c *Catalog) Leases(ctx context.Context) (leases []Lease, err error) {
 	for lease, err := range all[Lease](ctx, c, under(kindLease)) {
-		if lease.Err != nil {
+		if outcome.ClassOf(lease.Err) == outcome.Damaged {
 			lease = Lease{Stored: lease.Stored}
 		} else if err != nil {
 			return nil, err
