@@ -1,6 +1,6 @@
 // Package diagnosis holds the answer to "what is holding this store back?": typed
 // findings, each with its evidence and what to do, ranked so that a cause comes
-// before its symptoms. A healthy store has none.
+// before its symptoms. A healthy store has none above a [Notice].
 package diagnosis
 
 import (

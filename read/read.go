@@ -1,4 +1,5 @@
-// Package read is the resolve engine.
+// Package read is the resolve engine: it finds a stream's entries wherever they now are,
+// in ledgers or objects, and tells watches of new ones.
 //
 //	snapshot (head, layout) → candidates in one view → pin → fetch → verify → entries
 //

@@ -1,4 +1,5 @@
-// Package wal is the append engine.
+// Package wal is the append engine: it makes the appends of many streams durable in one
+// write, and says truly of each whether it committed.
 //
 //	admit → lane assigns offsets → group (many streams) → primary WAL → head CAS → completion
 //

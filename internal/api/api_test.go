@@ -10,6 +10,8 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -81,4 +83,19 @@ func TestTheInstrumentsAreAsRecorded(t *testing.T) {
 		}
 	}
 	Check(t, "../../docs/api/instruments.txt", lines)
+}
+
+func TestEveryPublicPackageIsExplainedAndHasAnExample(t *testing.T) {
+	for _, p := range packages(t) {
+		tests, err := filepath.Glob(filepath.Join(p.Dir, "*_test.go"))
+		ok(t, err)
+		example := slices.ContainsFunc(tests, func(path string) bool {
+			text, err := os.ReadFile(path)
+			ok(t, err)
+			return regexp.MustCompile(`(?m)^func Example\w*\(\)`).Match(text)
+		})
+		if p.public() && (p.Doc == "" || !example) {
+			t.Errorf("%s lacks a package comment or an example", p.ImportPath)
+		}
+	}
 }

@@ -1,4 +1,8 @@
 // Package faults wraps providers so that their calls can be counted, delayed and made to fail.
+//
+// It tests a host against what real storage does: a refusal, a lost request or reply, a write
+// that lands late, a flipped bit. Give a store the Set of a [Faulty], and choose each call's
+// [Fault] with [Faulty.Inject].
 package faults
 
 import (
