@@ -33,8 +33,8 @@ type Resolver interface {
 type Options struct {
 	_ [0]func() // not comparable, so that it can gain a field of any type
 
-	// CacheBytes bounds the block cache. A sequential reader reads ahead by up to
-	// a quarter of it. The default is 128 MiB.
+	// CacheBytes bounds the cache of blocks and of where commits lie. A sequential reader
+	// reads ahead by up to a quarter of it. The default is 128 MiB.
 	CacheBytes int64
 	// TailBytes bounds the recent commits kept for watched streams. The default is 32 MiB.
 	TailBytes int64
@@ -91,8 +91,12 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	}
 	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
-	e.cache.init(opts.CacheBytes - opts.CacheBytes/32)
-	e.commits.init(opts.CacheBytes / 32)
+	forCommits := opts.CacheBytes / 32
+	if set.Ledgers != nil && set.Ledgers.Info().Cached && set.Objects.Info().Cached { // then few blocks are kept
+		forCommits = opts.CacheBytes / 4
+	}
+	e.cache.init(opts.CacheBytes - forCommits)
+	e.commits.init(forCommits)
 	e.pins = pins{lease: lease.New(cat, e.pinFailed), held: map[catalog.RootID]pin{}}
 	e.unobserve = e.rec.Observe(e.observe)
 	return e, nil

@@ -87,10 +87,14 @@ func liveHeap() float64 {
 	return float64(stats.HeapAlloc)
 }
 
+func usage(b *testing.B) (u syscall.Rusage) {
+	ok(b, syscall.Getrusage(syscall.RUSAGE_SELF, &u))
+	return u
+}
+
 func cpuTime(b *testing.B) time.Duration {
-	var usage syscall.Rusage
-	ok(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+	u := usage(b)
+	return time.Duration(u.Utime.Nano() + u.Stime.Nano())
 }
 
 // create makes n streams with an entry each.
@@ -206,17 +210,23 @@ func BenchmarkManyBytes(b *testing.B) {
 	var appends, scans, gets []float64
 	for range *rounds {
 		var a, s, g [2]float64
+		var cold [2]int64
 		for i, l := range stores {
 			records := sizes[i] << 30 / readLength
 			a[i] = rate(b, 1, *turn/2, l.appender(1, noise(0, 1, 1024)))
-			start := time.Now()
+			for range 2 { // a virtual machine may soon page out what is not being read
+				ok(b, l.scan(records, func([]byte) {}))
+			}
+			start, sectors := time.Now(), usage(b).Inblock
 			ok(b, l.scan(records, func([]byte) {}))
 			s[i] = float64(records) / time.Since(start).Seconds()
 			g[i] = rate(b, 1, *turn/2, func() error {
 				_, err := l.get(rand.IntN(records))
 				return err
 			})
+			cold[i] = (usage(b).Inblock - sectors) >> 11
 		}
+		b.Logf("appends %.0f, scans %.0f, point reads %.0f, with %d MiB read from the disk", a, s, g, cold)
 		appends, scans, gets = append(appends, a[1]/a[0]), append(scans, s[1]/s[0]), append(gets, g[1]/g[0])
 	}
 	b.Logf("appends %.2f, scans %.2f, point reads %.2f", appends, scans, gets)

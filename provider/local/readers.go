@@ -9,8 +9,8 @@ import (
 	"github.com/headwater-log/headwater/provider"
 )
 
-// maxReaders bounds the ledger files that stay open for reading.
-const maxReaders = 64
+// maxReaders bounds the ledger files that stay open for reading. Opening one costs as much as a point read.
+const maxReaders = 256
 
 // reader is a shared read handle. The file that keeps it counts as one user.
 type reader struct {
