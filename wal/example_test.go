@@ -14,45 +14,45 @@ import (
 
 // An append engine needs only the providers and a stream's ID. Its writers pipeline, and fence by term.
 func Example() {
-ctx, set := context.Background(), memory.New()
+	ctx, set := context.Background(), memory.New()
 
-// Only a store creates streams.
-store, err := headwater.New(ctx, set, headwater.Options{})
-if err != nil {
-log.Fatal(err)
-}
-defer func() { _ = store.Close(ctx) }()
-orders, err := store.Create(ctx, "orders", stream.Config{})
-if err != nil {
-log.Fatal(err)
-}
+	// Only a store creates streams.
+	store, err := headwater.New(ctx, set, headwater.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = store.Close(ctx) }()
+	orders, err := store.Create(ctx, "orders", stream.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
 
-engine, err := wal.New(ctx, set, wal.Options{})
-if err != nil {
-log.Fatal(err)
-}
-defer func() { _ = engine.Close(ctx) }()
-w, err := engine.NewWriter(ctx, orders.ID(), wal.WriterOptions{Term: 2})
-if err != nil {
-log.Fatal(err)
-}
-var futures []*wal.Future
-for _, value := range []string{"placed", "paid"} {
-future, err := w.Submit(ctx, stream.Batch{Entries: []stream.Entry{{Value: []byte(value)}}})
-if err != nil {
-log.Fatal(err)
-}
-futures = append(futures, future)
-}
-for _, future := range futures {
-res, err := future.Wait(ctx)
-fmt.Println(res.Range, outcome.Of(err))
-}
+	engine, err := wal.New(ctx, set, wal.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = engine.Close(ctx) }()
+	w, err := engine.NewWriter(ctx, orders.ID(), wal.WriterOptions{Term: 2})
+	if err != nil {
+		log.Fatal(err)
+	}
+	var futures []*wal.Future
+	for _, value := range []string{"placed", "paid"} {
+		future, err := w.Submit(ctx, stream.Batch{Entries: []stream.Entry{{Value: []byte(value)}}})
+		if err != nil {
+			log.Fatal(err)
+		}
+		futures = append(futures, future)
+	}
+	for _, future := range futures {
+		res, err := future.Wait(ctx)
+		fmt.Println(res.Range, outcome.Of(err))
+	}
 
-_, err = engine.NewWriter(ctx, orders.ID(), wal.WriterOptions{Term: 1})
-fmt.Println("a lower term:", outcome.ClassOf(err))
-// Output:
-// [0, 1) known_committed
-// [1, 2) known_committed
-// a lower term: fenced
+	_, err = engine.NewWriter(ctx, orders.ID(), wal.WriterOptions{Term: 1})
+	fmt.Println("a lower term:", outcome.ClassOf(err))
+	// Output:
+	// [0, 1) known_committed
+	// [1, 2) known_committed
+	// a lower term: fenced
 }

@@ -143,7 +143,7 @@ func cutSized(p []byte) (item message, rest []byte) {
 // Pulsar's commands.
 const (
 	connect, connected, subscribe, producer, send, receipt, delivery, ack, flow = 2, 3, 4, 5, 6, 7, 9, 10, 11
-	success, closeProducer, producerSuccess, getSchema, gotSchema, acked = 13, 15, 17, 34, 35, 38
+	success, closeProducer, producerSuccess, getSchema, gotSchema, acked        = 13, 15, 17, 34, 35, 38
 )
 
 // client is a connection to the Pulsar server, with one producer or consumer, whose ID is 1.

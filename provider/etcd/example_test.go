@@ -18,36 +18,36 @@ import (
 
 // Processes that use the same prefix and the same bucket share one store.
 func Example() {
-ctx := context.Background()
-client, err := clientv3.New(clientv3.Config{Endpoints: []string{"127.0.0.1:2379"}})
-if err != nil {
-log.Fatal(err)
-}
-defer func() { _ = client.Close() }()
-meta, err := etcd.New(ctx, client, etcd.Options{Prefix: "shop"})
-if err != nil {
-log.Fatal(err)
-}
+	ctx := context.Background()
+	client, err := clientv3.New(clientv3.Config{Endpoints: []string{"127.0.0.1:2379"}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = client.Close() }()
+	meta, err := etcd.New(ctx, client, etcd.Options{Prefix: "shop"})
+	if err != nil {
+		log.Fatal(err)
+	}
 
-bucket, err := blob.OpenBucket(ctx, "s3://shop?region=us-east-1")
-if err != nil {
-log.Fatal(err)
-}
-defer func() { _ = bucket.Close() }()
-objects, err := blobstore.New(ctx, bucket, blobstore.Options{})
-if err != nil {
-log.Fatal(err)
-}
+	bucket, err := blob.OpenBucket(ctx, "s3://shop?region=us-east-1")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = bucket.Close() }()
+	objects, err := blobstore.New(ctx, bucket, blobstore.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
 
-store, err := headwater.New(ctx, provider.Set{Meta: meta, Objects: objects}, headwater.Options{})
-if err != nil {
-log.Fatal(err)
-}
-defer func() { _ = store.Close(ctx) }()
-orders, err := store.OpenOrCreate(ctx, "orders", stream.Config{})
-if err != nil {
-log.Fatal(err)
-}
-res, err := orders.Append(ctx, stream.Entry{Value: []byte("placed")})
-fmt.Println(res.Range, err)
+	store, err := headwater.New(ctx, provider.Set{Meta: meta, Objects: objects}, headwater.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = store.Close(ctx) }()
+	orders, err := store.OpenOrCreate(ctx, "orders", stream.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	res, err := orders.Append(ctx, stream.Entry{Value: []byte("placed")})
+	fmt.Println(res.Range, err)
 }

@@ -1,0 +1,44 @@
+package headwater_test
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/gc"
+	"github.com/headwater-log/headwater/materialize"
+	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider/memory"
+	"github.com/headwater-log/headwater/read"
+	"github.com/headwater-log/headwater/stream"
+	"github.com/headwater-log/headwater/wal"
+)
+
+// The store would overwrite these, and the host would wait for calls that never come.
+func TestWhatJoinsTheEnginesIsRefusedFromAHost(t *testing.T) {
+	recorder := new(metrics.Recorder)
+	for name, opts := range map[string]headwater.Options{
+		"OnCommit":                 {Append: wal.Options{OnCommit: func(stream.Commit) {}}},
+		"OnDelete":                 {Append: wal.Options{OnDelete: func(stream.ID) {}}},
+		"Complete":                 {Append: wal.Options{Complete: func(context.Context, stream.ID, stream.Profile, stream.Range) error { return nil }}},
+		"Source":                   {Materialize: materialize.Options{Source: new(read.Engine)}},
+		"Pinned":                   {GC: gc.Options{Pinned: func(string) bool { return false }}},
+		"OnTrim":                   {GC: gc.Options{OnTrim: func(context.Context, stream.ID) {}}},
+		"the appender's recorder":  {Append: wal.Options{Recorder: recorder}},
+		"the reader's recorder":    {Read: read.Options{Recorder: recorder}},
+		"the rewriter's recorder":  {Materialize: materialize.Options{Recorder: recorder}},
+		"the collector's recorder": {GC: gc.Options{Recorder: recorder}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			refused(t, second(headwater.New(t.Context(), memory.New(), opts)), outcome.Invalid)
+			dir := filepath.Join(t.TempDir(), "store")
+			refused(t, second(headwater.Open(t.Context(), dir, opts)), outcome.Invalid)
+			if _, err := os.Stat(dir); err == nil {
+				t.Error("a refused Open has made its directory")
+			}
+		})
+	}
+}
