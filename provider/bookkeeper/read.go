@@ -59,17 +59,18 @@ func (l *Ledgers) read(ctx context.Context, md *metadata, pos int64, p []byte) e
 		n := min(int64(len(p)), entryBytes-pos%entryBytes)
 		parts, pos, p = append(parts, part{pos, p[:n]}), pos+n, p[n:]
 	}
-	ctx, fail := context.WithCancelCause(ctx)
+	reading, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	parallel.Each(sideBySide, parts, func(x part) {
-		data, err := l.readEntry(ctx, md, x.pos/entryBytes)
+		data, err := l.readEntry(reading, md, x.pos/entryBytes)
 		if err != nil {
 			fail(err)
 		}
 		clear(x.p[copy(x.p, data[min(int(x.pos%entryBytes), len(data)):]):])
 	})
-	if err := context.Cause(ctx); err != nil {
-		return outcome.Restate(err, outcome.KnownNotCommitted)
+	if err := context.Cause(reading); err != nil {
+		// The cause with which the caller gave up is not about this ledger, whatever its class.
+		return outcome.Restate(cmp.Or(ctx.Err(), err), outcome.KnownNotCommitted)
 	}
 	return nil
 }
