@@ -155,14 +155,19 @@ func (b *bookies) canvass(ctx context.Context, ledger int64) ([]*conn, error) {
 	}
 	rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 	var chosen []*conn
+	reached := map[string]string{} // bookies, by address
 	try := func(candidates []string) {
 		for len(candidates) > 0 && len(chosen) < b.opts.WriteQuorum && ctx.Err() == nil {
 			n := min(len(candidates), b.opts.WriteQuorum-len(chosen))
 			for _, a := range b.askAll(ctx, candidates[:n], false, readRequest(b.ticket(), ledger, 0, false)) {
-				if a.err == nil || isMissing(a.err) {
-					chosen = append(chosen, a.from)
+				if c := a.from; a.err != nil && !isMissing(a.err) {
+					err = fmt.Errorf("bookie %s: %w", c.bookie, a.err)
+				} else if other, taken := reached[c.peer]; taken {
+					// One disk would count twice towards the quorum, and nothing says which name is its own.
+					chosen = slices.DeleteFunc(chosen, func(x *conn) bool { return x.peer == c.peer })
+					err = fmt.Errorf("bookies %s and %s are both at %s", other, c.bookie, c.peer)
 				} else {
-					err = fmt.Errorf("bookie %s: %w", a.from.bookie, a.err)
+					chosen, reached[c.peer] = append(chosen, c), c.bookie
 				}
 			}
 			candidates = candidates[n:]

@@ -21,6 +21,8 @@ type conn struct {
 	ctx  context.Context
 	fail context.CancelCauseFunc
 	wake chan struct{}
+	// peer is the address that was reached. It may be read once the bookie has answered.
+	peer string
 
 	mu      sync.Mutex
 	queue   net.Buffers
@@ -75,6 +77,7 @@ func (c *conn) run(locate func(context.Context) (string, error)) {
 		c.fail(err)
 		return
 	}
+	c.peer = socket.RemoteAddr().String()
 	var wg sync.WaitGroup
 	wg.Go(func() { c.fail(c.write(socket)) })
 	wg.Go(func() { c.fail(c.read(socket)) })

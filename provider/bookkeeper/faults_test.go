@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"slices"
 	"testing"
 
 	"github.com/headwater-log/headwater/outcome"
@@ -21,5 +22,24 @@ func TestACancelledReadSaysNothingOfTheLedger(t *testing.T) {
 	l.remember(1, &metadata{writeQuorum: 1, fragments: []fragment{{bookies: []string{"a"}}}})
 	if err := l.Read(ctx, 1, 0, make([]byte, 1)); outcome.ClassOf(err) != outcome.Canceled {
 		t.Fatal(err)
+	}
+}
+
+func TestABookieUnderTwoNamesIsNotTwoCopies(t *testing.T) {
+	empty := func(conn net.Conn) {
+		for request, err := readPacket(conn); err == nil; request, err = readPacket(conn) {
+			header, _ := message(request).pick(1)
+			_, _ = conn.Write(sized(header[0].whole, message{}.int(2, int64(noLedger))))
+		}
+	}
+	shared := serve(t, empty)
+	bookies := map[string]*net.TCPAddr{"gone": shared, "heir": shared, "b": serve(t, empty), "c": serve(t, empty)}
+	chosen, err := openOn(t, fakeZooKeeper(bookies), Options{WriteQuorum: 4, AckQuorum: 2}).bookies.choose(t.Context(), 1)
+	var names []string
+	for _, c := range chosen {
+		names = append(names, c.bookie)
+	}
+	if slices.Sort(names); err != nil || !slices.Equal(names, []string{"b", "c"}) {
+		t.Fatal(names, err)
 	}
 }
