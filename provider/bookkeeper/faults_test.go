@@ -5,7 +5,9 @@ import (
 	"io"
 	"net"
 	"slices"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/headwater-log/headwater/outcome"
 )
@@ -41,5 +43,24 @@ func TestABookieUnderTwoNamesIsNotTwoCopies(t *testing.T) {
 	}
 	if slices.Sort(names); err != nil || !slices.Equal(names, []string{"b", "c"}) {
 		t.Fatal(names, err)
+	}
+}
+
+func TestAnExpiredSessionLeavesNoSocket(t *testing.T) {
+	var told atomic.Bool
+	hungUp := make(chan struct{})
+	openOn(t, func(conn net.Conn) {
+		if told.Swap(true) {
+			fakeZooKeeper(nil)(conn)
+			return
+		}
+		_, _ = conn.Write(handshake(0, 0))
+		_, _ = io.Copy(io.Discard, conn)
+		close(hungUp)
+	}, Options{})
+	select {
+	case <-hungUp:
+	case <-time.After(10 * time.Second):
+		t.Fatal("it is still open")
 	}
 }

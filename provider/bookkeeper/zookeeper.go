@@ -39,12 +39,17 @@ type node struct {
 
 func connect(t *tasks, servers []string) (*zoo, error) {
 	sockets, hangUp := context.WithCancel(context.Background())
+	var last net.Conn
 	dial := func(network, address string, timeout time.Duration) (net.Conn, error) {
+		if last != nil {
+			_ = last.Close() // the client leaves open the one on which it hears that its session has expired
+		}
 		conn, err := (&net.Dialer{Timeout: timeout}).DialContext(t.ctx, network, address)
 		if err != nil {
 			return nil, err
 		}
-		return zooSocket{conn, context.AfterFunc(sockets, func() { _ = conn.Close() })}, nil
+		last = zooSocket{conn, context.AfterFunc(sockets, func() { _ = conn.Close() })}
+		return last, nil
 	}
 	conn, events, err := zk.Connect(servers, sessionTimeout,
 		zk.WithDialer(dial), zk.WithHostProvider(&rota{}), zk.WithLogger(silent{}), zk.WithMaxBufferSize(64<<20))
