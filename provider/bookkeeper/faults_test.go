@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -62,5 +63,31 @@ func TestAnExpiredSessionLeavesNoSocket(t *testing.T) {
 	case <-hungUp:
 	case <-time.After(10 * time.Second):
 		t.Fatal("it is still open")
+	}
+}
+
+func TestAGarbledHandshakeCostsOnlyItsConnection(t *testing.T) {
+	for name, garbled := range map[string][]byte{
+		"a web server":    []byte("HTTP/1.1 400 Bad Request\r\n\r\n"),
+		"a huge password": sized(four(0), four(15_000), four(0), four(1), four(1<<30)),
+		"no timeout":      handshake(0, 1),
+		"nothing":         sized(),
+	} {
+		t.Run(name, func(t *testing.T) {
+			var told atomic.Bool
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			openOn(t, func(conn net.Conn) {
+				if told.Swap(true) {
+					fakeZooKeeper(nil)(conn)
+					return
+				}
+				_, _ = readPacket(conn)
+				_, _ = conn.Write(garbled)
+			}, Options{})
+			if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 64<<20 {
+				t.Fatalf("it took %d MiB", (after.TotalAlloc-before.TotalAlloc)>>20)
+			}
+		})
 	}
 }

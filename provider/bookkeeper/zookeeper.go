@@ -1,8 +1,11 @@
 package bookkeeper
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
+	"io"
 	"net"
 	"path"
 	"slices"
@@ -48,7 +51,7 @@ func connect(t *tasks, servers []string) (*zoo, error) {
 		if err != nil {
 			return nil, err
 		}
-		last = zooSocket{conn, context.AfterFunc(sockets, func() { _ = conn.Close() })}
+		last = &zooSocket{Conn: conn, stop: context.AfterFunc(sockets, func() { _ = conn.Close() })}
 		return last, nil
 	}
 	conn, events, err := zk.Connect(servers, sessionTimeout,
@@ -90,16 +93,34 @@ func (r *rota) Next() (server string, allFailed bool) {
 type zooSocket struct {
 	net.Conn
 	stop func() bool
+	in   io.Reader // nil until the handshake has passed
 }
 
-func (s zooSocket) SetReadDeadline(t time.Time) error {
+// Read first checks the handshake, which the client trusts: it allocates whatever a length says, and panics
+// if the timeout is not positive. The fields are version:4 timeout:4 session:8, and a password after its length:4.
+func (s *zooSocket) Read(p []byte) (int, error) {
+	if s.in == nil {
+		hello, err := readPacket(s.Conn)
+		if err != nil {
+			return 0, err
+		}
+		order := binary.BigEndian
+		if len(hello) < 20 || order.Uint32(hello[16:]) > uint32(len(hello)-20) || (order.Uint64(hello[8:]) != 0 && int32(order.Uint32(hello[4:])) <= 0) {
+			return 0, errMalformed
+		}
+		s.in = io.MultiReader(bytes.NewReader(order.AppendUint32(nil, uint32(len(hello)))), bytes.NewReader(hello), s.Conn)
+	}
+	return s.in.Read(p)
+}
+
+func (s *zooSocket) SetReadDeadline(t time.Time) error {
 	if latest := time.Now().Add(sessionTimeout); t.IsZero() || t.After(latest) {
 		t = latest
 	}
 	return s.Conn.SetReadDeadline(t)
 }
 
-func (s zooSocket) Close() error {
+func (s *zooSocket) Close() error {
 	s.stop()
 	return s.Conn.Close()
 }
