@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -63,7 +65,12 @@ func (s *Server) create(ctx context.Context, name topic.Name) error {
 	} else if count > 0 && (index < 0 || index >= count) {
 		return outcome.Wrap(outcome.Invalid, wire.NotAllowedError, "%v has partitions 0 to %d, and those are what to use", base, count-1)
 	}
-	if _, err = s.store.Create(ctx, name.Stream(), s.opts.config()); err == nil {
+	return s.bind(ctx, name)
+}
+
+func (s *Server) bind(ctx context.Context, name topic.Name) error {
+	_, err := s.store.Create(ctx, name.Stream(), s.opts.config())
+	if err == nil {
 		s.count("bound")
 	}
 	return err
@@ -87,12 +94,52 @@ func (s *Server) setPartitions(ctx context.Context, name topic.Name, count int, 
 	case count < max(old, 1) || count > MaxPartitions || index >= 0 || tooLong != nil:
 		return outcome.New(outcome.Invalid, "it can have from %d to %d partitions, if its name leaves room for theirs and is not one itself", max(old, 1), MaxPartitions)
 	}
-	if _, err := s.partitioned().Commit(ctx, coord.Txn{Changes: []coord.Change{{Old: record, Value: strconv.AppendInt(nil, int64(count), 10)}}}); err != nil {
+	if err := s.inherit(ctx, name, old, count); err != nil {
+		return err
+	} else if _, err := s.partitioned().Commit(ctx, coord.Txn{Changes: []coord.Change{{Old: record, Value: strconv.AppendInt(nil, int64(count), 10)}}}); err != nil {
 		return err
 	}
 	return eachPartition(name, count, func(_ int, p topic.Name) error {
 		if err := s.create(ctx, p); outcome.ClassOf(err) != outcome.Exists {
 			return err
+		}
+		return nil
+	})
+}
+
+// inherit gives the partitions from old on the durable subscriptions of those before, while no producer knows
+// of them. A consumer may find a partition after its first messages, and would otherwise begin behind those.
+func (s *Server) inherit(ctx context.Context, name topic.Name, old, count int) error {
+	var mu sync.Mutex
+	durable := map[string]bool{}
+	err := eachPartition(name, old, func(_ int, p topic.Name) error {
+		stats, err := s.give(ctx, order{Verb: getStats, Topic: p})
+		if err != nil && reportOf(err).Status != http.StatusNotFound {
+			return err
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		for subscription, of := range stats.Subscriptions {
+			if of.Durable {
+				durable[subscription] = true
+			}
+		}
+		return nil
+	})
+	if err != nil || len(durable) == 0 {
+		return err
+	}
+	return eachPartition(name, count, func(index int, p topic.Name) error {
+		if index < old {
+			return nil
+		} else if err := s.bind(ctx, p); err != nil && outcome.ClassOf(err) != outcome.Exists {
+			return err
+		}
+		for subscription := range durable {
+			_, err := s.give(ctx, order{Verb: createSubscription, Topic: p, Subscription: subscription, Start: topic.Earliest().ID})
+			if err != nil && reportOf(err).Status != http.StatusConflict {
+				return err
+			}
 		}
 		return nil
 	})

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http/httptest"
@@ -195,6 +196,15 @@ func (s *server) admin(method, path, token, body string) (int, string) {
 	return res.Code, res.Body.String()
 }
 
+func (s *server) expect(want int, method, path, body string) string {
+	s.Helper()
+	status, answer := s.admin(method, path, "", body)
+	if status != want {
+		s.Fatalf("%s %s: %d %s", method, path, status, answer)
+	}
+	return answer
+}
+
 func TestAnyServerAnswersAnAdministratorAndNobodyElse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		set, users := memory.New(), map[string]string{"ann": "secret"}
@@ -228,6 +238,22 @@ func TestAnyServerAnswersAnAdministratorAndNobodyElse(t *testing.T) {
 				equal(t, next[wire.Failure](c, wire.TypeError).Code, wire.AuthenticationError)
 			}
 			c.hungUp()
+		}
+	})
+}
+
+func TestNewPartitionsHaveTheSubscriptionsBeforeTheirFirstMessage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		set := memory.New()
+		s, _ := start(t, set, 0, nil), start(t, set, 1, nil)
+		time.Sleep(5 * time.Second)
+		s.expect(204, "PUT", "/t/partitions", "2")
+		s.expect(204, "PUT", "/t/subscription/s", "")
+		for range 2 {
+			s.expect(204, "POST", "/t/partitions", "8")
+		}
+		for i := range 8 {
+			equal(t, s.expect(200, "GET", fmt.Sprintf("/t-partition-%d/subscriptions", i), ""), `["s"]`)
 		}
 	})
 }
