@@ -25,9 +25,9 @@ func TestGoldenCheckpoint(t *testing.T) {
 func TestOnlyTheOldestGapsAreForgotten(t *testing.T) {
 	var s sequences
 	for n := range int64(maxRuns + 2) {
-		s.merge(sequences{{2 * n, 2 * n}})
+		s.merge(sequences{{100 * n, 100 * n}})
 	}
-	if len(s) != maxRuns || !s.covers(sequences{{0, 4}}) || s.covers(sequences{{5, 5}}) {
+	if len(s) != maxRuns || !s.covers(sequences{{0, 200}}) || s.covers(sequences{{201, 201}}) {
 		t.Error(s[:3])
 	}
 }

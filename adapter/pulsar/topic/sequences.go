@@ -1,14 +1,16 @@
 package topic
 
 import (
+	"cmp"
 	"encoding/binary"
 	"math"
 	"slices"
 	"sort"
 )
 
-// maxRuns bounds what is remembered of a producer. Beyond it, the oldest gap counts as stored.
-const maxRuns = 1024
+// These bound what is remembered of a producer. Beyond maxRuns, the oldest gap counts as stored, unless it is among
+// the latest recentSequences: a client that batches by key leaves a great many there, and is about to fill them.
+const maxRuns, recentSequences = 1024, 1 << 16
 
 // sequences is a set of sequence IDs, as runs in order.
 //
@@ -28,12 +30,19 @@ func (s *sequences) add(r run) {
 }
 
 func (s *sequences) merge(other sequences) {
+	many := len(other) > maxRuns
+	if many { // in order, each goes at the end and moves no other
+		other, *s = slices.Concat(*s, other), nil
+		slices.SortFunc(other, func(a, b run) int { return cmp.Compare(a.first, b.first) })
+	}
 	for _, r := range other {
 		s.add(r)
 	}
-	if extra := len(*s) - maxRuns; extra > 0 {
+	if extra := sort.Search(max(len(*s)-maxRuns, 0), func(i int) bool { return (*s)[i+1].first > s.highest()-recentSequences }); extra > 0 {
 		(*s)[extra].first = (*s)[0].first
-		*s = slices.Delete(*s, 0, extra)
+		if *s = (*s)[extra:]; many {
+			*s = slices.Clone(*s)
+		}
 	}
 }
 

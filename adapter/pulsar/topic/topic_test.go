@@ -139,6 +139,24 @@ func TestCompactionTakesMessagesOutOfBatchesAndOutlastsRetention(t *testing.T) {
 	})
 }
 
+// A client that batches by key numbers its messages as they come, and sends them key by key.
+func TestBatchesByKeyAreNotTakenForDuplicates(t *testing.T) {
+	bubble(t, func(o *owner) {
+		const count = 5000
+		var batch []byte
+		for i := range int64(count) {
+			batch = wire.AppendSized(batch, wire.Append(nil, &wire.Single{Sequence: new(2 * i)}))
+		}
+		ok(o, second(o.send(o.ctx, "p", wire.Entry(wire.Append(nil, &wire.Metadata{Count: new(int32(count))}), batch))))
+		time.Sleep(time.Minute)
+		o = o.successor(1)
+		for _, want := range []int64{1, -1} {
+			id, err := o.send(o.ctx, "p", entry(1, "b=1"))
+			equal(o, []any{id.Entry, err}, []any{want, nil})
+		}
+	})
+}
+
 // Consumers come, go, ack and nack, while owners fail and are replaced. Producers retry as clients do.
 func TestNothingIsLostDoubledOrOutOfKeyOrder(t *testing.T) {
 	for seed := range *seeds {
