@@ -147,7 +147,12 @@ func (p *Producer) Ready(ctx context.Context) (epoch uint64, sequence int64, err
 	t := p.t
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	// A producer that has ended may still have a send under way, whose sequences this one must not be given.
+	if err := t.submitting.lock(ctx); err != nil {
+		return 0, 0, outcome.New(outcome.Unavailable, "the topic is not ready: %v", err)
+	}
 	t.mu.Lock()
+	t.submitting.unlock()
 	last, sequence := t.last, int64(-1)
 	if h := t.state.stored[p.opts.Name]; h != nil {
 		sequence = h.highest()

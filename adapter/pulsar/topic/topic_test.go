@@ -157,6 +157,31 @@ func TestBatchesByKeyAreNotTakenForDuplicates(t *testing.T) {
 	})
 }
 
+func TestAProducerIsToldOfASendThatItsPredecessorHasUnderWay(t *testing.T) {
+	bubble(t, func(o *owner) {
+		o.add("a=1")
+		old, err := o.Producer(topic.ProducerOptions{Name: "p"})
+		ok(o, err)
+		o.Inject(func(c faults.Call) (f faults.Fault) {
+			f.Kind = map[provider.Op]faults.Kind{provider.MetaCommit: faults.LoseReply, provider.MetaGet: faults.Fail}[c.Op]
+			return f
+		})
+		ok(o, second(old.Send(o.ctx, entry(0, "b=0"))))
+		time.Sleep(time.Second)
+		go func() { _, _ = old.Send(o.ctx, entry(1, "b=1")) }() // it waits for the writer
+		time.Sleep(time.Second)
+		p, err := o.Producer(topic.ProducerOptions{Name: "p", Access: topic.FenceOthers})
+		ok(o, err)
+		time.AfterFunc(time.Second, func() { o.Inject(nil) })
+		_, highest, err := p.Ready(o.ctx)
+		ok(o, err)
+		a, err := p.Send(o.ctx, entry(highest+1, "c=1"))
+		ok(o, err)
+		ok(o, second(a.Wait(o.ctx)))
+		o.gets(o.subscribe(topic.Exclusive), "a=1", "b=0", "b=1", "c=1")
+	})
+}
+
 // Consumers come, go, ack and nack, while owners fail and are replaced. Producers retry as clients do.
 func TestNothingIsLostDoubledOrOutOfKeyOrder(t *testing.T) {
 	for seed := range *seeds {
