@@ -30,11 +30,12 @@ type item struct {
 	count  int32
 	// unacked is nil while all of its messages are.
 	unacked bits
-	// Entries with one key go to one consumer at a time. It is a Key_Shared slot, or in a Shared
-	// subscription stands for a chunked message, or is noKey.
-	slot, chunked uint32
-	due           int64 // in Unix milliseconds
-	redeliveries  uint32
+	// Entries with one key go to one consumer at a time. slot is a Key_Shared one. chunked
+	// stands for a chunked message and is above every slot, or is noKey.
+	slot         uint32
+	chunked      uint64
+	due          int64 // in Unix milliseconds
+	redeliveries uint32
 
 	size   int
 	data   []byte // or nil
@@ -58,7 +59,7 @@ type dispatcher struct {
 	// Those that wait below blocked are known to have no consumer now.
 	blocked stream.Offset
 	// held has the consumer of each key that is in use, and its number of entries.
-	held   map[uint32]holding
+	held   map[uint64]holding
 	active *Consumer // of a subscription with a single one
 	round  int
 }
@@ -70,7 +71,7 @@ type holding struct {
 
 func (d *dispatcher) rewind(to stream.Offset) {
 	*d = dispatcher{
-		next: to, epoch: d.epoch + 1, items: btree.NewMap[stream.Offset, *item](0), waiting: btree.NewMap[stream.Offset, *item](0), held: map[uint32]holding{},
+		next: to, epoch: d.epoch + 1, items: btree.NewMap[stream.Offset, *item](0), waiting: btree.NewMap[stream.Offset, *item](0), held: map[uint64]holding{},
 		delayed: btree.NewBTreeGOptions(func(a, b *item) bool { return cmp.Or(cmp.Compare(a.due, b.due), cmp.Compare(a.offset, b.offset)) < 0 }, btree.Options{NoLocks: true}),
 	}
 }
@@ -85,14 +86,15 @@ func (s *subscription) watermark() stream.Offset {
 	return s.next
 }
 
-func (s *subscription) key(it *item) uint32 {
+// keys returns those that an item's holder has.
+func (s *subscription) keys(it *item) [2]uint64 {
 	switch s.kind {
 	case KeyShared:
-		return it.slot
+		return [2]uint64{uint64(it.slot), it.chunked}
 	case Shared:
-		return it.chunked
+		return [2]uint64{noKey, it.chunked}
 	default:
-		return noKey
+		return [2]uint64{noKey, noKey}
 	}
 }
 
@@ -118,7 +120,7 @@ func (s *subscription) track(ctx context.Context, res *stream.ReadResult) error 
 			}
 		}
 		if e.Chunks > 1 {
-			it.chunked = uint32(xxhash.Sum64String(e.UUID)) >> 1
+			it.chunked = (xxhash.Sum64String(e.UUID) ^ uint64(it.slot)) | 1<<63
 		}
 		if s.items.Set(it.offset, it); !s.kind.single() && it.due > time.Now().UnixMilli() {
 			s.delayed.Set(it)
@@ -168,10 +170,12 @@ func (s *subscription) takeBack(it *item) {
 		s.blocked = 0
 	}
 	delete(c.unacked, it.offset)
-	if key, h := s.key(it), s.held[s.key(it)]; h.entries > 1 {
-		s.held[key] = holding{h.by, h.entries - 1}
-	} else if delete(s.held, key); key != noKey && (s.kind == Shared || s.ownerOf(key) != c) { // the key may move now
-		s.blocked = 0
+	for _, key := range s.keys(it) {
+		if h := s.held[key]; h.entries > 1 {
+			s.held[key] = holding{h.by, h.entries - 1}
+		} else if delete(s.held, key); key != noKey && (key == it.chunked || s.ownerOf(it.slot) != c) { // the key may move now
+			s.blocked = 0
+		}
 	}
 }
 
@@ -225,16 +229,17 @@ func (s *subscription) hungry(c *Consumer) bool {
 
 // choose returns who may have an item now, or nil.
 func (s *subscription) choose(it *item) (c *Consumer) {
-	switch holder := s.held[s.key(it)].by; {
+	switch joiner := s.held[it.chunked].by; {
 	case s.kind.single():
 		c = s.active
+	case joiner != nil: // it can acknowledge none of a message's chunks until it has them all
+		c = joiner
 	case s.kind == KeyShared:
 		// A key that has a new owner waits until its last has acknowledged or returned all of it.
-		if c = s.ownerOf(it.slot); holder != nil && holder != c && !s.outOfOrder {
+		c = s.ownerOf(it.slot)
+		if holder := s.held[uint64(it.slot)].by; holder != nil && holder != c && !s.outOfOrder {
 			return nil
 		}
-	case holder != nil:
-		c = holder
 	default: // in turns, among those of the first priority that have room
 		s.round++
 		for i := range s.consumers {
@@ -266,8 +271,10 @@ func (s *subscription) assign() (due int64) {
 			return slices.ContainsFunc(s.consumers, s.hungry)
 		}
 		it.holder, c.unacked[at], c.permits, given = c, it, c.permits-int64(it.count), append(given, it)
-		if key := s.key(it); key != noKey {
-			s.held[key] = holding{c, s.held[key].entries + 1}
+		for _, key := range s.keys(it) {
+			if key != noKey {
+				s.held[key] = holding{c, s.held[key].entries + 1}
+			}
 		}
 		c.outbox = append(c.outbox, assignment{it, it.turn})
 		signal(c.woken)

@@ -182,6 +182,36 @@ func TestAProducerIsToldOfASendThatItsPredecessorHasUnderWay(t *testing.T) {
 	})
 }
 
+func TestAKeyDoesNotMoveInTheMiddleOfAChunkedMessage(t *testing.T) {
+	for _, outOfOrder := range []bool{false, true} {
+		bubble(t, func(o *owner) {
+			const keys = 64
+			chunks := func(index int32) {
+				for i := range keys {
+					m := wire.Metadata{Key: new(fmt.Sprint(i)), UUID: fmt.Sprint("u", i), Chunks: 2, Chunk: index}
+					ok(o, second(o.send(o.ctx, "", wire.Entry(wire.Append(nil, &m), []byte("v")))))
+				}
+			}
+			policy := func(opts *topic.ConsumerOptions) { opts.OutOfOrder = outOfOrder }
+			first := o.subscribe(topic.KeyShared, policy)
+			chunks(0)
+			held := o.receive(first)
+			late := o.subscribe(topic.KeyShared, policy)
+			chunks(1)
+			o.gets(late)
+			held = append(held, o.receive(first)...)
+			equal(o, len(held), 2*keys)
+
+			for _, m := range held {
+				ok(o, first.Ack(o.ctx, false, topic.Ack{ID: m.ID}))
+			}
+			chunks(0)
+			moved := len(o.receive(late))
+			equal(o, []any{moved > 0, moved + len(o.receive(first))}, []any{true, keys})
+		})
+	}
+}
+
 // Consumers come, go, ack and nack, while owners fail and are replaced. Producers retry as clients do.
 func TestNothingIsLostDoubledOrOutOfKeyOrder(t *testing.T) {
 	for seed := range *seeds {
