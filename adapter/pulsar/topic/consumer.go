@@ -98,7 +98,7 @@ func (s *subscription) attach(opts ConsumerOptions) (*Consumer, error) {
 			s.rewind(s.watermark())
 		}
 		s.kind, s.compacted, s.sticky, s.outOfOrder = opts.Type, opts.Compacted, sticky, opts.OutOfOrder
-	case s.kind == Exclusive || s.kind != opts.Type || s.compacted != opts.Compacted || s.sticky != sticky || len(s.consumers) >= maxAttached:
+	case s.kind == Exclusive || s.kind != opts.Type || s.compacted != opts.Compacted || s.sticky != sticky || s.outOfOrder != opts.OutOfOrder || len(s.consumers) >= maxAttached:
 		return nil, refuse(wire.ConsumerBusy, "subscription %q has a consumer that is exclusive or of another kind, or too many", s.name)
 	case slices.ContainsFunc(s.consumers, overlaps):
 		return nil, refuse(wire.ConsumerAssignError, "another consumer has some of those hash ranges")

@@ -212,6 +212,13 @@ func TestAKeyDoesNotMoveInTheMiddleOfAChunkedMessage(t *testing.T) {
 	}
 }
 
+func TestAConsumerThatWantsKeyOrderDoesNotJoinOneThatWaivesIt(t *testing.T) {
+	bubble(t, func(o *owner) {
+		o.subscribe(topic.KeyShared, func(opts *topic.ConsumerOptions) { opts.OutOfOrder = true })
+		coded(o, second(o.Subscribe(o.ctx, topic.ConsumerOptions{Subscription: "s", Type: topic.KeyShared, Durable: true})), wire.ConsumerBusy)
+	})
+}
+
 // Consumers come, go, ack and nack, while owners fail and are replaced. Producers retry as clients do.
 func TestNothingIsLostDoubledOrOutOfKeyOrder(t *testing.T) {
 	for seed := range *seeds {
