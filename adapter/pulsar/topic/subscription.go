@@ -220,7 +220,7 @@ func (s *subscription) ack(ctx context.Context, by *Consumer, cumulative bool, a
 		at, err := s.t.offsetOf(a.ID)
 		if err == nil && (at >= end || at < -1) {
 			err = refuse(wire.NotAllowedError, "there is no message %d:%d", a.Ledger, a.Entry)
-		} else if err == nil && slices.ContainsFunc(a.Unacked, func(word uint64) bool { return word != 0 }) {
+		} else if err == nil && at >= 0 && slices.ContainsFunc(a.Unacked, func(word uint64) bool { return word != 0 }) {
 			counts[i], err = s.count(ctx, at)
 		}
 		if err != nil {
@@ -261,8 +261,11 @@ func (s *subscription) count(ctx context.Context, at stream.Offset) (int32, erro
 	if s.mu.Unlock(); it != nil {
 		return it.count, nil
 	}
-	res, err := s.t.s.Read(ctx, stream.ReadRequest{From: max(at, 0), MaxEntries: 1})
-	if outcome.ClassOf(err) == outcome.Trimmed {
+	res, err := s.t.s.Read(ctx, stream.ReadRequest{From: at, MaxEntries: 1})
+	if outcome.ClassOf(err) == outcome.Trimmed { // compaction may have kept it
+		res, err = s.t.s.Read(ctx, stream.ReadRequest{From: at, Until: at + 1, View: stream.Compacted})
+	}
+	if outcome.ClassOf(err) == outcome.Trimmed || (err == nil && len(res.Entries) == 0) {
 		return 0, nil
 	} else if err != nil {
 		return 0, err

@@ -219,6 +219,30 @@ func TestAConsumerThatWantsKeyOrderDoesNotJoinOneThatWaivesIt(t *testing.T) {
 	})
 }
 
+// compacted has a compacted subscription whose backlog begins with a batch that only the compacted view still has.
+func (o *owner) compacted() (c *topic.Consumer, batch topic.ID) {
+	batch = o.add("a=1", "b=1", "c=1")
+	o.add("a=2")
+	ok(o, o.Compact(o.ctx))
+	ok(o, second(o.store.Materialize(o.ctx, materialize.PassOptions{NoGrace: true})))
+	time.Sleep(2 * time.Hour)
+	return o.subscribe(topic.Exclusive, func(opts *topic.ConsumerOptions) { opts.Compacted = true }), batch
+}
+
+func TestAnAckOfPartOfABatchCountsForNothingElse(t *testing.T) {
+	bubble(t, func(o *owner) {
+		c, batch := o.compacted()
+		ok(o, c.Ack(o.ctx, false, topic.Ack{ID: batch, Unacked: []uint64{0b101}}))
+		o.gets(c, "c=1", "a=2")
+	})
+	bubble(t, func(o *owner) {
+		o.add("a=1", "b=1")
+		c := o.subscribe(topic.Exclusive)
+		ok(o, c.Ack(o.ctx, true, topic.Ack{ID: topic.ID{Ledger: o.Ledger(), Entry: -1}, Unacked: []uint64{0b10}}))
+		o.gets(c, "a=1", "b=1")
+	})
+}
+
 // Consumers come, go, ack and nack, while owners fail and are replaced. Producers retry as clients do.
 func TestNothingIsLostDoubledOrOutOfKeyOrder(t *testing.T) {
 	for seed := range *seeds {
