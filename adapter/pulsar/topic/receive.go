@@ -151,6 +151,12 @@ func (c *Consumer) unload(ctx context.Context) (messages []Message, err error) {
 			wanted -= int64(len(a.unacked.lacking(a.count)))
 			c.grant(int64(a.count) - wanted)
 		}
+		if wanted == 0 { // compaction has taken all that was not acknowledged, so no ack would come
+			if err := s.settle(ctx, stream.Range{Start: a.offset, End: a.offset + 1}); err != nil {
+				return messages, err
+			}
+			continue
+		}
 		messages, size = append(messages, Message{ID{s.t.Ledger(), int64(a.offset)}, data, a.redeliveries, slices.Clone(a.unacked)}), size+len(data)
 		s.out = traffic{s.out.messages + wanted, s.out.bytes + int64(len(data))}
 	}

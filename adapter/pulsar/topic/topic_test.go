@@ -243,6 +243,17 @@ func TestAnAckOfPartOfABatchCountsForNothingElse(t *testing.T) {
 	})
 }
 
+func TestABatchLeavesTheBacklogWhenCompactionTakesAllThatIsUnacknowledged(t *testing.T) {
+	bubble(t, func(o *owner) {
+		c, batch := o.compacted()
+		ok(o, c.Ack(o.ctx, false, topic.Ack{ID: batch, Unacked: []uint64{0b001}}))
+		messages := o.gets(c, "a=2")
+		ok(o, c.Ack(o.ctx, false, topic.Ack{ID: messages[len(messages)-1].ID}))
+		ok(o, c.Flush(o.ctx))
+		equal(o, o.Stats().Subscriptions["s"].Backlog, 0)
+	})
+}
+
 // Consumers come, go, ack and nack, while owners fail and are replaced. Producers retry as clients do.
 func TestNothingIsLostDoubledOrOutOfKeyOrder(t *testing.T) {
 	for seed := range *seeds {
