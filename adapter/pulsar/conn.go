@@ -201,8 +201,9 @@ func (c *conn) later(api metrics.Word, handle func(context.Context) ([]byte, err
 		ctx, cancel := context.WithTimeout(c.Server.ctx, requestTimeout)
 		defer cancel()
 		frame, err := handle(ctx)
-		c.measure(api, start, err)
-		c.send(frame)
+		if c.measure(api, start, err); frame != nil {
+			c.send(frame)
+		}
 	})
 	return nil
 }

@@ -16,12 +16,20 @@ import (
 type consumer struct {
 	attachment
 	attached atomic.Pointer[topic.Consumer]
-	// quiet says that its client expects its end, and is not to attach again.
-	quiet atomic.Bool
+	// unsubscribing is a lock, held until such a request is answered. It guards unsubscribed.
+	unsubscribing chan struct{}
+	unsubscribed  bool
+}
+
+// expectsEnd reports whether its client is not to attach again.
+func (c *consumer) expectsEnd() bool {
+	c.unsubscribing <- struct{}{}
+	defer func() { <-c.unsubscribing }()
+	return c.unsubscribed || c.ctx.Err() != nil
 }
 
 func (c *conn) addConsumer(req *wire.Subscribe) error {
-	to := &consumer{attachment: c.attachment()}
+	to := &consumer{attachment: c.attachment(), unsubscribing: make(chan struct{}, 1)}
 	return attach(c, c.consumers, req.ID, to, func() {
 		start := c.rec.Start()
 		attached, err := c.subscribe(to.ctx, req)
@@ -32,7 +40,7 @@ func (c *conn) addConsumer(req *wire.Subscribe) error {
 			return
 		}
 		err = c.deliver(to.ctx, req, attached)
-		if attached.Close(); to.ctx.Err() == nil && !to.quiet.Load() {
+		if attached.Close(); !to.expectsEnd() {
 			if outcome.ClassOf(err) != outcome.Closed { // a read has failed, and would again at once
 				c.rec.Log().Warn("a Pulsar consumer could not be served", "topic", req.Topic, "subscription", req.Subscription, "error", err)
 				cluster.Sleep(to.ctx, time.Second)
@@ -211,15 +219,19 @@ func (c *conn) seek(ctx context.Context, req *wire.Seek) ([]byte, error) {
 	return result(req.Request, err)
 }
 
+// unsubscribe sends its own answer. A failure may end the consumer, and a client attaches again only if it hears of that afterwards.
 func (c *conn) unsubscribe(ctx context.Context, req *wire.Unsubscribe) ([]byte, error) {
 	found, attached, err := c.consumer(req.Consumer)
 	if err == nil {
-		found.quiet.Store(true)
-		if err = attached.Unsubscribe(ctx, req.Force); topic.Code(err) == int32(wire.ConsumerBusy) {
-			found.quiet.Store(false)
+		found.unsubscribing <- struct{}{}
+		defer func() { <-found.unsubscribing }()
+		if err = attached.Unsubscribe(ctx, req.Force); err == nil {
+			found.unsubscribed = true
 		}
 	}
-	return result(req.Request, err)
+	frame, _ := result(req.Request, err)
+	c.send(frame)
+	return nil, err
 }
 
 func (c *conn) lastID(ctx context.Context, req *wire.Of) ([]byte, error) {

@@ -20,6 +20,7 @@ import (
 	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
 	"github.com/headwater-log/headwater/internal/kafkatest"
 	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/provider/memory"
 )
 
@@ -255,6 +256,26 @@ func TestNewPartitionsHaveTheSubscriptionsBeforeTheirFirstMessage(t *testing.T) 
 		for i := range 8 {
 			equal(t, s.expect(200, "GET", fmt.Sprintf("/t-partition-%d/subscriptions", i), ""), `["s"]`)
 		}
+	})
+}
+
+func TestAConsumerWhoseUnsubscribeFailsIsToldToAttachAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		faulty := faults.Wrap(memory.New())
+		c := start(t, faulty.Set, 0, nil).connect()
+		c.write(subscribe("t"))
+		next[wire.Success](c, wire.TypeSuccess)
+		faulty.Inject(func(faults.Call) faults.Fault { return faults.Fault{Kind: faults.Fail, Delay: time.Millisecond} })
+		c.write(wire.Frame(wire.TypeUnsubscribe, &wire.Unsubscribe{Consumer: 1}, 0))
+		next[wire.Failure](c, wire.TypeError) // first, because a client does not come back while it is closing
+		faulty.Inject(nil)
+		next[wire.Of](c, wire.TypeCloseConsumer)
+
+		c.write(subscribe("t"))
+		next[wire.Success](c, wire.TypeSuccess)
+		c.write(wire.Frame(wire.TypeUnsubscribe, &wire.Unsubscribe{Consumer: 1}, 0))
+		next[wire.Success](c, wire.TypeSuccess)
+		next[wire.Empty](c, wire.TypePing)
 	})
 }
 
