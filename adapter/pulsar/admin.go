@@ -151,6 +151,8 @@ func (r *request) each(partitions int, o order, got func(topic.Name, topic.Stats
 		stats, err := r.give(r.ctx, r.order(o, r.name))
 		got(r.name, stats)
 		return err
+	} else if err := r.inUse(partitions, r.order(o, r.name)); err != nil {
+		return err
 	}
 	var mu sync.Mutex
 	var spared error
@@ -171,6 +173,24 @@ func (r *request) each(partitions int, o order, got func(topic.Name, topic.Stats
 		return spared
 	}
 	return err
+}
+
+// inUse refuses a deletion that one partition would, before any other has carried it out.
+func (r *request) inUse(partitions int, o order) (refusal error) {
+	if o.Force || (o.Verb != deleteTopic && o.Verb != deleteSubscription) {
+		return nil
+	}
+	// A partition that does not answer now still decides for itself.
+	_ = r.each(partitions, order{Verb: getStats}, func(name topic.Name, of topic.Stats) {
+		busy := o.Verb == deleteTopic && len(of.Producers) > 0
+		for subscription, s := range of.Subscriptions {
+			busy = busy || (len(s.Consumers) > 0 && (o.Verb == deleteTopic || subscription == o.Subscription))
+		}
+		if busy {
+			refusal = outcome.New(outcome.Invalid, "%v has producers or consumers", name)
+		}
+	})
+	return refusal
 }
 
 func (r *request) toAll(o order) error {

@@ -279,6 +279,23 @@ func TestAConsumerWhoseUnsubscribeFailsIsToldToAttachAgain(t *testing.T) {
 	})
 }
 
+func TestADeletionThatOnePartitionRefusesTakesNothingFromTheOthers(t *testing.T) {
+	bubble(t, func(s *server) {
+		s.expect(204, "PUT", "/t/partitions", "2")
+		s.expect(204, "PUT", "/t/subscription/s", "")
+		s.expect(204, "PUT", "/t/subscription/idle", "")
+		c := s.connect()
+		c.write(subscribe("a/b/t-partition-0"))
+		next[wire.Success](c, wire.TypeSuccess)
+		s.expect(204, "DELETE", "/t/subscription/idle", "")
+		for _, path := range []string{"/t/subscription/s", "/t/partitions"} {
+			s.expect(412, "DELETE", path, "")
+			equal(s, s.expect(200, "GET", "/t-partition-1/subscriptions", ""), `["s"]`)
+		}
+		s.expect(204, "DELETE", "/t/partitions?force=true", "")
+	})
+}
+
 // FuzzFrames sends frames, one after another, on a connection that has a producer and a consumer. The server must not panic, hang, or stop serving.
 func FuzzFrames(f *testing.F) {
 	id := wire.MessageID{Ledger: -1, AckSet: []uint64{1}}
