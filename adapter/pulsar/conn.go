@@ -14,6 +14,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/headwater-log/headwater/adapter/internal/front"
 	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
 	"github.com/headwater-log/headwater/adapter/pulsar/topic"
@@ -31,7 +33,9 @@ const (
 	keepAlive, transferTimeout = 30 * time.Second, time.Minute
 	// maxRequests bounds a connection's requests under way, and maxAttached its producers and consumers.
 	maxRequests, maxAttached = 1024, 100_000
-	protocolVersion          = 21
+	// A request counts once more for each requestBytes of its command.
+	requestBytes    = 16 << 10
+	protocolVersion = 21
 )
 
 // conn is one client. Its reader does what must stay in order: sends, flows and acks. Other requests, and
@@ -44,7 +48,8 @@ type conn struct {
 	ctx       context.Context
 	hangUp    context.CancelCauseFunc
 	wg        sync.WaitGroup
-	requests  chan struct{}
+	requests  *semaphore.Weighted
+	weight    int64 // of the command that the reader has
 	connected bool
 	writing   chan struct{} // a lock
 
@@ -55,7 +60,7 @@ type conn struct {
 
 func (s *Server) serve(ctx context.Context, nc net.Conn) error {
 	c := &conn{
-		Server: s, net: nc, in: bufio.NewReaderSize(nc, 16<<10), requests: make(chan struct{}, maxRequests), writing: make(chan struct{}, 1),
+		Server: s, net: nc, in: bufio.NewReaderSize(nc, 16<<10), requests: semaphore.NewWeighted(maxRequests), writing: make(chan struct{}, 1),
 		producers: map[uint64]*producer{}, consumers: map[uint64]*consumer{},
 	}
 	c.ctx, c.hangUp = context.WithCancelCause(ctx)
@@ -117,6 +122,7 @@ func (c *conn) take() error {
 	if err == nil && c.connected == (kind == wire.TypeConnect) {
 		return front.Unauthenticated
 	} else if err == nil {
+		c.weight = 1 + int64(len(command))/requestBytes
 		err = c.dispatch(kind, command, entry)
 	}
 	if errors.Is(err, wire.ErrMalformed) {
@@ -188,16 +194,24 @@ func aside[T any](c *conn, api metrics.Word, command []byte, handle func(context
 	})
 }
 
-// later waits for room, so a client that asks too much at once is only slowed.
+// admit has the reader wait for room for its request, so a client that asks too much at once is only slowed. answered may be repeated.
+func (c *conn) admit() (answered func(), err error) {
+	weight := c.weight
+	if err := c.requests.Acquire(c.ctx, weight); err != nil {
+		return nil, err
+	}
+	return sync.OnceFunc(func() { c.requests.Release(weight) }), nil
+}
+
+// later answers the reader's request on a goroutine of its own.
 func (c *conn) later(api metrics.Word, handle func(context.Context) ([]byte, error)) error {
-	select {
-	case c.requests <- struct{}{}:
-	case <-c.ctx.Done():
-		return c.ctx.Err()
+	answered, err := c.admit()
+	if err != nil {
+		return err
 	}
 	start := c.rec.Start()
 	c.spawn(func() {
-		defer func() { <-c.requests }()
+		defer answered()
 		ctx, cancel := context.WithTimeout(c.Server.ctx, requestTimeout)
 		defer cancel()
 		frame, err := handle(ctx)

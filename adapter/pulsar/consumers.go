@@ -30,7 +30,7 @@ func (c *consumer) expectsEnd() bool {
 
 func (c *conn) addConsumer(req *wire.Subscribe) error {
 	to := &consumer{attachment: c.attachment(), unsubscribing: make(chan struct{}, 1)}
-	return attach(c, c.consumers, req.ID, to, func() {
+	return attach(c, c.consumers, req.ID, to, func(answered func()) {
 		start := c.rec.Start()
 		attached, err := c.subscribe(to.ctx, req)
 		c.measure("Subscribe", start, err)
@@ -39,6 +39,8 @@ func (c *conn) addConsumer(req *wire.Subscribe) error {
 		if c.send(frame); err != nil {
 			return
 		}
+		answered()
+		req.Schema, req.Start, req.KeyShared = nil, nil, nil // these can be large
 		err = c.deliver(to.ctx, req, attached)
 		if attached.Close(); !to.expectsEnd() {
 			if outcome.ClassOf(err) != outcome.Closed { // a read has failed, and would again at once

@@ -30,11 +30,15 @@ func (c *conn) attachment() attachment {
 func (a *attachment) base() *attachment { return a }
 
 // attach gives an ID to a new attachment, and runs it once the last with that ID has ended.
-// A client repeats an ID when it has given up on a request, or is coming back.
+// A client repeats an ID when it has given up on a request, or is coming back. It counts as a request until run calls answered.
 func attach[T interface {
 	comparable
 	base() *attachment
-}](c *conn, all map[uint64]T, id uint64, next T, run func()) error {
+}](c *conn, all map[uint64]T, id uint64, next T, run func(answered func())) error {
+	answered, err := c.admit()
+	if err != nil {
+		return err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	old, replaces := all[id]
@@ -44,12 +48,13 @@ func attach[T interface {
 		old.base().leave()
 	}
 	c.spawn(func() {
+		defer answered()
 		defer close(next.base().ended)
 		defer next.base().leave()
 		if replaces {
 			<-old.base().ended
 		}
-		run()
+		run(answered)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if all[id] == next {
@@ -78,9 +83,9 @@ type sent struct {
 
 func (c *conn) addProducer(req *wire.Producer) error {
 	p := &producer{attachment: c.attachment(), sends: make(chan sent, maxPipelined), sending: make(chan struct{}, 1)}
-	return attach(c, c.producers, req.ID, p, func() {
+	return attach(c, c.producers, req.ID, p, func(answered func()) {
 		start := c.rec.Start()
-		attached, success, err := c.openProducer(p.ctx, req)
+		attached, success, err := c.openProducer(p.ctx, req, answered)
 		if c.measure("Producer", start, err); attached != nil {
 			defer attached.Close()
 		}
@@ -90,11 +95,12 @@ func (c *conn) addProducer(req *wire.Producer) error {
 		}
 		p.attached.Store(attached)
 		c.send(wire.Frame(wire.TypeProducerSuccess, success, 0))
+		answered()
 		c.answerSends(req.ID, p, attached)
 	})
 }
 
-func (c *conn) openProducer(ctx context.Context, req *wire.Producer) (p *topic.Producer, success *wire.ProducerSuccess, err error) {
+func (c *conn) openProducer(ctx context.Context, req *wire.Producer, answered func()) (p *topic.Producer, success *wire.ProducerSuccess, err error) {
 	name, err := c.parse(req.Topic)
 	if err != nil {
 		return nil, nil, err
@@ -107,6 +113,7 @@ func (c *conn) openProducer(ctx context.Context, req *wire.Producer) (p *topic.P
 	t, err := c.own(call, name, true)
 	if err == nil {
 		success.SchemaVersion, err = c.register(call, name, req.Schema, false)
+		req.Schema = nil // it would keep the whole command in memory
 	}
 	if err == nil && req.InitialSubscription != "" {
 		if err = t.CreateSubscription(call, req.InitialSubscription, topic.Earliest()); outcome.ClassOf(err) == outcome.Exists {
@@ -125,6 +132,7 @@ func (c *conn) openProducer(ctx context.Context, req *wire.Producer) (p *topic.P
 	}
 	if success.Name = p.Name(); p.Waits() {
 		c.send(wire.Frame(wire.TypeProducerSuccess, success, 0))
+		answered()
 	}
 	epoch, sequence, err := p.Ready(ctx)
 	if success.Ready, success.LastSequence = true, sequence; opts.Access != topic.SharedAccess {

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http/httptest"
+	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -293,6 +295,46 @@ func TestADeletionThatOnePartitionRefusesTakesNothingFromTheOthers(t *testing.T)
 			equal(s, s.expect(200, "GET", "/t-partition-1/subscriptions", ""), `["s"]`)
 		}
 		s.expect(204, "DELETE", "/t/partitions?force=true", "")
+	})
+}
+
+// deaf logs in, and then reads only what it is asked to.
+func (s *server) deaf() net.Conn {
+	conn, err := s.listener.Dial(s.Context())
+	ok(s, err)
+	s.ask(conn, wire.Frame(wire.TypeConnect, &wire.Connect{ProtocolVersion: 20}, 0))
+	return conn
+}
+
+func (s *server) ask(conn net.Conn, frame []byte) {
+	_, err := conn.Write(frame)
+	ok(s, err)
+	_, err = kafkatest.Read(conn)
+	ok(s, err)
+}
+
+func TestAClientThatReadsNoAnswersCannotPileUpRequests(t *testing.T) {
+	for _, c := range []struct {
+		frame []byte
+		count int
+	}{{producer("t"), 2000}, {subscribe("t"), 2000}, {wire.Frame(wire.TypeLookup, &wire.Lookup{Topic: strings.Repeat("t", 1<<20)}, 0), 32}} {
+		bubble(t, func(s *server) {
+			conn := s.deaf()
+			err := conn.SetWriteDeadline(time.Now().Add(time.Second))
+			for i := 0; i < c.count && err == nil; i++ {
+				_, err = conn.Write(c.frame)
+			}
+			equal(s, errors.Is(err, os.ErrDeadlineExceeded), true)
+		})
+	}
+}
+
+func TestProducersThatWaitTheirTurnDoNotStopTheirConnection(t *testing.T) {
+	bubble(t, func(s *server) {
+		conn := s.deaf()
+		for id := range uint64(1100) {
+			s.ask(conn, wire.Frame(wire.TypeProducer, &wire.Producer{Topic: "t", ID: id, Access: 2}, 0))
+		}
 	})
 }
 
