@@ -52,6 +52,8 @@ type conn struct {
 	weight    int64 // of the command that the reader has
 	connected bool
 	writing   chan struct{} // a lock
+	// delivering is a lock on the connection's one claim on the budget, so that a client that does not read cannot take it all.
+	delivering chan struct{}
 
 	mu        sync.Mutex
 	producers map[uint64]*producer
@@ -61,7 +63,7 @@ type conn struct {
 func (s *Server) serve(ctx context.Context, nc net.Conn) error {
 	c := &conn{
 		Server: s, net: nc, in: bufio.NewReaderSize(nc, 16<<10), requests: semaphore.NewWeighted(maxRequests), writing: make(chan struct{}, 1),
-		producers: map[uint64]*producer{}, consumers: map[uint64]*consumer{},
+		delivering: make(chan struct{}, 1), producers: map[uint64]*producer{}, consumers: map[uint64]*consumer{},
 	}
 	c.ctx, c.hangUp = context.WithCancelCause(ctx)
 	context.AfterFunc(c.ctx, func() { _ = nc.Close() }) // which ends its reads and writes

@@ -102,29 +102,40 @@ func (c *conn) deliver(ctx context.Context, req *wire.Subscribe, from *topic.Con
 			return err
 		} else if d.Active != nil {
 			c.send(wire.Frame(wire.TypeActiveChange, &wire.ActiveChange{Consumer: req.ID, Active: *d.Active}, 0))
-			continue
-		}
-		var size int
-		for _, m := range d.Messages {
-			size += len(m.Data) + 64
-		}
-		taken, err := c.front.Out.Take(ctx, int64(size))
-		if err != nil {
+		} else if err := c.sendMessages(ctx, req, partition, d); err != nil {
 			return err
 		}
-		buffer, _ := buffers.Get().(*[]byte)
-		*buffer = slices.Grow((*buffer)[:0], size)
-		for _, m := range d.Messages {
-			message := wire.Message{Consumer: req.ID, ID: idOf(m.ID), Redeliveries: m.Redeliveries, AckSet: m.Unacked}
-			if message.ID.Partition = &partition; req.Epoch != nil {
-				message.Epoch = &d.Epoch
-			}
-			*buffer = append(append(*buffer, wire.Frame(wire.TypeMessage, &message, len(m.Data))...), m.Data...)
-		}
-		c.send(*buffer)
-		buffers.Put(buffer)
-		c.front.Out.Give(taken)
 	}
+}
+
+func (c *conn) sendMessages(ctx context.Context, req *wire.Subscribe, partition int32, d topic.Delivery) error {
+	select {
+	case c.delivering <- struct{}{}:
+		defer func() { <-c.delivering }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	var size int
+	for _, m := range d.Messages {
+		size += len(m.Data) + 64
+	}
+	taken, err := c.front.Out.Take(ctx, int64(size))
+	if err != nil {
+		return err
+	}
+	defer c.front.Out.Give(taken)
+	buffer, _ := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	*buffer = slices.Grow((*buffer)[:0], size)
+	for _, m := range d.Messages {
+		message := wire.Message{Consumer: req.ID, ID: idOf(m.ID), Redeliveries: m.Redeliveries, AckSet: m.Unacked}
+		if message.ID.Partition = &partition; req.Epoch != nil {
+			message.Epoch = &d.Epoch
+		}
+		*buffer = append(append(*buffer, wire.Frame(wire.TypeMessage, &message, len(m.Data))...), m.Data...)
+	}
+	c.send(*buffer)
+	return nil
 }
 
 func (c *conn) consumer(id uint64) (*consumer, *topic.Consumer, error) {

@@ -57,11 +57,14 @@ func (p panics) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-func start(t *testing.T, set provider.Set, node int32, users map[string]string) *server {
+func start(t *testing.T, set provider.Set, node int32, users map[string]string, change ...func(*pulsar.Options)) *server {
 	s := &server{T: t, listener: kafkatest.Listen(6650 + int(node))}
 	var opts pulsar.Options
 	var err error
 	opts.Node, opts.Users = node, users
+	for _, c := range change {
+		c(&opts)
+	}
 	s.store, err = headwater.New(t.Context(), set, headwater.Options{Logger: slog.New(slog.NewTextHandler(panics{t}, nil))})
 	ok(t, err)
 	s.Server, err = pulsar.Serve(t.Context(), s.store, s.listener, opts)
@@ -335,6 +338,27 @@ func TestProducersThatWaitTheirTurnDoNotStopTheirConnection(t *testing.T) {
 		for id := range uint64(1100) {
 			s.ask(conn, wire.Frame(wire.TypeProducer, &wire.Producer{Topic: "t", ID: id, Access: 2}, 0))
 		}
+	})
+}
+
+func TestAClientThatStopsReadingDelaysNobodyElsesMessages(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := start(t, memory.New(), 0, nil, func(opts *pulsar.Options) { opts.InflightBytes = 400 })
+		c, conn := s.connect(), s.deaf()
+		c.write(producer("t"))
+		next[wire.ProducerSuccess](c, wire.TypeProducerSuccess)
+		for id := range uint64(8) {
+			s.ask(conn, wire.Frame(wire.TypeSubscribe, &wire.Subscribe{Topic: "t", Subscription: fmt.Sprint(id), ID: id}, 0))
+			_, err := conn.Write(wire.Frame(wire.TypeFlow, &wire.Flow{Consumer: id, Permits: 1}, 0))
+			ok(t, err)
+		}
+		c.write(send(0))
+		next[wire.SendReceipt](c, wire.TypeSendReceipt)
+		c.write(subscribe("t"))
+		next[wire.Success](c, wire.TypeSuccess)
+		time.Sleep(time.Second)
+		c.write(wire.Frame(wire.TypeFlow, &wire.Flow{Consumer: 1, Permits: 1}, 0))
+		next[wire.Message](c, wire.TypeMessage)
 	})
 }
 
