@@ -270,6 +270,7 @@ func (s *subscription) assign() (due int64) {
 		if s.blocked = at + 1; c == nil {
 			return slices.ContainsFunc(s.consumers, s.hungry)
 		}
+		c.sweep()
 		it.holder, c.unacked[at], c.permits, given = c, it, c.permits-int64(it.count), append(given, it)
 		for _, key := range s.keys(it) {
 			if key != noKey {
@@ -284,6 +285,18 @@ func (s *subscription) assign() (due int64) {
 		s.waiting.Delete(it.offset)
 	}
 	return due
+}
+
+// sweep drops from the outbox what has been taken back, if that is most of it. Receive would, but may not be called for long.
+func (c *Consumer) sweep() {
+	if len(c.outbox) > 2*len(c.unacked)+16 {
+		c.outbox = slices.DeleteFunc(c.outbox, func(a assignment) bool {
+			if a.turn != a.item.turn {
+				c.grant(int64(a.count))
+			}
+			return a.turn != a.item.turn
+		})
+	}
 }
 
 // wake has one consumer that has room look again. It wakes the others that it finds entries for.

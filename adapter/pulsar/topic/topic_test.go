@@ -254,6 +254,21 @@ func TestABatchLeavesTheBacklogWhenCompactionTakesAllThatIsUnacknowledged(t *tes
 	})
 }
 
+func TestWhatIsReturnedBeforeItIsSentDoesNotPileUp(t *testing.T) {
+	bubble(t, func(o *owner) {
+		o.add("a=1")
+		stalled := o.subscribe(topic.Shared)
+		other := o.subscribe(topic.Shared, func(opts *topic.ConsumerOptions) { opts.Priority = 1 })
+		for range 500 {
+			o.gets(other)
+			stalled.Redeliver(0)
+		}
+		stats, _ := stalled.Stats()
+		equal(o, stats.Permits > 900, true) // each that is kept has taken one
+		o.gets(stalled, "a=1")
+	})
+}
+
 // Consumers come, go, ack and nack, while owners fail and are replaced. Producers retry as clients do.
 func TestNothingIsLostDoubledOrOutOfKeyOrder(t *testing.T) {
 	for seed := range *seeds {
