@@ -299,7 +299,10 @@ func TestAScanCarriesItsCommitsFromReadToRead(t *testing.T) {
 			for i := range c.commits {
 				want = append(want, s.commit(noisy(i, 1, c.size))...)
 			}
-			snapshots, scans := cost(func() { s.scanned(stream.ScanRequest{Borrow: true}, want, nil) })
+			snapshots, scans := cost(func() {
+				_, class := s.scanned(stream.ScanRequest{Borrow: true}, want, nil)
+				equal(w, class, 0)
+			})
 			equal(w, []int{int(snapshots), int(scans)}, []int{c.reads, c.scans})
 		}
 	})

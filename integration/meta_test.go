@@ -153,6 +153,8 @@ func output(t *testing.T, cmd *exec.Cmd, wantOK bool, want string) {
 	out, err := cmd.CombinedOutput()
 	if text := string(out); (err == nil) != wantOK || !strings.Contains(text, want) || strings.Contains(text, "testsecret") || strings.Contains(text, "wrongsecret") {
 		t.Fatalf("%q: %v, and no %q in: %s", cmd.Args[1:], err, want, out)
+	} else if strings.Contains(text, " DEBUG ") {
+		t.Fatalf("%q shows a library's log: %s", cmd.Args[1:], out)
 	}
 }
 

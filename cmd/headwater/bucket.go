@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"net/url"
+	"strings"
 
 	"gocloud.dev/blob"
 	_ "gocloud.dev/blob/azureblob"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/headwater-log/headwater/outcome"
 )
+
+const s3Checksums = "response_checksum_validation"
 
 // openBucket opens a bucket with the credentials that its cloud's SDK finds.
 func openBucket(ctx context.Context, address string) (*blob.Bucket, error) {
@@ -22,6 +25,10 @@ func openBucket(ctx context.Context, address string) (*blob.Bucket, error) {
 		return nil, outcome.New(outcome.Invalid, "--objects takes no credentials: give them as the cloud's SDK expects")
 	case u.Path != "" && u.Path != "/":
 		return nil, outcome.New(outcome.Invalid, "--objects takes no path: use ?prefix=NAME/ to share a bucket")
+	case u.Scheme == "s3" && !u.Query().Has(s3Checksums):
+		// S3 has no checksum for a range, and the SDK would say so on standard error at every read. Blocks have their own.
+		u.RawQuery = strings.TrimPrefix(u.RawQuery+"&"+s3Checksums+"=when_required", "&")
+		address = u.String()
 	}
 	return blob.OpenBucket(ctx, address)
 }

@@ -30,7 +30,7 @@ func Example() {
 	}
 	defer meta.Close()
 
-	bucket, err := blob.OpenBucket(ctx, "s3://shop?region=us-east-1")
+	bucket, err := blob.OpenBucket(ctx, "s3://shop?region=us-east-1&response_checksum_validation=when_required")
 	if err != nil {
 		log.Fatal(err)
 	}
