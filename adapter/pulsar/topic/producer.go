@@ -236,7 +236,7 @@ func (p *Producer) Send(ctx context.Context, data []byte) (a *Append, err error)
 		sent = nil
 	}
 	stored := stream.Entry{Value: data, Headers: []stream.Header{{Name: producerHeader, Value: []byte(p.opts.Name)}, {Name: sequencesHeader, Value: sent.encode(nil)}}}
-	if published := time.UnixMilli(e.PublishTime); e.PublishTime > 0 && time.Until(published) < time.Hour { // or a wrong clock would stop retention
+	if published := time.UnixMilli(e.PublishTime); time.Until(published).Abs() < time.Hour { // or a wrong clock would stop retention, or hasten it
 		stored.Time = published
 	}
 	future, err := t.w.Submit(ctx, stream.Batch{Entries: []stream.Entry{stored}, ExpectedEnd: &end})

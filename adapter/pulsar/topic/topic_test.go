@@ -16,6 +16,7 @@ import (
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
+	"github.com/headwater-log/headwater/stream"
 )
 
 var seeds = flag.Uint64("seeds", 40, "how many seeds to run")
@@ -266,6 +267,19 @@ func TestWhatIsReturnedBeforeItIsSentDoesNotPileUp(t *testing.T) {
 		stats, _ := stalled.Stats()
 		equal(o, stats.Permits > 900, true) // each that is kept has taken one
 		o.gets(stalled, "a=1")
+	})
+}
+
+func TestAWrongClockDoesNotChangeHowLongAMessageIsKept(t *testing.T) {
+	bubble(t, func(o *owner) {
+		now := time.Now()
+		for skew, want := range map[time.Duration]time.Duration{-30 * 24 * time.Hour: 0, -time.Minute: -time.Minute, 2 * time.Hour: 0} {
+			id, err := o.send(o.ctx, "", wire.Entry(wire.Append(nil, &wire.Metadata{PublishTime: now.Add(skew).UnixMilli()}), []byte("v")))
+			ok(o, err)
+			res, err := o.s.Read(o.ctx, stream.ReadRequest{From: stream.Offset(id.Entry)})
+			ok(o, err)
+			equal(o, res.Entries[0].Time.Sub(now).Round(time.Minute), want)
+		}
 	})
 }
 
