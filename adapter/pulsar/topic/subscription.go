@@ -3,6 +3,7 @@ package topic
 import (
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -92,6 +93,15 @@ func (t *Topic) durable(ctx context.Context, name string, start consume.Position
 		return nil, t.note(err)
 	}
 	return t.register(name, cursor, cursor.Pending(0)), nil
+}
+
+// adopt opens a cursor if there is one of that name, and otherwise returns neither.
+func (t *Topic) adopt(ctx context.Context, name string) (*subscription, error) {
+	s, err := t.durable(ctx, name, consume.At(math.MaxInt64)) // where none can be created
+	if class := outcome.ClassOf(err); class == outcome.OutOfRange || class == outcome.Exists {
+		return nil, nil
+	}
+	return s, err
 }
 
 // ensure returns a subscription, and whether it is new. The caller holds subscribing.

@@ -20,7 +20,6 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
-	"github.com/headwater-log/headwater/consume"
 	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
@@ -175,10 +174,10 @@ func Open(ctx context.Context, store *headwater.Store, name Name, opts Options) 
 func (t *Topic) hydrate(ctx context.Context) error {
 	for name, err := range t.s.Bookmarks().Names(ctx) {
 		if err == nil && name != checkpointName {
-			_, err = t.durable(ctx, name, consume.Oldest())
+			_, err = t.adopt(ctx, name)
 		}
 		// A damaged cursor is fenced all the same, and refuses only its own consumers.
-		if class := outcome.ClassOf(err); err != nil && class != outcome.Damaged && class != outcome.Exists {
+		if class := outcome.ClassOf(err); err != nil && class != outcome.Damaged {
 			return err
 		}
 	}

@@ -7,7 +7,9 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
@@ -281,6 +283,28 @@ func TestAWrongClockDoesNotChangeHowLongAMessageIsKept(t *testing.T) {
 			equal(o, res.Entries[0].Time.Sub(now).Round(time.Minute), want)
 		}
 	})
+}
+
+func TestANewOwnerDoesNotBringBackASubscriptionThatIsBeingDeleted(t *testing.T) {
+	for call, reached := 0, true; reached; call++ {
+		bubble(t, func(old *owner) {
+			ok(old, old.CreateSubscription(old.ctx, "s", topic.Earliest()))
+			faulty, deleted := faults.Wrap(old.set), false
+			var calls atomic.Int64
+			faulty.Inject(func(faults.Call) (none faults.Fault) {
+				if calls.Add(1) == int64(call+1) {
+					deleted = old.DeleteSubscription(old.ctx, "s", false) == nil
+				}
+				return none
+			})
+			o := (&owner{T: old.T, set: faulty.Set}).successor(1)
+			synctest.Wait()
+			faulty.Inject(nil)
+			_, exists := o.Stats().Subscriptions["s"]
+			equal(o, exists, !deleted)
+			reached = deleted
+		})
+	}
 }
 
 // Consumers come, go, ack and nack, while owners fail and are replaced. Producers retry as clients do.
