@@ -161,7 +161,7 @@ func (t *Topic) forget() {
 	}
 }
 
-// upkeep takes checkpoints, and lets go of what compaction has replaced.
+// upkeep takes checkpoints, finds cursors that were in doubt, and lets go of what compaction has replaced.
 func (t *Topic) upkeep() {
 	tail := t.s.Store().Watch() // keeps recent entries in memory, for consumers that keep up
 	defer tail.Close()
@@ -169,7 +169,7 @@ func (t *Topic) upkeep() {
 	defer ticker.Stop()
 	for round := 1; ; round++ {
 		ctx, cancel := context.WithTimeout(t.ctx, callTimeout)
-		err := cmp.Or(tail.Add(ctx, t.s.ID(), 1<<62), t.checkpoint(ctx))
+		err := cmp.Or(tail.Add(ctx, t.s.ID(), 1<<62), t.checkpoint(ctx), t.resolve(ctx))
 		if round%20 == 0 {
 			err = cmp.Or(err, t.release(ctx))
 		}

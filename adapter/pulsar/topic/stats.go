@@ -35,6 +35,9 @@ type ConsumerStats struct {
 func (t *Topic) Stats() Stats {
 	t.mu.Lock()
 	stats := Stats{t.in.messages, t.in.bytes, slices.Sorted(maps.Keys(t.producers)), map[string]SubscriptionStats{}}
+	for name, d := range t.damaged {
+		stats.Subscriptions[name] = SubscriptionStats{Durable: true, Backlog: max(int64(t.end-d.at), 0), Alone: time.Since(d.found)}
+	}
 	t.mu.Unlock()
 	for _, s := range t.subscriptions() {
 		stats.Subscriptions[s.name] = s.stats()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
 	"github.com/headwater-log/headwater/consume"
+	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -36,6 +37,8 @@ const (
 	flushAfter = 100 * time.Millisecond
 	// lingerFor is how long a subscription that is not durable waits for its consumers to come back from a seek.
 	lingerFor = time.Minute
+	// doubtFor is how long a cursor is looked for after its creation has failed.
+	doubtFor = 10 * time.Minute
 )
 
 // subscription is a position in a topic, and its consumers. Its lock is taken before the topic's.
@@ -74,7 +77,9 @@ func (t *Topic) register(name string, cursor *consume.Cursor, at stream.Offset) 
 	s.rewind(at)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.subs[name] = s
+	if t.subs[name] = s; cursor != nil {
+		delete(t.damaged, name)
+	}
 	return s
 }
 
@@ -89,16 +94,56 @@ func (s *subscription) unregister() {
 // durable opens a cursor, which it creates at start if need be.
 func (t *Topic) durable(ctx context.Context, name string, start consume.Position) (*subscription, error) {
 	cursor, err := consume.Open(ctx, t.s, name, consume.CursorOptions{Start: start, Term: t.opts.Term})
+	if outcome.ClassOf(err) == outcome.Damaged {
+		t.noteDamage(ctx, name)
+	}
 	if err != nil {
 		return nil, t.note(err)
 	}
 	return t.register(name, cursor, cursor.Pending(0)), nil
 }
 
+func (t *Topic) noteDamage(ctx context.Context, name string) {
+	// What these cannot tell is zero, which only makes the backlog seem longer.
+	place, _ := t.s.Bookmarks().Load(ctx, name)
+	status, _ := t.s.Status(ctx)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if _, known := t.damaged[name]; !known {
+		t.damaged[name] = damage{max(place.Offset, status.Trim), time.Now()}
+	}
+}
+
+// deleteDamaged removes a cursor without reading its state.
+func (t *Topic) deleteDamaged(ctx context.Context, name string) error {
+	mark, err := t.s.Bookmarks().Take(ctx, name, coord.TakeOptions{Term: t.opts.Term})
+	if err == nil {
+		err = mark.Delete(ctx)
+	}
+	if err == nil {
+		t.forgetDamage(name)
+	}
+	return t.note(err)
+}
+
+func (t *Topic) forgetDamage(name string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.damaged, name)
+}
+
+func isSubscriptionName(name string) bool {
+	return stream.CheckName(name) == nil && name != checkpointName
+}
+
 // adopt opens a cursor if there is one of that name, and otherwise returns neither.
 func (t *Topic) adopt(ctx context.Context, name string) (*subscription, error) {
+	if !isSubscriptionName(name) {
+		return nil, nil
+	}
 	s, err := t.durable(ctx, name, consume.At(math.MaxInt64)) // where none can be created
 	if class := outcome.ClassOf(err); class == outcome.OutOfRange || class == outcome.Exists {
+		t.forgetDamage(name)
 		return nil, nil
 	}
 	return s, err
@@ -110,7 +155,7 @@ func (t *Topic) ensure(ctx context.Context, name string, durable, compacted bool
 		return nil, false, err
 	} else if s := t.subscription(name); s != nil {
 		return s, false, nil
-	} else if stream.CheckName(name) != nil || len(name) > MaxNameBytes || name == checkpointName || len(t.subscriptions()) >= maxAttached {
+	} else if !isSubscriptionName(name) || len(name) > MaxNameBytes || len(t.subscriptions()) >= maxAttached {
 		return nil, false, refuse(wire.NotAllowedError, "a topic has at most %d subscriptions, with names of up to %d bytes of UTF-8 other than %s", maxAttached, MaxNameBytes, checkpointName)
 	}
 	at, err := t.locate(ctx, start, compacted)
@@ -120,6 +165,11 @@ func (t *Topic) ensure(ctx context.Context, name string, durable, compacted bool
 		return t.register(name, nil, at), true, nil
 	}
 	s, err := t.durable(ctx, name, consume.AtCompacted(at))
+	if err != nil { // it may be there all the same, and hold back trim
+		t.mu.Lock()
+		t.doubted = time.Now()
+		t.mu.Unlock()
+	}
 	return s, err == nil, err
 }
 
@@ -147,6 +197,17 @@ func (t *Topic) unsubscribe(ctx context.Context, name string, force bool, by *Co
 	}
 	defer t.subscribing.unlock()
 	s := t.subscription(name)
+	if s == nil && by == nil { // the store may have one that is not open
+		err := t.Err()
+		if err == nil {
+			s, err = t.adopt(ctx, name)
+		}
+		if outcome.ClassOf(err) == outcome.Damaged {
+			return t.deleteDamaged(ctx, name)
+		} else if err != nil {
+			return err
+		}
+	}
 	if s == nil {
 		return refuse(wire.SubscriptionNotFound, "there is no subscription %q", name)
 	}

@@ -127,6 +127,15 @@ type Topic struct {
 	waiting   []*Producer
 	subs      map[string]*subscription
 	in        traffic
+	// damaged has the cursors that cannot be opened. doubted is when one may last have been created unseen, or zero.
+	damaged map[string]damage
+	doubted time.Time
+}
+
+// damage is where a damaged cursor holds back trim, as far as that is known, and when it was found.
+type damage struct {
+	at    stream.Offset
+	found time.Time
 }
 
 type traffic struct{ messages, bytes int64 }
@@ -154,6 +163,7 @@ func Open(ctx context.Context, store *headwater.Store, name Name, opts Options) 
 	t := &Topic{
 		opts: opts, s: s, rec: store.Recorder(), submitting: make(gate, 1), saving: make(gate, 1), subscribing: make(gate, 1),
 		unsaved: make(chan struct{}, 1), grown: make(chan struct{}), producers: map[string]*Producer{}, subs: map[string]*subscription{},
+		damaged: map[string]damage{},
 	}
 	if t.w, err = s.NewWriter(ctx, wal.WriterOptions{Term: opts.Term}); err != nil {
 		return nil, err
@@ -171,17 +181,41 @@ func Open(ctx context.Context, store *headwater.Store, name Name, opts Options) 
 	return t, nil
 }
 
+// hydrate opens the cursors that the topic does not know of.
 func (t *Topic) hydrate(ctx context.Context) error {
+	if err := t.subscribing.lock(ctx); err != nil {
+		return err
+	}
+	defer t.subscribing.unlock()
 	for name, err := range t.s.Bookmarks().Names(ctx) {
-		if err == nil && name != checkpointName {
+		t.mu.Lock()
+		_, damaged := t.damaged[name]
+		known := damaged || t.subs[name] != nil
+		if t.mu.Unlock(); err == nil && !known {
 			_, err = t.adopt(ctx, name)
 		}
 		// A damaged cursor is fenced all the same, and refuses only its own consumers.
-		if class := outcome.ClassOf(err); err != nil && class != outcome.Damaged {
+		if err != nil && outcome.ClassOf(err) != outcome.Damaged {
 			return err
 		}
 	}
 	return nil
+}
+
+// resolve looks for cursors whose creation was in doubt, until none is likely to land.
+func (t *Topic) resolve(ctx context.Context) error {
+	t.mu.Lock()
+	doubted := t.doubted
+	if t.mu.Unlock(); doubted.IsZero() {
+		return nil
+	}
+	err := t.hydrate(ctx)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err == nil && time.Since(t.doubted) > doubtFor {
+		t.doubted = time.Time{}
+	}
+	return err
 }
 
 // Ledger returns what the IDs of the topic's messages begin with.

@@ -307,6 +307,60 @@ func TestANewOwnerDoesNotBringBackASubscriptionThatIsBeingDeleted(t *testing.T) 
 	}
 }
 
+func TestADamagedSubscriptionIsShownAndCanBeDeleted(t *testing.T) {
+	bubble(t, func(o *owner) {
+		o.add("a=1")
+		ok(o, o.CreateSubscription(o.ctx, "s", topic.Earliest()))
+		holds, err := o.set.Meta.Scan(o.ctx, "k", "l", 2) // the checkpoint's, and its own
+		ok(o, err)
+		ok(o, o.set.Meta.Commit(o.ctx, []provider.Txn{{Then: []provider.KV{{Key: holds[1].Key, Value: []byte("bad")}}}})[0])
+		o = o.successor(1)
+		coded(o, second(o.Subscribe(o.ctx, topic.ConsumerOptions{Subscription: "s", Durable: true, Start: topic.Latest()})), wire.PersistenceError)
+		stats := o.Stats().Subscriptions["s"]
+		equal(o, []any{stats.Durable, stats.Backlog}, []any{true, int64(1)})
+		ok(o, o.DeleteSubscription(o.ctx, "s", false))
+		equal(o, len(o.Stats().Subscriptions), 0)
+		for _, name := range []string{"s", "pulsar-checkpoint", ""} {
+			coded(o, o.DeleteSubscription(o.ctx, name, false), wire.SubscriptionNotFound)
+		}
+		time.Sleep(time.Minute)
+		ok(o, second(o.s.Trim(o.ctx, 1)))
+	})
+}
+
+func TestASubscriptionWhoseCreationWasInDoubtIsShownAndCanBeDeleted(t *testing.T) {
+	for _, kind := range []faults.Kind{faults.LoseReply, faults.LandLate} {
+		for _, waits := range []bool{false, true} {
+			bubble(t, func(o *owner) {
+				synctest.Wait()
+				var committed atomic.Bool
+				o.Inject(func(c faults.Call) (f faults.Fault) {
+					if committed.Load() {
+						f.Kind = faults.Fail
+					} else if c.Op == provider.MetaCommit {
+						f.Kind = kind
+						committed.Store(true)
+					}
+					return f
+				})
+				ctx, cancel := context.WithTimeout(o.ctx, time.Second)
+				defer cancel()
+				coded(o, o.CreateSubscription(ctx, "s", topic.Earliest()), wire.ServiceNotReady)
+				o.Inject(nil)
+				if waits {
+					time.Sleep(time.Minute)
+				}
+				if o.Land(o.ctx); waits {
+					time.Sleep(time.Minute)
+					equal(o, o.Stats().Subscriptions["s"].Durable, true)
+				}
+				ok(o, o.DeleteSubscription(o.ctx, "s", false))
+				equal(o, len(o.successor(1).Stats().Subscriptions), 0)
+			})
+		}
+	}
+}
+
 // Consumers come, go, ack and nack, while owners fail and are replaced. Producers retry as clients do.
 func TestNothingIsLostDoubledOrOutOfKeyOrder(t *testing.T) {
 	for seed := range *seeds {
