@@ -62,6 +62,14 @@ func pulsarDeduplication(_ *testing.T, u pulsarUser) {
 	u.expectRest("what was stored", u.reader(pulsar.ReaderOptions{}), "a", "b", "c", "d", "e", "f", "g", "h")
 }
 
+func pulsarRefusedEntry(_ *testing.T, u pulsarUser) {
+	p := u.producer(pulsar.ProducerOptions{DisableBatching: true, SendTimeout: -1})
+	u.publish(p, pulsarMessages("a")...)
+	u.refused("a negative sequence ID", second(p.Send(u.ctx, sequenced(-2, "refused"))), "negative sequence ID")
+	u.publish(p, pulsarMessages("b")...)
+	u.expectRest("what was stored", u.reader(pulsar.ReaderOptions{}), "a", "b")
+}
+
 // The client numbers a message before it decides when to send it. None of these is a duplicate.
 func pulsarSequencesOutOfOrder(t *testing.T, u pulsarUser) {
 	stored := func(u pulsarUser) []string { return inOrder(payloads(u.rest(u.reader(pulsar.ReaderOptions{})))) }

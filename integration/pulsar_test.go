@@ -9,6 +9,7 @@ func TestPulsarWithTheGoClient(t *testing.T) {
 		"compression":       pulsarCompression,
 		"deduplication":     pulsarDeduplication,
 		"out-of-order":      pulsarSequencesOutOfOrder,
+		"refused-entry":     pulsarRefusedEntry,
 		"access-modes":      pulsarAccessModes,
 		"chunks":            pulsarChunks,
 		"shared-chunks":     pulsarSharedChunks,

@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -51,6 +52,7 @@ type conn struct {
 	requests  *semaphore.Weighted
 	weight    int64 // of the command that the reader has
 	connected bool
+	java      bool          // whether it is that client
 	writing   chan struct{} // a lock
 	// delivering is a lock on the connection's one claim on the budget, so that a client that does not read cannot take it all.
 	delivering chan struct{}
@@ -58,12 +60,14 @@ type conn struct {
 	mu        sync.Mutex
 	producers map[uint64]*producer
 	consumers map[uint64]*consumer
+	// refused has the answer to a producer's next attempt to attach, if an entry of its has been refused.
+	refused map[uint64]error
 }
 
 func (s *Server) serve(ctx context.Context, nc net.Conn) error {
 	c := &conn{
 		Server: s, net: nc, in: bufio.NewReaderSize(nc, 16<<10), requests: semaphore.NewWeighted(maxRequests), writing: make(chan struct{}, 1),
-		delivering: make(chan struct{}, 1), producers: map[uint64]*producer{}, consumers: map[uint64]*consumer{},
+		delivering: make(chan struct{}, 1), producers: map[uint64]*producer{}, consumers: map[uint64]*consumer{}, refused: map[uint64]error{},
 	}
 	c.ctx, c.hangUp = context.WithCancelCause(ctx)
 	context.AfterFunc(c.ctx, func() { _ = nc.Close() }) // which ends its reads and writes
@@ -264,7 +268,7 @@ func (c *conn) connect(req *wire.Connect) error {
 		c.send(wire.Frame(wire.TypeError, &wire.Failure{Request: noRequest, Code: wire.AuthenticationError, Message: "the token is missing or wrong"}, 0))
 		return front.Unauthenticated
 	}
-	c.connected = true
+	c.connected, c.java = true, strings.HasPrefix(req.ClientVersion, "Pulsar-Java")
 	c.send(wire.Frame(wire.TypeConnected, &wire.Connected{
 		ServerVersion: "Headwater", ProtocolVersion: min(req.ProtocolVersion, protocolVersion),
 		MaxMessageSize: int32(max(c.frameLimit()-framePadding, c.frameLimit()/2)), Features: wire.Features{MetadataWithoutCreation: true},

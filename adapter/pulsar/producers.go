@@ -1,6 +1,7 @@
 package pulsar
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -42,7 +43,7 @@ func attach[T interface {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	old, replaces := all[id]
-	if len(c.producers)+len(c.consumers) >= maxAttached {
+	if len(c.producers)+len(c.consumers)+len(c.refused) >= maxAttached {
 		return front.TooLarge
 	} else if all[id] = next; replaces {
 		old.base().leave()
@@ -102,7 +103,7 @@ func (c *conn) addProducer(req *wire.Producer) error {
 
 func (c *conn) openProducer(ctx context.Context, req *wire.Producer, answered func()) (p *topic.Producer, success *wire.ProducerSuccess, err error) {
 	name, err := c.parse(req.Topic)
-	if err != nil {
+	if err = cmp.Or(c.takeRefusal(req.ID), err); err != nil {
 		return nil, nil, err
 	} else if req.Transactional {
 		return nil, nil, c.unsupported("transactions")
@@ -220,8 +221,7 @@ func (c *conn) answerSends(id uint64, p *producer, attached *topic.Producer) {
 		case s.err == nil:
 			frames = append(frames, wire.Frame(wire.TypeSendReceipt, &wire.SendReceipt{Producer: id, Sequence: s.Sequence, Highest: s.Highest, ID: idOf(stored)}, 0)...)
 		case s.append == nil && (class == outcome.Invalid || class == outcome.TooLarge || class == outcome.Unsupported) && topic.Code(s.err) != int32(wire.ProducerFenced):
-			f := failure(0, s.err)
-			frames = append(frames, wire.Frame(wire.TypeSendError, &wire.SendError{Producer: id, Sequence: s.Sequence, Code: f.Code, Message: f.Message}, 0)...)
+			frames = append(frames, c.refuseSend(id, s)...)
 			return
 		default:
 			return
@@ -229,6 +229,31 @@ func (c *conn) answerSends(id uint64, p *producer, attached *topic.Producer) {
 		c.send(frames)
 		frames = frames[:0]
 	}
+}
+
+// refuseSend returns what goes before the CloseProducer, for an entry that is known not to be stored.
+//
+// Only Java's client gives an entry up at a NotAllowedError. Go's stops listening for its producer, for good, and at any
+// other error it sends the entry again. But it fails all that is pending, and goes on, if it is once blocked from attaching.
+func (c *conn) refuseSend(id uint64, s sent) []byte {
+	f, sequence := failure(0, s.err), s.Sequence
+	if f.Code == wire.NotAllowedError && !c.java {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.refused[id] = outcome.Wrap(outcome.Invalid, wire.ProducerBlocked, "the entry with sequence ID %d was refused, and those after it with it: %s", sequence, f.Message)
+		return nil
+	} else if f.Code == wire.NotAllowedError { // it knows a batch by its last
+		sequence = max(sequence, s.Highest)
+	}
+	return wire.Frame(wire.TypeSendError, &wire.SendError{Producer: id, Sequence: sequence, Code: f.Code, Message: f.Message}, 0)
+}
+
+func (c *conn) takeRefusal(id uint64) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	err := c.refused[id]
+	delete(c.refused, id)
+	return err
 }
 
 func idOf(id topic.ID) wire.MessageID { return wire.MessageID{Ledger: id.Ledger, Entry: id.Entry} }
@@ -243,6 +268,7 @@ func (c *conn) closeProducer(req *wire.Of) error {
 		if p != nil {
 			<-p.ended
 		}
+		_ = c.takeRefusal(req.ID) // it is not coming back
 		return result(req.Request, nil)
 	})
 }

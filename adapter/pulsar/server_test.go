@@ -160,6 +160,37 @@ func TestABadFrameOrChecksumHarmsNobodyElse(t *testing.T) {
 	})
 }
 
+func TestAClientGivesUpAnEntryThatIsRefusedAndGoesOn(t *testing.T) {
+	bubble(t, func(s *server) {
+		c := s.connect()
+		c.write(producer("t"))
+		next[wire.ProducerSuccess](c, wire.TypeProducerSuccess)
+		c.write(send(0), send(-1), send(1))
+		next[wire.SendReceipt](c, wire.TypeSendReceipt)
+		next[wire.Of](c, wire.TypeCloseProducer)
+		c.write(producer("t"))
+		refusal := next[wire.Failure](c, wire.TypeError)
+		equal(s, []any{refusal.Code, strings.Contains(refusal.Message, "sequence ID")}, []any{wire.ProducerBlocked, true})
+		c.write(producer("t"))
+		next[wire.ProducerSuccess](c, wire.TypeProducerSuccess)
+		c.write(send(2))
+		equal(s, next[wire.SendReceipt](c, wire.TypeSendReceipt).ID.Entry, 1)
+	})
+	bubble(t, func(s *server) {
+		c := s.dial()
+		c.write(wire.Frame(wire.TypeConnect, &wire.Connect{ClientVersion: "Pulsar-Java-v4.2.4"}, 0), producer("t"))
+		next[wire.Connected](c, wire.TypeConnected)
+		next[wire.ProducerSuccess](c, wire.TypeProducerSuccess)
+		batch := wire.Entry(wire.Append(nil, &wire.Metadata{Count: new(int32(-1))}), nil)
+		c.write(wire.Frame(wire.TypeSend, &wire.Send{Producer: 1, Sequence: 3, Highest: 7}, len(batch)), batch)
+		refusal := next[wire.SendError](c, wire.TypeSendError)
+		equal(s, []any{refusal.Code, refusal.Sequence}, []any{wire.NotAllowedError, int64(7)}) // it knows a batch by its last
+		next[wire.Of](c, wire.TypeCloseProducer)
+		c.write(producer("t"))
+		next[wire.ProducerSuccess](c, wire.TypeProducerSuccess)
+	})
+}
+
 func TestWhatIsNotSupportedIsAnsweredAndChangesNothing(t *testing.T) {
 	bubble(t, func(s *server) {
 		c := s.connect()

@@ -215,7 +215,7 @@ func (p *Producer) Send(ctx context.Context, data []byte) (a *Append, err error)
 	if !wire.Intact(data) {
 		return nil, refuse(wire.ChecksumError, "the entry fails its checksum")
 	} else if !ok || e.Sequence < 0 || p.Waits() {
-		return nil, refuse(wire.NotAllowedError, "the entry is malformed, or its producer is not ready")
+		return nil, refuse(wire.NotAllowedError, "the entry is malformed or has a negative sequence ID, or its producer is not ready")
 	}
 	t, sent := p.t, sequencesOf(&e)
 	if err := t.submitting.lock(ctx); err != nil {

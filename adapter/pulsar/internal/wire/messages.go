@@ -55,6 +55,7 @@ const (
 	AuthenticationError  Code = 3
 	ConsumerBusy         Code = 5
 	ServiceNotReady      Code = 6
+	ProducerBlocked      Code = 8
 	ChecksumError        Code = 9
 	TopicNotFound        Code = 11
 	SubscriptionNotFound Code = 12
@@ -75,7 +76,7 @@ func (c Code) Error() string {
 		TopicNotFound: "TopicNotFound", SubscriptionNotFound: "SubscriptionNotFound", ConsumerNotFound: "ConsumerNotFound",
 		TooManyRequests: "TooManyRequests", ProducerBusy: "ProducerBusy", InvalidTopicName: "InvalidTopicName",
 		IncompatibleSchema: "IncompatibleSchema", ConsumerAssignError: "ConsumerAssignError", NotAllowedError: "NotAllowedError",
-		ProducerFenced: "ProducerFenced",
+		ProducerFenced: "ProducerFenced", ProducerBlocked: "ProducerBlockedQuotaExceededException",
 	}[c]
 }
 
