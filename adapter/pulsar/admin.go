@@ -28,6 +28,9 @@ type request struct {
 type nothing *struct{}
 
 // Admin serves Pulsar's REST paths under /admin/v2/, to the server's users. Any server of a cluster answers for every topic.
+//
+// With no Users it admits every request, even if the Pulsar listener requires client certificates:
+// those guard only that listener. Mount it behind a check of your own then.
 func (s *Server) Admin() http.Handler {
 	const namespace = " /admin/v2/{domain}/{tenant}/{namespace}"
 	const one = namespace + "/{topic}"
