@@ -75,7 +75,13 @@ func sequencesOf(e *entry) (s sequences) {
 		}
 		return s
 	}
-	return sequences{{e.Sequence, max(e.Sequence, e.Highest)}}
+	last := max(e.Sequence, e.Highest)
+	if last-e.Sequence < int64(e.count()) {
+		return sequences{{e.Sequence, last}}
+	}
+	s.add(run{e.Sequence, e.Sequence}) // some of those between are other entries'
+	s.add(run{last, last})
+	return s
 }
 
 // encode appends uvarints: for each run, its distance from the last, and its length less one.

@@ -361,6 +361,20 @@ func TestASubscriptionWhoseCreationWasInDoubtIsShownAndCanBeDeleted(t *testing.T
 	}
 }
 
+func TestABatchThatCannotBeOpenedClaimsOnlyItsOwnSequences(t *testing.T) {
+	bubble(t, func(o *owner) {
+		for _, c := range []struct {
+			first, last int64
+			count       int32
+			want        int64
+		}{{0, 4, 3, 0}, {1, 3, 2, 1}, {0, 4, 3, -1}, {5, 7, 3, 2}, {6, 6, 1, -1}} {
+			m := wire.Metadata{Sequence: c.first, Highest: c.last, Count: &c.count, EncryptionKeys: []wire.Empty{{}}}
+			id, err := o.send(o.ctx, "p", wire.Entry(wire.Append(nil, &m), []byte("encrypted")))
+			equal(o, []any{id.Entry, err}, []any{c.want, nil})
+		}
+	})
+}
+
 // Consumers come, go, ack and nack, while owners fail and are replaced. Producers retry as clients do.
 func TestNothingIsLostDoubledOrOutOfKeyOrder(t *testing.T) {
 	for seed := range *seeds {
