@@ -133,7 +133,7 @@ func (c *Consumer) Close() {
 		}
 	}
 	if s.mu.Unlock(); i >= 0 {
-		s.dropIfUnused()
+		s.dropIfUnused(0)
 	}
 }
 

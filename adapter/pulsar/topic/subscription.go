@@ -255,7 +255,7 @@ func (s *subscription) seek(ctx context.Context, to Position, wanted bits) error
 	}
 	cursor := s.retire()
 	if cursor == nil {
-		time.AfterFunc(lingerFor, s.dropIfUnused)
+		time.AfterFunc(lingerFor, func() { s.dropIfUnused(lingerFor) }) // a later seek has its own wait
 	} else if cursor, err = cursor.Seek(ctx, consume.AtCompacted(at)); err != nil {
 		t.fail(err)
 		return err
@@ -269,10 +269,10 @@ func (s *subscription) seek(ctx context.Context, to Position, wanted bits) error
 	return nil
 }
 
-func (s *subscription) dropIfUnused() {
+func (s *subscription) dropIfUnused(since time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.cursor == nil && len(s.consumers) == 0 {
+	if s.cursor == nil && len(s.consumers) == 0 && time.Since(s.alone) >= since {
 		s.unregister()
 	}
 }

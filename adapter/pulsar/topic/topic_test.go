@@ -375,6 +375,25 @@ func TestABatchThatCannotBeOpenedClaimsOnlyItsOwnSequences(t *testing.T) {
 	})
 }
 
+func TestAReaderKeepsItsPlaceThroughASeekAMinuteAfterAnother(t *testing.T) {
+	bubble(t, func(o *owner) {
+		o.add("a=1")
+		id := o.add("b=1")
+		reader := func(opts *topic.ConsumerOptions) { opts.Durable, opts.Start = false, topic.Latest() }
+		ok(o, o.subscribe(topic.Exclusive, reader).Seek(o.ctx, topic.Earliest(), nil))
+		c := o.subscribe(topic.Exclusive, reader)
+		time.Sleep(59 * time.Second)
+		ok(o, c.Seek(o.ctx, topic.Position{ID: id}, nil))
+		time.Sleep(2 * time.Second)
+		c = o.subscribe(topic.Exclusive, reader)
+		o.gets(c, "b=1")
+
+		ok(o, c.Seek(o.ctx, topic.Earliest(), nil)) // and it does not come back
+		time.Sleep(61 * time.Second)
+		equal(o, len(o.Stats().Subscriptions), 0)
+	})
+}
+
 // Consumers come, go, ack and nack, while owners fail and are replaced. Producers retry as clients do.
 func TestNothingIsLostDoubledOrOutOfKeyOrder(t *testing.T) {
 	for seed := range *seeds {
