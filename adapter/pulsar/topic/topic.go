@@ -284,6 +284,11 @@ func (t *Topic) Err() error { return context.Cause(t.ctx) }
 
 // Delete deletes the topic and its subscriptions. Without force it refuses one that has producers or consumers.
 func (t *Topic) Delete(ctx context.Context, force bool) error {
+	if !force { // a later owner would have the clients
+		if _, err := t.confirm(ctx); err != nil {
+			return err
+		}
+	}
 	stats := t.Stats()
 	busy := len(stats.Producers) > 0
 	for _, s := range stats.Subscriptions {

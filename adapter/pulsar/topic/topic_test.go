@@ -78,6 +78,10 @@ func TestAHandoffFencesTheOldOwnersAppendsAndAcks(t *testing.T) {
 		},
 		func(o *owner, c *topic.Consumer, _ topic.ID) error { return c.Seek(o.ctx, topic.Latest(), nil) },
 		func(o *owner, c *topic.Consumer, _ topic.ID) error { return c.Unsubscribe(o.ctx, false) },
+		func(o *owner, c *topic.Consumer, _ topic.ID) error {
+			c.Close()
+			return o.Delete(o.ctx, false)
+		},
 	} {
 		bubble(t, func(old *owner) {
 			id, c := old.add("a=1"), old.subscribe(topic.Exclusive)
