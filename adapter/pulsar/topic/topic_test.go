@@ -85,6 +85,7 @@ func TestAHandoffFencesTheOldOwnersAppendsAndAcks(t *testing.T) {
 	} {
 		bubble(t, func(old *owner) {
 			id, c := old.add("a=1"), old.subscribe(topic.Exclusive)
+			synctest.Wait() // or its first upkeep may be what finds the fence
 			o := old.successor(1)
 			coded(o, stale(old, c, id), wire.ServiceNotReady)
 			equal(o, old.Err() != nil, true)
