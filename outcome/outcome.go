@@ -55,9 +55,9 @@ func All[T Enum]() (values []T) {
 	return values
 }
 
-// Parse sets v to the value of an enum that has a name. An unknown name is class [Invalid].
+// Parse sets v to the value of an enum that has a name, zero included. An unknown name is class [Invalid].
 func Parse[T Enum](name []byte, v *T) error {
-	for _, value := range All[T]() {
+	for _, value := range append(All[T](), 0) {
 		if value.String() == string(name) {
 			*v = value
 			return nil

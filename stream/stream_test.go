@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -34,6 +35,33 @@ func FuzzAttempt(f *testing.F) {
 			t.Fatalf("%q became %v", text, a)
 		}
 	})
+}
+
+// A host's own records may hold any of these before it is set.
+func TestZeroValuesComeBackFromJSON(t *testing.T) {
+	var zero struct {
+		Profile    stream.Profile
+		View       stream.View
+		ID         stream.ID
+		Attempt    stream.Attempt
+		Outcome    outcome.Outcome
+		Class      outcome.Class
+		Blocker    outcome.Blocker
+		Veto       outcome.Veto
+		Root       outcome.RootState
+		Task       outcome.TaskState
+		Read       outcome.ReadEvent
+		Rewrite    outcome.MaterializeEvent
+		GC         outcome.GCEvent
+		Bottleneck diagnosis.Bottleneck
+		Severity   diagnosis.Severity
+	}
+	text, err := json.Marshal(zero)
+	got := zero
+	got.Outcome = outcome.KnownCommitted
+	if err = errors.Join(err, json.Unmarshal(text, &got)); err != nil || got != zero {
+		t.Fatalf("%s became %+v, %v", text, got, err)
+	}
 }
 
 func TestEnumsCanBeListedAndAreTextInJSON(t *testing.T) {
