@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/klauspost/compress/zstd"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -139,13 +140,25 @@ func Seal(batch []byte) []byte {
 	return batch
 }
 
+var unzstd, _ = zstd.NewReader(nil) // it has no options to be wrong
+
+// decompressor is the client's, but for Zstandard: that one has a finalizer, which would close a channel from outside its bubble.
+type decompressor struct{}
+
+func (decompressor) Decompress(data []byte, codec kgo.CompressionCodecType) ([]byte, error) {
+	if codec == kgo.CodecZstd {
+		return unzstd.DecodeAll(data, nil)
+	}
+	return kgo.DefaultDecompressor().Decompress(data, codec)
+}
+
 // Consume does with a fetch's answer what a real client does. It returns the records as "offset:record", and the next offset.
 func Consume(p *kmsg.FetchResponseTopicPartition, from int64, readCommitted bool) (records []string, next int64, err error) {
 	opts := kgo.ProcessFetchPartitionOpts{Offset: from}
 	if readCommitted {
 		opts.IsolationLevel = kgo.ReadCommitted()
 	}
-	fetched, next := kgo.ProcessFetchPartition(opts, p, kgo.DefaultDecompressor(), nil)
+	fetched, next := kgo.ProcessFetchPartition(opts, p, decompressor{}, nil)
 	for _, r := range fetched.Records {
 		text := fmt.Sprintf("%d:%s", r.Offset, r.Key)
 		if r.Value != nil {

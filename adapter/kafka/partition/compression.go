@@ -33,7 +33,6 @@ type inflater struct {
 	out  []byte
 	gzip gzip.Reader
 	lz4  *lz4.Reader
-	zstd *zstd.Decoder
 }
 
 var (
@@ -41,6 +40,8 @@ var (
 	errTooLarge = errors.New("too large")
 	// inflating bounds the batches that are decompressed at once, and so their memory. No holder waits for I/O.
 	inflating = make(chan struct{}, runtime.GOMAXPROCS(0))
+	// unzstd starts no goroutine. It has a channel, so in a pool it could cross a host's synctest bubbles, which is fatal.
+	unzstd, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(MaxDecompressedBytes)) // these options are valid
 )
 
 // decompress returns a batch's records, which last until release.
@@ -79,12 +80,7 @@ func (f *inflater) inflate(codec int16, data []byte) (err error) {
 		f.lz4.Reset(bytes.NewReader(data))
 		return f.readAll(f.lz4)
 	case zstdCodec:
-		if f.zstd == nil { // with no concurrency it has no goroutines, and needs no closing
-			if f.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(MaxDecompressedBytes)); err != nil {
-				return err
-			}
-		}
-		f.out, err = f.zstd.DecodeAll(data, f.out)
+		f.out, err = unzstd.DecodeAll(data, f.out)
 		return err
 	}
 	return errors.New("its codec is unknown")

@@ -5,9 +5,11 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/klauspost/compress/snappy"
@@ -77,6 +79,20 @@ func TestEachCodecIsBoundedWhenItDecompresses(t *testing.T) {
 				t.Error(size, i, err)
 			}
 		}
+	}
+}
+
+func TestNoDecoderCarriesAChannelBetweenBubbles(t *testing.T) {
+	for _, codec := range codecs {
+		validate := func(t *testing.T) {
+			if _, err := new(Config).Validate(kafkatest.Producer{Codec: codec}.Batch("k=" + strings.Repeat("v", 1000))); err != nil {
+				t.Error(err)
+			}
+		}
+		runtime.GC() // twice empties the pools
+		runtime.GC()
+		synctest.Test(t, validate)
+		validate(t)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/base64"
 	"io"
-	"sync"
 
 	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/zlib"
@@ -79,10 +78,8 @@ func (e *entry) singles(visit func(*single)) bool {
 	return true
 }
 
-var zstdDecoders = sync.Pool{New: func() any {
-	decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxPlainBytes)) // these options are valid
-	return decoder
-}}
+// unzstd starts no goroutine. It has a channel, so in a pool it could cross a host's synctest bubbles, which is fatal.
+var unzstd, _ = zstd.NewReader(nil, zstd.WithDecoderConcurrency(0), zstd.WithDecoderMaxMemory(maxPlainBytes)) // these options are valid
 
 func decompress(codec int32, data []byte, size int) ([]byte, error) {
 	const none, lz4Codec, zlibCodec, zstdCodec, snappyCodec = 0, 1, 2, 3, 4
@@ -101,9 +98,7 @@ func decompress(codec int32, data []byte, size int) ([]byte, error) {
 		plain, _ := io.ReadAll(io.LimitReader(r, int64(size))) // Java's has no end mark, and a short one does not parse
 		return plain, nil
 	case zstdCodec:
-		decoder, _ := zstdDecoders.Get().(*zstd.Decoder)
-		defer zstdDecoders.Put(decoder)
-		return decoder.DecodeAll(data, nil)
+		return unzstd.DecodeAll(data, nil)
 	case snappyCodec:
 		if n, err := snappy.DecodedLen(data); err == nil && n == size && n/32 <= len(data) {
 			return snappy.Decode(nil, data)
