@@ -105,7 +105,7 @@ func (p *pass) purge(ctx context.Context, s *catalog.Snapshot) error {
 	p.e.frontiers.forget(s.ID)
 	now := cat.Now()
 	deletedAt := s.Layout.Due
-	if !over(p.waits.grace, deletedAt, now) {
+	if !p.PurgeNow && !over(p.waits.grace, deletedAt, now) {
 		if p.DryRun || !catalog.Ahead(deletedAt, now) {
 			return nil
 		}

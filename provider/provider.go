@@ -62,7 +62,25 @@ type Info struct {
 	// Probe, if an Objects has it, tests that its server keeps the contract. It is called only when a store
 	// is about to be created there, and its error refuses that. It may write, and removes what it has written.
 	Probe func(ctx context.Context) error
+
+	// Shrink, if a provider has it, gives back now the space that it keeps for reuse, or has yet to compact.
+	Shrink func(ctx context.Context) error
+	// Erase, if a provider has it, returns nil once its files hold no byte of a record, object or ledger
+	// that was deleted or replaced before the call. Other calls go on meanwhile.
+	// A ledger that is still there may keep the changes that [LedgerWriter.AppendCommit] wrote into it.
+	Erase func(ctx context.Context) error
 }
+
+type reserveKey struct{}
+
+// WithReserve marks a Put whose object will let more space be given back than it takes.
+// A provider that keeps a reserve against a full disk may spend that on it.
+func WithReserve(ctx context.Context) context.Context {
+	return context.WithValue(ctx, reserveKey{}, true)
+}
+
+// MayUseReserve reports whether ctx comes from [WithReserve].
+func MayUseReserve(ctx context.Context) bool { return ctx.Value(reserveKey{}) != nil }
 
 // OneFlush reports whether a frame and its transactions can be written together.
 func (s Set) OneFlush() bool {
