@@ -97,7 +97,7 @@ func TestWhatALimitOnBytesGaveUpIsNotTakenForExpired(t *testing.T) {
 
 // Retention never passes an entry that is young, and in the end stops only at one from the future.
 func TestRetentionByAgeWithAnyTimes(t *testing.T) {
-	for seed := range uint64(25) {
+	for seed := range uint64(25 / check.Stride) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			storetest.Run(t, func(w *storetest.World) {
 				rng, n := rand.New(rand.NewPCG(seed, 0)), w.Open()

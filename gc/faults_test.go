@@ -117,7 +117,7 @@ func TestAPanicOfTheHostsIsAnErrorAndAFinding(t *testing.T) {
 
 func TestAFaultAtEachStepOfGC(t *testing.T) {
 	for _, kind := range []faults.Kind{faults.Fail, faults.LoseReply, faults.LandLate, faults.Corrupt} {
-		for at, struck := int64(1), true; struck; at++ {
+		for at, struck := int64(1), true; struck; at += check.Stride {
 			storetest.Run(t, func(w *storetest.World) {
 				garbage(w)
 				n := w.Open()

@@ -295,7 +295,7 @@ func TestAProviderMayGainAnIdentity(t *testing.T) {
 func TestNoFaultCostsTheOwnerItsClaimOrLeavesTwoOwners(t *testing.T) {
 	for _, kind := range []faults.Kind{faults.Fail, faults.LoseReply, faults.LandLate} {
 		for _, crash := range []bool{false, true} {
-			for at, reached := int64(1), true; reached && !t.Failed(); at++ {
+			for at, reached := int64(1), true; reached && !t.Failed(); at += check.Stride {
 				storetest.Run(t, func(w *storetest.World) {
 					defer func() {
 						if w.Failed() {

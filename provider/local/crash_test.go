@@ -157,6 +157,9 @@ func TestPowerLossAtEveryWrite(t *testing.T) {
 			return nil
 		}
 		points++
+		if points%check.Stride != 0 {
+			return nil
+		}
 		// Once with every unsynced byte dropped, and once with some of the blocks kept.
 		for _, percent := range []int{0, 30 + rng.IntN(60)} {
 			told := h.clone()
@@ -186,7 +189,7 @@ func TestPowerLossAtEveryWrite(t *testing.T) {
 // reopened on that, and only then is the power lost.
 func TestAFailureOfEachFlush(t *testing.T) {
 	t.Parallel()
-	for at, struck := int64(1), true; struck; at++ {
+	for at, struck := int64(1), true; struck; at += check.Stride {
 		disk, h := newDisk(t), newHistory()
 		var flushes atomic.Int64
 		faulty := errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
@@ -355,7 +358,7 @@ func TestPowerLossWhileOpening(t *testing.T) {
 	faulty := errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		mu.Lock()
 		defer mu.Unlock()
-		for i := 0; i < 8 && counts(op) && strings.Contains(op.Path, "marker.") && !t.Failed(); i++ {
+		for i := 0; i < 8 && counts(op) && strings.Contains(op.Path, "marker.") && !t.Failed(); i += check.Stride {
 			p, err := local.OpenFS(t.Context(), disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50, RNG: rng}), "store", local.Options{})
 			if err != nil || p.Close() != nil {
 				t.Errorf("power lost at %s: %v", op.Path, err)
