@@ -59,20 +59,18 @@ func (n *Namespace) Acquire(ctx context.Context, name string, opts LeaseOptions)
 			return nil, err
 		}
 		call, cancel := context.WithTimeout(ctx, ttl)
-		term, beat, err := e.cat.Term(call, n.name, name)
+		stored, err := e.cat.HostLease(call, n.name, name)
+		term, beat := stored.Term, stored.Beat
 		if err == nil && (seenAt.IsZero() || !bytes.Equal(beat.KV.Value, seen)) {
 			seen, seenAt = beat.KV.Value, time.Now()
 		}
 		// It is ours already if the reply to an earlier try was lost.
 		dead := e.opts.Alone && term.Holder>>31 != e.id
 		if start := time.Now(); err == nil && (term.Holder == 0 || dead || term.Holder == nonce || start.Sub(seenAt) >= time.Duration(term.TTL)) {
-			txn := provider.Txn{If: []provider.KV{term.KV, beat.KV}}
-			term.Number, term.Holder, term.TTL, term.Value = term.Number+1, nonce, int64(ttl), opts.Value
-			txn.Then = []provider.KV{term.Put(), beat.Put(e.cat.Now())}
-			err = e.cat.Apply(call, txn)
+			err = e.cat.Apply(call, stored.Take(nonce, int64(ttl), opts.Value, e.cat.Now()))
 			if err == nil {
 				cancel()
-				return n.hold(&Lease{n: n, name: name, term: term, beat: beat}, start)
+				return n.hold(&Lease{n: n, name: name, term: stored.Term, beat: stored.Beat}, start)
 			}
 		}
 		cancel()
@@ -160,20 +158,21 @@ func (l *Lease) free() error {
 // superseded returns class Fenced if the lease is seen to be in other hands, or in none,
 // and class RolledBack if its term has fallen.
 func (l *Lease) superseded(ctx context.Context) error {
-	now, _, err := l.n.e.cat.Term(ctx, l.n.name, l.name)
+	stored, err := l.n.e.cat.HostLease(ctx, l.n.name, l.name)
+	now := &stored.Term
 	switch {
 	case outcome.ClassOf(err) == outcome.RolledBack:
 		return err
 	case err != nil || bytes.Equal(now.KV.Value, l.term.KV.Value):
 		return nil //nolint:nilerr // a read that fails has seen nothing, and the caller has its own error
-	case now.Number < l.term.Number:
+	case now.Number < l.term.Number && !now.MayHaveBeenRemoved(l.term.Number):
 		return l.n.e.rolledBack("", "lease %q was taken in term %d, and is back in term %d", l.name, l.term.Number, now.Number)
 	default:
 		return outcome.New(outcome.Fenced, "term %d of lease %q has ended", l.term.Number, l.name)
 	}
 }
 
-// Term returns the lease's term, from 1 on.
+// Term returns the lease's term, from 1 on. A lease's terms rise, and may skip numbers.
 func (l *Lease) Term() uint64 { return l.term.Number }
 
 // Lost is closed when the lease is released, has been taken, or could not be renewed in time.
@@ -194,7 +193,7 @@ func (l *Lease) Release(ctx context.Context) error {
 
 // Holder is who last took a lease.
 type Holder struct {
-	// Term is 0 if nobody ever has.
+	// Term is 0 if nobody ever has, or if GC has since removed the lease because nobody held it.
 	Term  uint64
 	Value []byte
 	// Live says that it is not released, and by the wall clocks was renewed within its TTL. It is only advice.
@@ -207,10 +206,11 @@ func (n *Namespace) Holder(ctx context.Context, name string) (Holder, error) {
 	if err := n.check(false, name); err != nil {
 		return Holder{}, err
 	}
-	term, beat, err := n.e.cat.Term(ctx, n.name, name)
+	stored, err := n.e.cat.HostLease(ctx, n.name, name)
 	if err != nil {
 		return Holder{}, err
 	}
+	term, beat := &stored.Term, &stored.Beat
 	live := term.Holder != 0 && n.e.cat.SinceRenewal(beat.KV, beat.At) < time.Duration(term.TTL)
 	return Holder{term.Number, bytes.Clone(term.Value), live}, nil
 }

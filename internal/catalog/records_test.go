@@ -76,11 +76,11 @@ func TestGoldenKeys(t *testing.T) {
 		}
 	}
 	keys = append(keys, nameKey("x"), layoutKey(1), epochKey(1, 2), holdKey(1, "x"), generationKey(1, 2, 1, 2), under(kindRef, 0xff).end, RootID(1<<62+1).String(),
-		NewHostRecord("ns", "x").KV.Key, blobRef(1).KV.Key)
+		NewHostRecord("ns", "x").KV.Key, blobRef(1).KV.Key, floorKey)
 	if want := []string{
 		"h" + one, "y" + one, "r" + two, "h" + one, "c" + one + two, "f" + one[:7] + "\x0a" + one,
 		"nx", "l" + one, "e" + one + two, "k" + one + "x", "g" + one + two + one + two, "f" + one[1:], "ledger-4000000000000001",
-		"u\x02nsx", "f" + one + one[:7] + "\x00",
+		"u\x02nsx", "f" + one + one[:7] + "\x00", "v\x00",
 	}; !reflect.DeepEqual(keys, want) {
 		t.Fatalf("got %q", keys)
 	}

@@ -202,12 +202,16 @@ func (c *Catalog) investigate(ctx context.Context, suspects []suspect) error {
 		same, next Epoch
 	}
 	found := make([]evidence, len(suspects))
-	var records []record
+	floor := Term{Stored: at(floorKey)}
+	records := []record{&floor}
 	for i, s := range suspects {
 		key := s.record.stored().KV.Key
 		e := &found[i]
 		e.again = blank(key)
 		records = append(records, e.again)
+		if term, isTerm := e.again.(*Term); isTerm {
+			term.floor = &floor
+		}
 		if key[0] == kindHead {
 			id := stream.ID(number(key, 0))
 			e.layout.Stored = at(layoutKey(id))
@@ -239,7 +243,7 @@ func (c *Catalog) investigate(ctx context.Context, suspects []suspect) error {
 		case !decoded:
 			stale = e.again.stored().Err
 		case now.counter == 0 && !isTerm: // deleted meanwhile
-		case now.behind(s.was) || kept < s.was.end:
+		case (now.behind(s.was) && !removedSince(e.again, s.was)) || kept < s.was.end:
 			c.witness.lose(e.again.stored().KV.Key, describe(e.again, e.layout.Name, s.was, now, kept, c.Now()))
 		case s.now.behind(s.was): // only the first read was behind
 			stale = outcome.New(outcome.Unavailable, "the metadata gave a record that was out of date")

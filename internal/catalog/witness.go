@@ -71,7 +71,8 @@ func progressOf(r record) (p progress, witnessed bool) {
 			p.counter = r.Counter
 		}
 	case *Term:
-		p.counter = r.Number
+		// If the floor goes back, the leases that it stood for come back with it.
+		return progress{counter: r.Number}, r.KV.Key != floorKey
 	default:
 		return p, false
 	}
@@ -87,6 +88,13 @@ func (p progress) behind(was progress) bool {
 // Only the record of the epoch after was can tell.
 func (p progress) mayHaveForked(was progress) bool {
 	return p.epoch > was.epoch && was.end > 0
+}
+
+// removedSince reports whether a record is a lease's term that is behind was because GC has removed the lease.
+// The first release may have created it again since, from term 1.
+func removedSince(r record, was progress) bool {
+	t, isTerm := r.(*Term)
+	return isTerm && t.Number < was.counter && t.MayHaveBeenRemoved(was.counter)
 }
 
 // suspect is a record that was read, and may contradict what was seen before.
@@ -107,13 +115,14 @@ func (w *witness) compare(began uint64, records []record) (suspects []suspect) {
 		}
 		key := r.stored().KV.Key
 		was := w.recall(key)
-		// A stream that is absent may have been deleted and purged since, but a term is never deleted.
+		// A stream that is absent may have been deleted and purged since. An absent term needs the floor to explain it.
 		deleted := now.counter == 0 && key[0] != kindTerm
 		switch {
 		case deleted || was.counter == 0:
 			w.advance(key, now)
 		case w.lossOf(key) != nil: // it is already known to have gone back
 		case was.seen > began: // the read began before that progress was seen, so it may be older
+		case removedSince(r, was):
 		case now.behind(was) || now.mayHaveForked(was):
 			suspects = append(suspects, suspect{r, was, now})
 		default:
