@@ -70,6 +70,7 @@
 //	reasons.go    the scan for reasons to keep a root
 //	delete.go     deleting a root's bytes
 //	records.go    step 4
+//	terms.go      the same, for a host's leases
 //	inventory.go  step 5
 //	explain.go    Explain
 //	diagnose.go   Diagnose

@@ -89,6 +89,8 @@ type Engine struct {
 	// cache, which only background passes use.
 	passing *semaphore.Weighted
 	cache   passCache
+	// silences is guarded by passing too.
+	silences silences
 
 	// appended counts the bytes that this process has committed. wake and flood cut short
 	// the pause between background passes: see [pause].

@@ -49,6 +49,7 @@ func (e *Engine) collect(ctx context.Context, p *pass) (Report, error) {
 	p.cache.endPass(sawAll)
 	if p.thorough {
 		p.noteError(p.removeDeadRecords(ctx))
+		p.noteError(p.removeUnheldLeases(ctx))
 		p.noteError(p.inventory(ctx))
 	}
 
