@@ -60,8 +60,10 @@ type (
 
 func (brokenMeta) Info() provider.Info {
 	return provider.Info{
-		Hints: func(context.Context, string, func(string)) error { panic("a bug") },
-		Check: func(context.Context) []*outcome.Error { panic("a bug") },
+		Hints:  func(context.Context, string, func(string)) error { panic("a bug") },
+		Check:  func(context.Context) []*outcome.Error { panic("a bug") },
+		Shrink: func(context.Context) error { panic("a bug") },
+		Erase:  func(context.Context) error { panic("a bug") },
 	}
 }
 
@@ -99,6 +101,7 @@ func TestAReadThatPanicsWroteNothingAndAWriteMayHave(t *testing.T) {
 	for what, err := range map[string]error{
 		"Meta.Get": check.ErrOf(meta.Get(ctx, "k")), "Meta.Scan": check.ErrOf(meta.Scan(ctx, "a", "b", 1)),
 		"Hints": meta.Info().Hints(ctx, "", nil), "Check": meta.Info().Check(ctx)[0],
+		"Shrink": meta.Info().Shrink(ctx), "Erase": meta.Info().Erase(ctx),
 		"Objects.Read": objects.Read(ctx, "k", 0, nil), "Objects.Stat": check.ErrOf(objects.Stat(ctx, "k")), "Objects.List": listErr,
 		"Ledgers.Marker": check.ErrOf(ledgers.Marker(ctx)), "Ledgers.Read": ledgers.Read(ctx, 1, 0, nil),
 		"Ledgers.Stat": check.ErrOf(ledgers.Stat(ctx, 1)), "Ledgers.List": check.ErrOf(ledgers.List(ctx, 0, 1)),

@@ -45,12 +45,20 @@ func guarded(info provider.Info) provider.Info {
 			return troubles
 		}
 	}
-	if probe := info.Probe; probe != nil {
-		info.Probe = func(ctx context.Context) error {
-			return Call("a provider's Probe", func() error { return probe(ctx) })
-		}
-	}
+	info.Probe = optional("a provider's Probe", info.Probe)
+	info.Shrink = optional("a provider's Shrink", info.Shrink)
+	info.Erase = optional("a provider's Erase", info.Erase)
 	return info
+}
+
+// optional guards an ability that a provider may lack. One that it lacks stays nil.
+func optional(what string, call func(context.Context) error) func(context.Context) error {
+	if call == nil {
+		return nil
+	}
+	return func(ctx context.Context) error {
+		return Call(what, func() error { return call(ctx) })
+	}
 }
 
 type meta struct {

@@ -110,7 +110,13 @@ func (o faultyObjects) Put(ctx context.Context, key string, body *io.SectionRead
 		}
 		body = provider.Body(fault.spoil(data, writeBit))
 	}
-	return o.f.write(ctx, fault, func(ctx context.Context) error { return o.Objects.Put(ctx, key, body) })
+	mayUseReserve := provider.MayUseReserve(ctx)
+	return o.f.write(ctx, fault, func(ctx context.Context) error {
+		if mayUseReserve { // a write that lands late has another context
+			ctx = provider.WithReserve(ctx)
+		}
+		return o.Objects.Put(ctx, key, body)
+	})
 }
 
 func (o faultyObjects) Read(ctx context.Context, key string, off int64, p []byte) error {
