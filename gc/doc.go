@@ -72,6 +72,7 @@
 //	records.go    step 4
 //	terms.go      the same, for a host's leases
 //	inventory.go  step 5
+//	shrink.go     the end of a pass with NoGrace: providers give back the space that they keep
 //	explain.go    Explain
 //	diagnose.go   Diagnose
 //	observe.go    metrics

@@ -52,6 +52,7 @@ func (e *Engine) collect(ctx context.Context, p *pass) (Report, error) {
 		p.noteError(p.removeUnheldLeases(ctx))
 		p.noteError(p.inventory(ctx))
 	}
+	p.shrink(ctx)
 
 	span.End(p.err)
 	if ctx.Err() == nil {
