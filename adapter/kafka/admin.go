@@ -117,6 +117,7 @@ func (c *call) grow(name string, count int32, validateOnly bool) *refusal {
 }
 
 func (c *call) deleteTopics(req *kmsg.DeleteTopicsRequest, res *kmsg.DeleteTopicsResponse) {
+	var deleted bool
 	for _, name := range req.TopicNames {
 		req.Topics = append(req.Topics, kmsg.DeleteTopicsRequestTopic{Topic: &name})
 	}
@@ -139,9 +140,15 @@ func (c *call) deleteTopics(req *kmsg.DeleteTopicsRequest, res *kmsg.DeleteTopic
 			if no == nil {
 				out.TopicID = old.ID
 				c.trouble(c.topics.sweep(c.ctx, *out.Topic)) // the topic is gone, and housekeeping does the rest
+				deleted = true
 			}
 		}
 		out.ErrorCode, out.ErrorMessage = c.refused(no)
 		res.Topics = append(res.Topics, out)
+	}
+	if deleted {
+		for _, gs := range c.groups.Open() { // the other servers' coordinators follow in their upkeep
+			c.trouble(gs.dropDeletedTopics(c.ctx))
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/headwater-log/headwater/internal/wait"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -77,6 +79,11 @@ func (s *Server) openGroups(ctx context.Context, name string, epoch int32) (*gro
 		}
 	})
 	gs.keep(gs.expire)
+	gs.wg.Go(func() {
+		for wait.Sleep(gs.ctx, upkeepEvery) {
+			_ = gs.dropDeletedTopics(gs.ctx) // the next round tries again
+		}
+	})
 	return gs, nil
 }
 
@@ -268,6 +275,47 @@ func (gs *groups) expire(now time.Time) {
 			g.delete()
 		}
 	}
+}
+
+// dropDeletedTopics deletes the offsets that were committed for topics which no longer exist.
+//
+// This server's copy of the topics can lag, so it asks the store. An offset is committed only for a topic
+// that exists, and a topic's ID is never used again. So a later read that lacks the ID proves the deletion.
+func (gs *groups) dropDeletedTopics(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	gone := map[[16]byte]string{}
+	gs.lock(func() {
+		for _, g := range gs.byID {
+			for p, o := range g.offsets {
+				if gs.topics.byID(o.TopicID) == nil {
+					gone[o.TopicID] = p.Topic
+				}
+			}
+		}
+	})
+	var failure error
+	for id, name := range gone {
+		t, err := gs.topics.refresh(ctx, name)
+		failure = cmp.Or(failure, err)
+		if err != nil || (t != nil && t.ID == id) {
+			delete(gone, id)
+		}
+	}
+	if len(gone) == 0 {
+		return failure
+	}
+	return cmp.Or(failure, gs.do(ctx, func() {
+		var entries []stream.Entry
+		for _, g := range gs.byID {
+			for p, o := range g.offsets {
+				if gone[o.TopicID] != "" {
+					entries = append(entries, g.set(-1, p, nil))
+				}
+			}
+		}
+		gs.write(entries...)
+	}))
 }
 
 // idleFor returns how long ago a group last changed. If this coordinator changed it, that is by the monotonic clock.

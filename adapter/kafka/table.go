@@ -26,6 +26,8 @@ const (
 	maxIDBytes = 1024
 	// stateLife is how long an unused group or transactional ID is kept.
 	stateLife = 7 * 24 * time.Hour
+	// upkeepEvery is how often a coordinator drops what is no longer needed.
+	upkeepEvery = 5 * time.Minute
 )
 
 func shardOf(id string) int                 { return int(xxhash.Sum64String(id) % shards) }
@@ -85,6 +87,9 @@ func (t *table) open(ctx context.Context, s *Server, name string, epoch int32, r
 			}
 		}
 	}
+	if err == nil && entries > 0 {
+		err = t.checkCoverage(ctx, status.Compacted.End)
+	}
 	s.rec.Add(metrics.Replayed, entries, metrics.Labels{Kind: role, Protocol: protocol})
 	if err != nil {
 		_ = t.w.Close(ctx) // it has nothing to wait for
@@ -94,18 +99,26 @@ func (t *table) open(ctx context.Context, s *Server, name string, epoch int32, r
 	return nil
 }
 
+// checkCoverage fails if compaction has moved on during a scan. The scan may then have met a value, and missed
+// its tombstone, which [PrepareErase] has dropped at once. Nothing is appended meanwhile, so a later try succeeds.
+func (t *table) checkCoverage(ctx context.Context, before stream.Offset) error {
+	status, err := t.s.Status(ctx)
+	if err == nil && status.Compacted.End != before {
+		return outcome.New(outcome.Unavailable, "it was compacted while it was read")
+	}
+	return err
+}
+
 // keep calls expire now and then, under the lock, and drops the entries that compaction has replaced.
 func (t *table) keep(expire func(now time.Time)) {
 	t.wg.Go(func() {
-		for wait.Sleep(t.ctx, 5*time.Minute) {
+		for wait.Sleep(t.ctx, upkeepEvery) {
 			ctx, cancel := context.WithTimeout(t.ctx, requestTimeout)
 			_ = t.do(ctx, func() { // a failure ends the table, or passes
 				expire(time.Now())
 				t.ages.EndPass(t.rec, t.s.Name(), "of a Kafka coordinator's records")
 			})
-			if status, err := t.s.Status(ctx); err == nil && status.Compacted.End > status.Trim {
-				_, _ = t.s.TrimCommitted(ctx, status.Compacted.End) // it refuses unless that generation is healthy
-			}
+			_ = releaseReplaced(ctx, t.s) // the next round tries again
 			cancel()
 		}
 	})

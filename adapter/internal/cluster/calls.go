@@ -67,6 +67,16 @@ func (n *Node) discard(ctx context.Context, r coord.Record, with ...coord.Change
 	_, _ = n.calls.Commit(ctx, coord.Txn{Changes: append(with, coord.Change{Old: r, Delete: true})})
 }
 
+// emptyInbox deletes the calls that are addressed to a server which has left the view, and may never start again.
+// They name topics and transactions, and their callers give up with that view.
+func (n *Node) emptyInbox(ctx context.Context, id int32) {
+	for r, err := range n.calls.Scan(ctx, inbox(id)) {
+		if err == nil {
+			n.discard(ctx, r)
+		}
+	}
+}
+
 // Answer serves the other members' calls, and takes in the answers to this one's, until Leave.
 func (n *Node) Answer(handle func(ctx context.Context, question []byte) []byte) {
 	slots := make(chan struct{}, maxAnswering)

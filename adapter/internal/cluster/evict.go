@@ -51,6 +51,7 @@ func (n *Node) remove(lease *coord.Lease, id int32) {
 	defer cancel()
 	if v, err := n.setMember(ctx, lease, id, nil); err == nil {
 		n.install(v)
+		n.emptyInbox(ctx, id)
 	}
 	_ = lease.Release(ctx)
 }
