@@ -251,12 +251,20 @@ func (r *request) subscribe() (nothing, error) {
 }
 
 // deleteTopic deletes the topic or its partitions, and then its schemas, unless those are a partitioned topic's.
+// It does the second step even if the topic has gone, so that a repeat finishes a deletion that failed halfway.
 func (r *request) deleteTopic(partitions int) error {
 	err := r.each(partitions, order{Verb: deleteTopic}, func(topic.Name, topic.Stats) {})
-	if _, index := partitionOf(r.name); index >= 0 || (err != nil && (partitions == 0 || reportOf(err).Status != http.StatusNotFound)) {
+	if _, index := partitionOf(r.name); index >= 0 || (err != nil && reportOf(err).Status != http.StatusNotFound) {
 		return err
 	}
-	return errors.Join(r.remove(r.schemaRecords()), r.remove(r.deduplicationRecords()))
+	var absent error // a plain topic that had gone is still reported as not found
+	if err != nil && partitions == 0 {
+		absent = err
+		if count, _, err := r.partitions(r.ctx, r.name); err != nil || count > 0 {
+			return cmp.Or(err, absent)
+		}
+	}
+	return cmp.Or(errors.Join(r.remove(r.schemaRecords()), r.remove(r.deduplicationRecords())), absent)
 }
 
 func (r *request) remove(ns *coord.Namespace) error { return removeRecord(r.ctx, ns, r.name) }

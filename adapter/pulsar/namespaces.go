@@ -81,6 +81,9 @@ func (r *request) deleteScope() (nothing, error) {
 	if len(children) > 0 || r.scope() == defaultNamespace {
 		return nil, outcome.New(outcome.Conflict, "%s is not empty, or is the default namespace", r.scope())
 	}
+	if err := r.removeSettings(); err != nil {
+		return nil, err
+	}
 	record, err := r.namespaceRecords().Get(r.ctx, r.scope())
 	if err != nil {
 		return nil, err
@@ -90,4 +93,19 @@ func (r *request) deleteScope() (nothing, error) {
 	}
 	_, err = r.namespaceRecords().Commit(r.ctx, coord.Txn{Changes: []coord.Change{{Old: record, Delete: true}}})
 	return nil, err
+}
+
+// removeSettings removes the deduplication settings of a namespace, or of a tenant's namespaces. One can
+// have a setting without having been created.
+func (r *request) removeSettings() error {
+	settings := r.deduplicationRecords()
+	for record, err := range settings.Scan(r.ctx, strings.TrimSuffix(r.scope(), "/")) {
+		if err == nil && strings.HasPrefix(record.Key+"/", r.scope()) {
+			_, err = settings.Commit(r.ctx, coord.Txn{Changes: []coord.Change{{Old: record, Delete: true}}})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }

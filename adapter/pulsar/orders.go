@@ -1,6 +1,7 @@
 package pulsar
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -108,6 +109,9 @@ func (s *Server) carryOut(ctx context.Context, o order) (topic.Stats, error) {
 		return topic.Stats{}, s.createHere(ctx, o.Topic, o.Partitions)
 	}
 	t, err := s.own(ctx, o.Topic, o.Verb == createSubscription)
+	if o.Verb == deleteTopic && outcome.ClassOf(err) == outcome.NotFound {
+		err = cmp.Or(topic.ForgetTermination(ctx, s.store, o.Topic), err)
+	}
 	if err != nil {
 		return topic.Stats{}, err
 	}

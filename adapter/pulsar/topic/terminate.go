@@ -6,20 +6,44 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
 	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/outcome"
 )
+
+const terminatedNamespace = "pulsar/terminated"
 
 // termination returns the record that says whether the topic is terminated. Its stream is
 // not sealed, because an owner proves its term by taking the stream's writer.
 func (t *Topic) termination(ctx context.Context) (_ *coord.Namespace, _ coord.Record, terminated bool, err error) {
-	records := t.s.Store().Namespace("pulsar/terminated")
+	records := t.s.Store().Namespace(terminatedNamespace)
 	record, err := records.Get(ctx, strings.TrimPrefix(t.s.Name(), StreamPrefix))
 	return records, record, string(record.Value) == t.streamID(), err
 }
 
 // streamID is the record's value, so that one which outlives its topic means nothing to the next of that name.
 func (t *Topic) streamID() string { return fmt.Sprint(uint64(t.s.ID())) }
+
+// ForgetTermination removes the record that a topic was terminated, if no topic has that name now.
+// [Topic.Delete] ends with it. Call it to finish a deletion that failed after the topic had gone.
+func ForgetTermination(ctx context.Context, store *headwater.Store, name Name) error {
+	records := store.Namespace(terminatedNamespace)
+	record, err := records.Get(ctx, string(name))
+	if err != nil || !record.Exists() {
+		return err
+	}
+	// The record was read first, so it is not that of a topic which is created after this look.
+	_, err = store.Open(ctx, name.Stream())
+	if outcome.ClassOf(err) != outcome.NotFound {
+		return err
+	}
+	_, err = records.Commit(ctx, coord.Txn{Changes: []coord.Change{{Old: record, Delete: true}}})
+	if outcome.ClassOf(err) == outcome.Conflict {
+		return nil
+	}
+	return err
+}
 
 func (t *Topic) loadTermination(ctx context.Context) error {
 	_, _, terminated, err := t.termination(ctx)

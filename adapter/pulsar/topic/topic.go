@@ -273,7 +273,7 @@ func (t *Topic) Delete(ctx context.Context, force bool) error {
 		return err
 	}
 	t.dropLedger(ctx)
-	return nil
+	return ForgetTermination(ctx, t.s.Store(), t.name)
 }
 
 // Close ends the producers and consumers, waits for the pending appends, and stores the acks and a producer snapshot. It may be repeated.
