@@ -247,9 +247,10 @@ func TestAnOldFailureToPrepareALedgerRefusesNothing(t *testing.T) {
 		time.Sleep(time.Minute)
 		n.Once(storetest.Op(provider.LedgerCreate), faults.Fault{Kind: faults.Fail, Class: outcome.NoSpace})
 		s.Add(string(storetest.Noise(1, 600<<10)))
-		time.Sleep(time.Hour)
-		s.Add("b")
-		check.Equal(w, n.Calls(provider.LedgerCreate)-claims, 3)
+		time.Sleep(time.Minute)
+		s.Add(string(storetest.Noise(2, 600<<10))) // which needs the next ledger, and has a spare made for that
+		time.Sleep(time.Second)
+		check.Equal(w, n.Calls(provider.LedgerCreate)-claims, 4)
 	})
 }
 

@@ -25,6 +25,8 @@ type ledgerPipe struct {
 	oneFlush bool
 	// rolls has the requests of Engine.Roll. Each is a channel to close when it is done.
 	rolls chan chan struct{}
+	// rootChanged asks for a review, because a ledger has been found lost.
+	rootChanged chan struct{}
 	// steps is the committer's work, in order.
 	steps chan func()
 	// idle has the groups that are not in use.
@@ -43,14 +45,15 @@ type ledgerPipe struct {
 
 func startLedgerPipe(e *Engine) *ledgerPipe {
 	p := &ledgerPipe{
-		readyQueue: newReadyQueue(e, ledgerGroupBytes),
-		oneFlush:   e.cat.OneFlush(),
-		rolls:      make(chan chan struct{}),
-		steps:      make(chan func(), 1),
-		writing:    make(chan struct{}, 1),
-		rotation:   rotation{nextSize: min(firstLedgerBytes, e.opts.LedgerBytes), expiry: time.NewTimer(ledgerLife)},
+		readyQueue:  newReadyQueue(e, ledgerGroupBytes),
+		oneFlush:    e.cat.OneFlush(),
+		rolls:       make(chan chan struct{}),
+		rootChanged: make(chan struct{}, 1),
+		steps:       make(chan func(), 1),
+		writing:     make(chan struct{}, 1),
+		rotation:    rotation{nextSize: min(firstLedgerBytes, e.opts.LedgerBytes), reviews: time.NewTimer(reviewEvery)},
 	}
-	p.expiry.Stop()
+	p.reviews.Stop()
 	groups := 1
 	if !p.oneFlush {
 		groups = 2
@@ -79,13 +82,17 @@ func (p *ledgerPipe) run() {
 			p.lockWriting()
 			p.writeGroup()
 			p.unlockWriting()
-		case <-p.expiry.C:
+		case <-p.reviews.C:
 			p.lockWriting()
-			p.expire()
+			p.review()
+			p.unlockWriting()
+		case <-p.rootChanged:
+			p.lockWriting()
+			p.review()
 			p.unlockWriting()
 		case done := <-p.rolls:
 			p.lockWriting()
-			p.retire(done)
+			p.roll(done)
 			p.unlockWriting()
 		case <-p.e.ctx.Done():
 			p.lockWriting() // for good, so that Close also waits for a caller who is leading
@@ -169,7 +176,7 @@ func (p *ledgerPipe) writeGroup() {
 		err = p.writeThenCommit(g, l)
 	}
 	if err != nil {
-		p.retire(nil) // where a ledger ends after a failed write is not known
+		p.retire() // where a ledger ends after a failed write is not known
 	} else if l.Room() < l.size*3/4 {
 		p.prepareSpare()
 	}

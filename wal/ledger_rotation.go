@@ -1,7 +1,6 @@
 package wal
 
 import (
-	"context"
 	"sync/atomic"
 	"time"
 
@@ -13,16 +12,13 @@ import (
 // The engine writes to one ledger at a time, for all its streams. It goes on to another when that one is
 // full or old, when a write to it has failed, or when GC has taken it. Making a ledger is slow, so
 // a spare is made in the background as soon as the current one is a quarter full.
+// ledger_release.go has the ways in which the engine lets go of both.
 //
 // A ledger stays on the engine's lease until its last group has been committed. GC leaves it alone until then.
 
-const (
-	// Ledgers start small and grow fourfold while they fill quickly, so that a quiet
-	// store does not pay for preparing large ones.
-	firstLedgerBytes = 1 << 20
-	// ledgerLife bounds how long a ledger is written to, and so kept from GC.
-	ledgerLife = 10 * time.Minute
-)
+// Ledgers start at firstLedgerBytes and grow fourfold while they fill quickly, so that a quiet
+// store does not pay for preparing large ones.
+const firstLedgerBytes = 1 << 20
 
 // ledger is one that is open for writing, or else the error that came of trying to make one.
 type ledger struct {
@@ -31,7 +27,10 @@ type ledger struct {
 	size int64
 	// since is when it became the current one.
 	since time.Time
-	// lost says that GC has taken it, so that no commit to it can apply.
+	// reviewedEnd is where it ended at its last review, and grew is when a review last found it longer.
+	reviewedEnd int64
+	grew        time.Time
+	// lost says that its root's record has changed, as when GC takes it, so that no commit to it can apply.
 	lost atomic.Bool
 	err  error
 }
@@ -48,8 +47,10 @@ type rotation struct {
 	// spare delivers the next ledger. It is nil unless one is being made, or is ready.
 	spare    chan *ledger
 	nextSize int64
-	// expiry fires when the current ledger has had its life.
-	expiry *time.Timer
+	// reviews fires when the ledgers are next to be reviewed.
+	reviews *time.Timer
+	// released is closed once every ledger that the pipe has let go of is off the lease. It is nil before the first.
+	released chan struct{}
 }
 
 // ensureLedger makes the current ledger one that can take size bytes.
@@ -60,7 +61,7 @@ func (p *ledgerPipe) ensureLedger(size int64) error {
 		} else if l.fits(size) {
 			return nil
 		}
-		p.retire(nil)
+		p.retire()
 	}
 	return p.e.retry(p.nextLedger)
 }
@@ -80,8 +81,9 @@ func (p *ledgerPipe) nextLedger() error {
 		return l.err
 	}
 	l.since = time.Now()
+	l.reviewedEnd, l.grew = l.Next(), l.since
 	p.current = l
-	p.expiry.Reset(ledgerLife)
+	p.reviews.Reset(reviewEvery)
 	return nil
 }
 
@@ -106,13 +108,6 @@ func (p *ledgerPipe) prepareSpare() {
 	p.e.wg.Go(func() { spare <- p.e.createLedger(size) })
 }
 
-func (p *ledgerPipe) dropSpare() {
-	if spare := p.spare; spare != nil {
-		p.spare = nil
-		p.e.wg.Go(func() { p.e.releaseLedger(p.e.ctx, <-spare) })
-	}
-}
-
 // createLedger reserves a root, and only then creates the ledger, so that GC knows of every ledger that may exist.
 func (e *Engine) createLedger(size int64) *ledger {
 	if e.cat.Ledgers == nil {
@@ -135,71 +130,4 @@ func (e *Engine) createLedger(size int64) *ledger {
 	}
 	e.lease.Release(root.ID())
 	return &ledger{err: err}
-}
-
-// expire retires a ledger that has not filled within its life. The store is quiet then, so it
-// goes back to smaller ledgers, and gives back the memory of its busiest moment.
-func (p *ledgerPipe) expire() {
-	p.nextSize = min(max(p.nextSize/4, firstLedgerBytes), p.e.opts.LedgerBytes)
-	p.retire(nil)
-	for range cap(p.idle) {
-		<-p.idle
-		p.idle <- &group{}
-	}
-}
-
-// retire stops writing to the current ledger, and releases it once its groups are committed. It then closes done, unless that is nil.
-func (p *ledgerPipe) retire(done chan struct{}) {
-	e, l := p.e, p.current
-	p.current = nil
-	p.expiry.Stop()
-	p.afterCommits(func() {
-		e.wg.Go(func() {
-			e.releaseLedger(e.ctx, l)
-			if done != nil {
-				close(done)
-			}
-		})
-	})
-}
-
-// releaseLedger seals a ledger and leaves it to GC. Commits name exact positions, so a failed seal harms nothing.
-func (e *Engine) releaseLedger(ctx context.Context, l *ledger) {
-	if l == nil || l.err != nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, e.opts.RequestTimeout)
-	defer cancel()
-	_ = l.Seal(ctx)
-	e.lease.Release(l.root.ID())
-}
-
-// close runs after the engine's goroutines have ended.
-func (p *ledgerPipe) close(ctx context.Context) {
-	p.expiry.Stop()
-	p.e.releaseLedger(ctx, p.current)
-	if p.spare != nil {
-		p.e.releaseLedger(ctx, <-p.spare)
-	}
-}
-
-// Roll ends the ledger that is being written, so that GC need not wait for it to fill or age.
-func (e *Engine) Roll(ctx context.Context) error {
-	done := make(chan struct{})
-	rolls := e.ledgers.rolls
-	for {
-		select {
-		case rolls <- done:
-			rolls = nil // the request is made, and now only its end is awaited
-		case <-done:
-			if err := e.lease.Sync(ctx); err != nil {
-				return outcome.Restate(err, outcome.Of(err))
-			}
-			return nil
-		case <-e.ctx.Done():
-			return errClosed()
-		case <-ctx.Done():
-			return outcome.Restate(ctx.Err(), outcome.MayHaveCommitted)
-		}
-	}
 }
