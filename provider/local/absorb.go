@@ -27,7 +27,9 @@ const (
 // demand asks that Pebble absorb all that is visible, and perhaps make it durable. The absorber answers on done.
 type demand struct {
 	durable bool
-	done    chan error
+	// spanning has lowestKey and the applied position written, whether or not anything has changed.
+	spanning bool
+	done     chan error
 }
 
 // wake has the absorber run soon, and does not wait for it.
@@ -39,14 +41,20 @@ func (x *index) wake() {
 }
 
 // makeDurable returns once a crash would replay nothing that is visible now.
-func (x *index) makeDurable(ctx context.Context) error { return x.ask(ctx, true) }
+func (x *index) makeDurable(ctx context.Context) error { return x.ask(ctx, demand{durable: true}) }
+
+// flushSpanning is makeDurable with a flush that has Pebble's lowest and highest keys. Every table
+// overlaps what it writes, so a compaction of that must rewrite them all.
+func (x *index) flushSpanning(ctx context.Context) error {
+	return x.ask(ctx, demand{durable: true, spanning: true})
+}
 
 // awaitAbsorbed returns once Pebble has all that is visible now. A crash may still take it away again.
-func (x *index) awaitAbsorbed(ctx context.Context) error { return x.ask(ctx, false) }
+func (x *index) awaitAbsorbed(ctx context.Context) error { return x.ask(ctx, demand{}) }
 
 // ask sends the absorber a demand, and waits for the answer.
-func (x *index) ask(ctx context.Context, durable bool) error {
-	d := demand{durable, make(chan error, 1)}
+func (x *index) ask(ctx context.Context, d demand) error {
+	d.done = make(chan error, 1)
 	demands := x.demands
 	for {
 		select {
@@ -118,6 +126,11 @@ func (a *absorber) run() {
 
 // step absorbs what has been published, and begins a flush if one is due. d is the demand that woke the absorber, or zero.
 func (a *absorber) step(d demand) error {
+	if d.spanning {
+		if err := a.x.writeLowest(); err != nil {
+			return err
+		}
+	}
 	w, moved, err := a.x.absorb()
 	if err != nil {
 		return err
@@ -195,8 +208,16 @@ func (x *index) flushDue(asked bool) bool {
 	if !asked && x.replayCost < maxReplayCost {
 		return false
 	}
-	x.replayCost = 0
+	x.replayCost, x.deletions = 0, 0
 	return true
+}
+
+// writeLowest writes lowestKey, and has the applied position follow it.
+func (x *index) writeLowest() error {
+	x.mu.Lock()
+	x.moved = true
+	x.mu.Unlock()
+	return x.db.Set([]byte(lowestKey), nil, pebble.NoSync)
 }
 
 // absorb gives Pebble the visible changes and their applied position, in one batch. moved is false if Pebble lacked nothing.
@@ -231,11 +252,13 @@ func (x *index) freeze() (w appliedPosition, swept [][]byte, moved bool) {
 func (x *index) give(w appliedPosition, swept [][]byte) (err error) {
 	batch := x.db.NewBatchWithSize(x.order.sort(x.frozen) + 1024)
 	var key []byte
+	deletions := len(swept) * manyDeletions
 	for _, r := range x.order.ranks {
 		change := &x.order.list[r.index]
 		key = append(append(key[:0], recordPrefix), change.Key...)
 		if change.Value == nil {
 			err = cmp.Or(err, batch.Delete(key, nil))
+			deletions++
 		} else {
 			err = cmp.Or(err, batch.Set(key, change.Value, nil))
 		}
@@ -249,6 +272,9 @@ func (x *index) give(w appliedPosition, swept [][]byte) (err error) {
 	if err == nil {
 		err = batch.Commit(pebble.NoSync)
 	}
+	x.mu.Lock()
+	x.deletions += deletions
+	x.mu.Unlock()
 	return errors.Join(err, batch.Close())
 }
 

@@ -118,12 +118,12 @@ func (p *Provider) copyLedgers(ctx context.Context, to *directory, w appliedPosi
 		return err
 	}
 	for _, file := range p.logs.all() {
-		if file.number > w.lastFile || strings.HasSuffix(file.name, journalSuffix) {
+		if file.number > w.lastFile || file.isJournal() {
 			continue
 		}
-		size, open := w.open[file.number]
-		if !open {
-			size = math.MaxInt64
+		size := int64(math.MaxInt64)
+		if end, open := w.open[file.number]; open {
+			size = end + headerSize // the header there shows Erase that the record before it is not torn
 		}
 		if err := p.copyFile(ctx, to, size, logsDir, file.name); err != nil {
 			return err

@@ -238,7 +238,7 @@ func TestThePoolFollowsDemand(t *testing.T) {
 
 		r.burst(many)
 		check.OK(r.T, r.Close())
-		r.freeFiles(poolFiles)
+		r.freeFiles(0)
 	})
 }
 

@@ -247,6 +247,7 @@ func TestOldFramesInARecycledFileNeverPass(t *testing.T) {
 	var recycled atomic.Int64
 	opts := manual()
 	opts.Append.LedgerBytes = 1 << 20
+	opts.GC.Grace = time.Nanosecond // a pass with NoGrace would empty the pool
 	store, shut, err := openOn(t.Context(), errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if op.Kind == errorfs.OpRename && strings.HasSuffix(op.Path, "-free") {
 			recycled.Add(1)
@@ -268,7 +269,7 @@ func TestOldFramesInARecycledFileNeverPass(t *testing.T) {
 		s, err := store.Open(t.Context(), name)
 		check.OK(t, err)
 		check.OK(t, s.Delete(t.Context()))
-		check.OK(t, check.ErrOf(store.Collect(t.Context(), gc.PassOptions{NoGrace: true})))
+		check.OK(t, check.ErrOf(store.Collect(t.Context(), gc.PassOptions{})))
 	}
 	if recycled.Load() == 0 {
 		t.Fatal("no file was recycled")

@@ -27,6 +27,8 @@ const (
 	metaDir    = "meta"
 	objectsDir = "objects"
 	tempDir    = "tmp"
+	// tempPrefix begins the names of the store's own files in tmp/, the materializer's spill files among them.
+	tempPrefix = "headwater-"
 
 	noCategory = vfs.WriteCategoryUnspecified
 )
@@ -41,6 +43,8 @@ type directory struct {
 	salt uint64
 	// naming is held by nameOnce.
 	naming sync.Mutex
+	// writing has the names in tmp/ that are in use.
+	writing sync.Map
 }
 
 // resolve returns a directory's absolute path, without symbolic links.

@@ -37,12 +37,25 @@
 // into memory, and asks [Options.Accept]. Whatever can refuse a directory belongs there.
 // The second makes what was recovered durable, before anybody is shown it.
 //
+// # Giving space back
+//
+// A busy store keeps space for speed: deleted ledgers' files for reuse, the prepared tails of open ledgers, journals
+// that Pebble has yet to flush, and tables that it has yet to compact. It gives all that back when it is quiet,
+// at Close, and in Info.Shrink. The files kept for reuse also go when the disk is short, and before any write is refused.
+//
+// Ledgers and objects must leave headroom on the disk, as well as RESERVE. An object that is put with
+// [provider.WithReserve] may spend both, down to a floor at which commits still work.
+//
+// Info.Erase removes every byte of what has been deleted or replaced. It is one function for
+// all three providers, and erase.go lists the places where such bytes can be.
+//
 // # What must stay true
 //
 //   - No change is visible before its record has been flushed.
 //   - A record is written only after the one before it has been flushed, in whichever file. So only the last can be torn.
 //   - Pebble has a prefix of the records, and the applied position of exactly that prefix.
-//   - No log is removed or reused while a replay could need it.
+//   - No log is removed or reused while a replay could need it, and Erase overwrites no record that a replay could read.
+//   - Erase and Shrink change no file that has another name, which may be a backup's.
 //   - A failed write or flush stops the provider until it is reopened, because no later flush would prove anything.
 //   - Running out of space is an ordinary refusal. It is found out when a file is prepared, or on a copy-on-write file
 //     system when a record is written. It stops the provider only if the file system waits for
@@ -57,6 +70,7 @@
 //   - record.go and applied.go have the stored formats. pebble.go keeps Pebble from ending the host's process.
 //   - inspect.go, replay.go and preview.go are the first half of Open.
 //   - logs.go has the log files, readers.go their read handles, and pool.go those kept for reuse. space.go keeps room on a filling disk.
+//   - shrink.go gives space back. erase.go has Erase, with scrub.go for the ledgers. compact.go has Pebble's part of both.
 //   - directory.go and files.go have the layout and durable file operations. lock*.go keep other processes out,
 //     filecheck.go notices files that are removed while in use, and identity*.go and linked.go tell a store from its copy.
 //   - errors.go classes errors, and stops the provider.

@@ -64,10 +64,12 @@ func (d *directory) readFile(path string) ([]byte, error) {
 	return data, errors.Join(err, f.Close())
 }
 
-// temp returns a fresh path in a directory that each Open empties.
-func (d *directory) temp() string {
+// temp returns a fresh path in a directory that each Open empties. Erase leaves the file alone until finished is called.
+func (d *directory) temp() (path string, finished func()) {
 	d.keepTemp()
-	return d.at(tempDir, rand.Text())
+	name := tempPrefix + rand.Text()
+	d.writing.Store(name, true)
+	return d.at(tempDir, name), func() { d.writing.Delete(name) }
 }
 
 // keepTemp makes tmp/ again, if a cleaner has removed it.
@@ -79,7 +81,8 @@ func (d *directory) keepTemp() {
 
 // putOnce makes a file appear whole and durably, and never replaces one.
 func (d *directory) putOnce(path string, body *io.SectionReader) error {
-	temp := d.temp()
+	temp, finished := d.temp()
+	defer finished()
 	defer func() { _ = d.fs.Remove(temp) }() // the next Open removes one that stays
 	source := &io.LimitedReader{R: io.NewSectionReader(body, 0, body.Size()), N: body.Size()}
 	if err := d.writeFile(temp, source); err != nil {

@@ -12,8 +12,9 @@ import (
 	"github.com/headwater-log/headwater/provider"
 )
 
-// appliedKey is Pebble's one key of our own. The keys of records follow recordPrefix.
+// The keys of records follow recordPrefix, and lie between Pebble's two keys of our own. lowestKey has no value: see [index.flushSpanning].
 const (
+	lowestKey    = "q"
 	appliedKey   = "w"
 	recordPrefix = 'r'
 )
@@ -42,6 +43,10 @@ type index struct {
 	backlog int64
 	// replayCost is the cost of replaying all that has come since the last flush of Pebble began.
 	replayCost int64
+	// deletions counts the keys that Pebble was told to delete since then. A range counts as manyDeletions.
+	deletions int
+	// written is the size of all records since Open.
+	written int64
 
 	// mapping guards the maps, and is taken before mu. A nil value is a deletion.
 	mapping   sync.Mutex
@@ -98,6 +103,7 @@ func (x *index) publish(h header, changes []provider.KV, file uint64, end int64)
 	x.now.open[file] = end
 	x.moved = true
 	x.backlog += int64(h.changesLen)
+	x.written += h.size()
 	x.replayCost += recordCost + int64(h.frameLen) + changeCost*int64(h.changesLen)
 	due := x.backlog >= absorbAt || x.replayCost >= maxReplayCost
 	x.mu.Unlock()
@@ -162,6 +168,20 @@ func (x *index) needs(file uint64) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	return x.durable.needs(file)
+}
+
+// replayStart returns where recovery from a crash now would begin in a file, if it needs the file.
+func (x *index) replayStart(file uint64) (pos int64, needed bool) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.durable.open[file], x.durable.needs(file)
+}
+
+// activity returns the fields written and deletions.
+func (x *index) activity() (written int64, deletions int) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.written, x.deletions
 }
 
 // progress returns the last record's seq, and the bytes of changes that wait for Pebble.

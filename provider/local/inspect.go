@@ -24,8 +24,11 @@ const (
 	markerPrefix   = "marker."
 	manifestMarker = "marker.manifest."
 	formatMarker   = "marker.format-version."
+	manifestPrefix = "MANIFEST-"
 	tableSuffix    = ".sst"
 )
+
+func tableName(table pebble.SSTableInfo) string { return table.BackingSSTNum.String() + tableSuffix }
 
 // markedManifest returns the file that "marker.manifest.<count>.<file>" names.
 func markedManifest(marker string) string { return marker[strings.LastIndexByte(marker, '.')+1:] }
@@ -110,7 +113,7 @@ func (in *inspection) checkTables(ctx context.Context, d *directory) error {
 		if err := ctx.Err(); err != nil {
 			return outcome.Restate(err, outcome.KnownNotCommitted)
 		}
-		path := d.at(metaDir, table.BackingSSTNum.String()+tableSuffix)
+		path := d.at(metaDir, tableName(table))
 		info, err := d.fs.Stat(path)
 		if err == nil && !table.Virtual && uint64(info.Size()) != table.Size {
 			return damaged(nil, "%s has %d bytes, and should have %d", path, info.Size(), table.Size)

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -45,7 +46,14 @@ type Provider struct {
 	shardMu sync.Mutex
 	shards  map[string]bool // the object directories known to be durable; shardMu guards it
 
-	// Deletes hold deleting for reading, so that a backup can hold them off.
+	// upkeep is held while the store is shrunk or erased, and is taken before deleting. It guards
+	// erasedSeq, which is the last record whose deletions are known to be gone from Pebble's files.
+	upkeep    *semaphore.Weighted
+	erasedSeq uint64
+	// stopWatching ends [Provider.watchForQuiet], and waits for it. It may be repeated.
+	stopWatching func()
+
+	// Deletes hold deleting for reading, so that a backup or Erase can hold them off.
 	deleting sync.RWMutex
 
 	// Calls hold life for reading, because Pebble panics when used after Close. It guards closed and closeErr.
@@ -96,6 +104,7 @@ func newProvider(fsys vfs.FS, path string, opts Options) *Provider {
 	p.storeLock = &storeLock{dir: directory{fs: fsys, path: path, onDisk: onDisk}, os: system, halt: p.halt, dirs: map[string]fs.FileInfo{}}
 	p.dir = &directory{fs: lockedFS{fsys, p.storeLock}, path: path, onDisk: onDisk}
 	p.space = &space{dir: p.dir}
+	p.upkeep, p.stopWatching = semaphore.NewWeighted(1), func() {}
 	return p
 }
 
@@ -132,12 +141,14 @@ func open(ctx context.Context, fsys vfs.FS, path string, opts Options) (_ *Provi
 		}
 		return nil, err
 	}
+	base.Shrink, base.Erase = p.shrink, p.erase
 	// A new store's directories exist only now.
 	p.infos, err = p.dir.describe(base)
 	if err != nil {
 		return nil, err
 	}
 	p.infos.meta.Check = p.troubles
+	p.startWatching()
 	return p, nil
 }
 
@@ -179,6 +190,7 @@ func (p *Provider) activate(ctx context.Context, labelled bool, recovered *recov
 	if err := p.storeLock.lockDirs(); err != nil {
 		return err
 	}
+	p.space.pool = &p.logs.pool
 	p.space.makeRoom()
 	if err := p.dir.noteOwner(); err != nil {
 		p.halt.warn("a copy of the directory will not be kept from what it shares with this one", "error", err)
@@ -202,7 +214,7 @@ func (p *Provider) Set() provider.Set {
 }
 
 // Close waits for calls in progress and releases the directory. It may be repeated.
-// An error means only that the next Open has more to replay, unless it names a file that was removed.
+// An error means only that the next Open has more to replay or to compact, unless it names a file that was removed.
 func (p *Provider) Close() error {
 	p.life.Lock()
 	defer p.life.Unlock()
@@ -210,6 +222,7 @@ func (p *Provider) Close() error {
 		return p.closeErr
 	}
 	p.closed = true
+	p.stopWatching()
 	var checkErr error
 	if p.halt.err() == nil {
 		checkErr = p.seq.checkAll() // no call is in progress, so it needs no lock
@@ -217,9 +230,12 @@ func (p *Provider) Close() error {
 	p.closeErr = p.halt.err() // that check may have stopped the provider
 	if p.closeErr == nil {
 		p.logs.sealAll()
-		p.closeErr = errors.Join(checkErr, p.index.makeDurable(context.Background()))
-		p.logs.dropJournals()
-		p.logs.pool.keep(poolFiles)
+		p.space.emptyPool()
+		err := p.flushMetadata(context.Background())
+		if err == nil {
+			err = p.compactIfWasteful(context.Background())
+		}
+		p.closeErr = errors.Join(checkErr, err)
 	}
 	p.closeErr = errors.Join(p.closeErr, p.release())
 	return p.closeErr
@@ -227,6 +243,7 @@ func (p *Provider) Close() error {
 
 // release closes whatever Open has got as far as opening, and gives up the locks last.
 func (p *Provider) release() error {
+	p.stopWatching()
 	var err error
 	if p.logs != nil {
 		p.logs.close()

@@ -40,7 +40,11 @@ type logFile struct {
 	checked  time.Time   // when its name was last seen to lead to out
 	// Guarded by logs.mu.
 	in *reader
+	// scrubbed says that it is sealed, and holds nothing but frames and headers. Provider.upkeep guards it.
+	scrubbed bool
 }
+
+func (f *logFile) isJournal() bool { return strings.HasSuffix(f.name, journalSuffix) }
 
 // logs owns the files in logs/. They are filled before use, so that a flush has
 // data to write but no allocation to record, and cannot run out of space. A copy-on-write
@@ -50,6 +54,11 @@ type logs struct {
 	index *index
 	space *space
 	pool  pool
+
+	// creating is held for reading while a ledger is made, so that Erase can wait for the files that have left the pool.
+	creating sync.RWMutex
+	// erasing keeps deleted ledgers out of the pool. Provider.deleting guards it.
+	erasing bool
 
 	// naming guards the next three, and is held from choosing a number until the index knows it. It is taken before mu.
 	naming sync.Mutex
@@ -157,7 +166,11 @@ func (l *logs) ledgerAfter(after provider.LedgerID) provider.LedgerID {
 
 // createLedger makes a ledger of the given size, from a file in the pool if one fits.
 func (l *logs) createLedger(id provider.LedgerID, size int64) (*logFile, error) {
-	path, have := l.dir.temp(), int64(0)
+	l.creating.RLock()
+	defer l.creating.RUnlock()
+	fresh, finished := l.dir.temp()
+	defer finished()
+	path, have := fresh, int64(0)
 	if free, found := l.pool.take(size); found {
 		// It may have been cut or removed since. If it is hard-linked, it is still a ledger in a copy of the store.
 		info, err := l.dir.fs.Stat(free.path)
@@ -168,18 +181,22 @@ func (l *logs) createLedger(id provider.LedgerID, size int64) (*logFile, error) 
 		}
 	}
 	done, err := l.space.claim(max(size-have, 0))
-	if err != nil {
-		// What the pool holds is of more use as free space.
+	if err != nil && path != fresh {
+		// The recycled file is of more use as free space.
 		_ = l.dir.fs.Remove(path)
-		l.pool.keep(0)
-		path, have = l.dir.temp(), 0
+		path, have = fresh, 0
 		done, err = l.space.claim(size)
-		if err != nil {
-			return nil, err
-		}
+	}
+	if err != nil {
+		return nil, err
 	}
 	defer done()
-	return l.create(path, have, size, fmt.Sprintf("%016x", uint64(id)), func(file *logFile) { l.ledgers.Set(id, file) })
+	suffix, register := fmt.Sprintf("%016x", uint64(id)), func(file *logFile) { l.ledgers.Set(id, file) }
+	file, err := l.create(path, have, size, suffix, register)
+	if isFull(err) && outcome.Of(err) == outcome.KnownNotCommitted && l.space.emptyPool() {
+		return l.create(fresh, 0, size, suffix, register) // the file system has claimed room that it lacks
+	}
+	return file, err
 }
 
 // createJournal makes a journal. It claims no space, because metadata may use the room that ledgers must leave.
@@ -187,10 +204,12 @@ func (l *logs) createJournal() (*logFile, error) {
 	l.dropJournals()
 	l.space.makeRoom()
 	register := func(file *logFile) { l.journals = append(l.journals, file) }
-	file, err := l.create(l.dir.temp(), 0, journalBytes, journalSuffix, register)
+	path, finished := l.dir.temp()
+	defer finished()
+	file, err := l.create(path, 0, journalBytes, journalSuffix, register)
 	if isFull(err) && outcome.Of(err) == outcome.KnownNotCommitted {
 		l.space.release() // the file system has claimed room that it lacks
-		return l.create(l.dir.temp(), 0, journalBytes, journalSuffix, register)
+		return l.create(path, 0, journalBytes, journalSuffix, register)
 	}
 	return file, err
 }
@@ -302,14 +321,31 @@ func (f *logFile) prepare(size int64) error {
 	return nil
 }
 
+// tail returns how much is prepared and not used.
+func (f *logFile) tail() int64 { return f.prepared - f.end }
+
+// cutTail gives back the space after an open file's trailer, and reports whether it could. The caller holds the flush lock.
+func (f *logFile) cutTail() bool {
+	out, ok := f.out.(interface{ Truncate(int64) error })
+	if !ok {
+		return false
+	}
+	if info, err := f.out.Stat(); err != nil || hasOtherNames(info) {
+		return false
+	}
+	// Even after an error the file may be shorter, and preparing a part of it twice does no harm.
+	f.prepared = f.end + headerSize
+	return out.Truncate(f.prepared) == nil
+}
+
 // seal ends writing to a file. The caller holds the flush lock.
 func (l *logs) seal(file *logFile) {
 	if file.out == nil {
 		return
 	}
-	// Give back a tail that is most of the file. A shorter one is worth keeping for reuse.
-	if f, ok := file.out.(interface{ Truncate(int64) error }); ok && file.end < file.prepared/2 {
-		_ = f.Truncate(file.end + headerSize)
+	// The short tail of a ledger that has filled is worth keeping for reuse.
+	if file.tail() > min(file.prepared/2, max(file.prepared/8, 4<<20)) {
+		file.cutTail()
 	}
 	_ = file.out.Close() // all that matters in it has been flushed
 	file.out = nil
@@ -331,14 +367,12 @@ func (l *logs) deleteLedger(id provider.LedgerID, file *logFile) error {
 	l.dropReader(file)
 	l.mu.Unlock()
 	info, err := l.dir.fs.Stat(path)
-	var free freeFile
-	if err == nil {
-		free = freeFile{l.path(logName(file.number, freeSuffix)), info.Size()}
-		if free.size >= recycleFrom {
-			err = l.dir.fs.Rename(path, free.path)
-		} else {
-			err = l.dir.fs.Remove(path)
-		}
+	recycle := err == nil && info.Size() >= recycleFrom && !l.erasing
+	freePath := l.path(logName(file.number, freeSuffix))
+	if recycle {
+		err = l.dir.fs.Rename(path, freePath)
+	} else if err == nil {
+		err = l.dir.fs.Remove(path)
 	}
 	if err != nil && failure(err, "").Class != outcome.NotFound {
 		return failure(err, "deleting a ledger")
@@ -351,12 +385,12 @@ func (l *logs) deleteLedger(id provider.LedgerID, file *logFile) error {
 	l.ledgers.Delete(id)
 	l.dropReader(file) // a read may have opened it again
 	l.mu.Unlock()
-	if free.size >= recycleFrom {
-		l.pool.add(free)
+	if recycle {
+		l.pool.add(freeFile{freePath, info.Size()})
 	}
 	l.pool.shrink()
-	if available, known := l.space.free(); known && available < 2*(reserveBytes+headroomBytes) {
-		l.pool.keep(0)
+	if l.space.short() {
+		l.space.emptyPool()
 	}
 	return nil
 }
@@ -372,6 +406,12 @@ func (l *logs) dropJournals() {
 		err := l.dir.fs.Remove(l.path(file.name))
 		return err == nil || isAbsent(err)
 	})
+}
+
+func (l *logs) journalCount() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.journals)
 }
 
 // close lets go of every handle, and changes no file.

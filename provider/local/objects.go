@@ -39,7 +39,7 @@ func (o objects) with(ctx context.Context, key string, call func(path string) er
 
 func (o objects) Put(ctx context.Context, key string, body *io.SectionReader) error {
 	return o.with(ctx, key, func(path string) error {
-		done, err := o.space.claim(body.Size())
+		done, err := o.claim(ctx, body.Size())
 		if err != nil {
 			return err
 		}
@@ -47,8 +47,28 @@ func (o objects) Put(ctx context.Context, key string, body *io.SectionReader) er
 		if err := o.makeShard(shardOf(key)); err != nil {
 			return failure(err, "creating an object directory")
 		}
-		return o.dir.putOnce(path, body)
+		err = o.dir.putOnce(path, body)
+		if isFull(err) && outcome.Of(err) == outcome.KnownNotCommitted && o.space.emptyPool() {
+			return o.dir.putOnce(path, body) // the file system has claimed room that it lacks
+		}
+		return err
 	})
+}
+
+// claim finds room for an object. What ledgers have prepared and not used is given up first, and the reserve last.
+func (o objects) claim(ctx context.Context, size int64) (done func(), err error) {
+	done, err = o.space.claim(size)
+	if err != nil && o.seq.cutTails() {
+		done, err = o.space.claim(size)
+	}
+	if err == nil || !provider.MayUseReserve(ctx) {
+		return done, err
+	}
+	// Pebble is flushed while there is room, so that the floor need hold only the changes from now on.
+	if err := o.flushMetadata(ctx); err != nil {
+		return nil, err
+	}
+	return o.space.claimAboveFloor(size)
 }
 
 // makeShard remembers the shards that are durable: one that merely exists may not be yet.

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -27,6 +28,8 @@ type database struct {
 	fatal *halt
 	// full is signalled when a flush finds no space, or no descriptor. Pebble keeps trying.
 	full chan error
+	// manifest is the number of the MANIFEST in use, once this database has made one.
+	manifest atomic.Uint64
 
 	dir     *directory
 	filesMu sync.Mutex
@@ -57,9 +60,13 @@ func openDatabase(d *directory, h *halt, readOnly bool) (*database, error) {
 		L0StopWritesThreshold:       1000,
 		// Most commit records are swept within seconds, and need never be compacted.
 		L0CompactionThreshold: 24,
+		// A MANIFEST has keys of every table that it ever listed, and Erase has no other way to get a new one.
+		// Pebble still keeps each until its edits outnumber the tables.
+		MaxManifestFileSize: 1,
 		EventListener: &pebble.EventListener{
 			BackgroundError: db.backgroundError,
 			FlushEnd:        db.flushEnd,
+			ManifestCreated: db.manifestCreated,
 			DataCorruption:  func(info pebble.DataCorruptionInfo) { db.Errorf("%s", info) },
 		},
 	}
@@ -109,6 +116,13 @@ func (db *database) flushEnd(info pebble.FlushInfo) {
 		case db.full <- info.Err:
 		default:
 		}
+	}
+}
+
+// manifestCreated is called once the marker file that names the MANIFEST is durable.
+func (db *database) manifestCreated(info pebble.ManifestCreateInfo) {
+	if info.Err == nil {
+		db.manifest.Store(uint64(info.FileNum))
 	}
 }
 

@@ -23,7 +23,7 @@ type freeFile struct {
 	size int64
 }
 
-// pool keeps the files of deleted ledgers. One that it fails to remove is found by the next Open.
+// pool keeps the files of deleted ledgers, while the store is busy and the disk has room. One that it fails to remove is found by the next Open.
 type pool struct {
 	fs vfs.FS
 
@@ -73,12 +73,12 @@ func (p *pool) shrink() {
 	p.keep(keep)
 }
 
-// keep removes all but the n largest, which are the dearest to make.
-func (p *pool) keep(n int) {
+// keep removes all but the n largest, which are the dearest to make. It returns how many it gave up.
+func (p *pool) keep(n int) int {
 	p.mu.Lock()
 	if p.closed {
 		p.mu.Unlock()
-		return
+		return 0
 	}
 	surplus := slices.Clone(p.files[:max(len(p.files)-n, 0)])
 	p.files = slices.Delete(p.files, 0, len(surplus))
@@ -95,6 +95,7 @@ func (p *pool) keep(n int) {
 	for _, free := range surplus {
 		_ = p.fs.Remove(free.path)
 	}
+	return len(surplus)
 }
 
 // close returns once the pool will change no more files.

@@ -21,9 +21,8 @@ func (s *sequencer) chooseFile(ledger *logFile, size int64) (*logFile, error) {
 		return ledger, s.fit(ledger, size, true)
 	}
 	if j := s.journal; j != nil && j.end+size+2*headerSize > j.prepared {
-		s.logs.seal(j)
+		s.endJournal()
 		s.index.wake() // sealing has added to the cost of a replay
-		s.journal = nil
 	}
 	if s.journal == nil {
 		journal, err := s.logs.createJournal()
@@ -33,6 +32,14 @@ func (s *sequencer) chooseFile(ledger *logFile, size int64) (*logFile, error) {
 		s.journal = journal
 	}
 	return s.journal, s.fit(s.journal, size, false)
+}
+
+// endJournal seals the journal, if there is one. The next record without a frame begins another.
+func (s *sequencer) endJournal() {
+	if s.journal != nil {
+		s.logs.seal(s.journal)
+		s.journal = nil
+	}
 }
 
 // fit prepares a file for a record of the given size and the trailer after it.
