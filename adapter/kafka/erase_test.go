@@ -90,9 +90,9 @@ func TestWhatAClientDeletesLeavesNoRecordOrEntry(t *testing.T) {
 		"a value of a compacted topic": func(s *server) func() {
 			s.create("u", 1, "cleanup.policy=compact")
 			s.add("u", "k="+marker, "other=kept")
-			return func() {
+			return func() { // the server stops before it can compact these
+				s.add("u", "k="+marker)
 				s.add("u", "k=v")
-				time.Sleep(time.Minute) // for the producer snapshot
 			}
 		},
 		"a key of a compacted topic": func(s *server) func() {
