@@ -8,68 +8,62 @@ import (
 	"github.com/headwater-log/headwater/provider"
 )
 
-// deleteRoot removes the bytes of a Deleting root, and then its refs. It may be repeated, by any
-// collector. After an error it returns no facts, so the root stays Deleting.
-func (p *pass) deleteRoot(ctx context.Context, root *catalog.Root) (f facts, freed int64, err error) {
-	id := root.ID()
-	f, size, err := p.e.presence(ctx, id)
-	if err != nil {
-		return facts{}, nothingFreed, err
+// deleteRoots removes the bytes of Deleting roots, and then their refs. It may be repeated, by any
+// collector. Only a root whose bytes are then proved absent gets that as a fact, so any other stays Deleting.
+func (p *pass) deleteRoots(ctx context.Context, roots []*rootWork) {
+	p.findBytes(ctx, roots)
+	present := those(roots, func(r *rootWork) bool { return r.facts.present })
+	p.noteSeen(ctx, present)
+	if !p.DryRun {
+		p.deletePresent(ctx, present)
+		// Refs that are known go with the step to Deleted.
+		eachRoot(ctx, those(roots, func(r *rootWork) bool { return !r.refsKnown }), func(ctx context.Context, r *rootWork) error {
+			return p.e.cat.SweepRefs(ctx, r.ID())
+		})
 	}
-	freed = nothingFreed
-	if f.present {
-		freed = size
-	}
-	if p.DryRun {
-		root.Seen = root.Seen || f.present
-		return facts{absent: true}, freed, nil
-	}
-	if f.present {
-		if err := p.deletePresent(ctx, root); err != nil {
-			return facts{}, nothingFreed, err
+	for _, r := range present {
+		if r.err == nil {
+			r.facts = facts{absent: true}
+			r.deleted = true
+			p.reportDeleted(r.ID(), r.size)
 		}
 	}
-	if err := p.e.cat.SweepRefs(ctx, id); err != nil {
-		return facts{}, nothingFreed, err
-	}
-	return facts{absent: true}, freed, nil
 }
 
-// deletePresent deletes bytes that have just been seen. It returns nil only if they are then proved absent.
-func (p *pass) deletePresent(ctx context.Context, root *catalog.Root) error {
-	id := root.ID()
-	// Seen is stored first. After a crash, a ledger that is gone and was never seen would be watched for days.
-	if hazard(root) {
-		seen := step{next: *root}
+// noteSeen sets Seen in roots whose bytes have just been found, for their next step to store. A hazard's is
+// stored at once: after a crash, a ledger that is gone and was never seen would be watched for days.
+func (p *pass) noteSeen(ctx context.Context, roots []*rootWork) {
+	var moves []move
+	for _, r := range roots {
+		if !hazard(&r.Root) {
+			r.Seen = true
+			continue
+		}
+		seen := step{next: r.Root}
 		seen.next.Seen = true
-		if err := p.storeStep(ctx, root, seen); err != nil {
+		moves = append(moves, p.newMove(r, seen))
+	}
+	p.storeSteps(ctx, moves)
+}
+
+// deletePresent deletes bytes that have just been found. A root is left without an error only if they are then proved absent.
+func (p *pass) deletePresent(ctx context.Context, roots []*rootWork) {
+	eachRoot(ctx, those(roots, anyRoot), func(ctx context.Context, r *rootWork) error {
+		if err := p.confirmOwner(ctx, r.ID()); err != nil {
 			return err
 		}
+		// The reply to the delete may be wrong or lost, so only the check that follows counts.
+		r.deleteErr = p.deleteBytes(ctx, r.ID())
+		return nil
+	})
+	p.provePresence(ctx, those(roots, anyRoot))
+	for _, r := range those(roots, func(r *rootWork) bool { return !r.facts.absent }) {
+		class := outcome.Unavailable
+		if outcome.ClassOf(r.deleteErr) == outcome.Denied {
+			class = outcome.Denied
+		}
+		r.err = outcome.Wrap(class, r.deleteErr, "%s is still there after its deletion", r.ID())
 	}
-	if err := p.confirmOwner(ctx, id); err != nil {
-		return err
-	}
-	// The reply to the delete may be wrong or lost, so only the check that follows counts.
-	deleteErr := p.deleteBytes(ctx, id)
-	after, _, err := p.e.presence(ctx, id)
-	if !after.present {
-		return err
-	}
-	class := outcome.Unavailable
-	if outcome.ClassOf(deleteErr) == outcome.Denied {
-		class = outcome.Denied
-	}
-	return outcome.Wrap(class, deleteErr, "%s is still there after its deletion", id)
-}
-
-// presence proves a root's bytes present or absent, or fails.
-func (e *Engine) presence(ctx context.Context, root catalog.RootID) (f facts, size int64, err error) {
-	size, err = e.cat.Size(ctx, root)
-	if outcome.ClassOf(err) == outcome.NotFound {
-		err = e.cat.Reachable(ctx, root.Kind())
-		return facts{absent: err == nil}, 0, err
-	}
-	return facts{present: err == nil}, size, err
 }
 
 // deleteBytes is the only place where the package deletes data. The caller has just confirmed ownership.

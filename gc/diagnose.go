@@ -89,7 +89,7 @@ func (p *pass) onlyLeased(ctx context.Context, root *catalog.Root, held leaseByR
 	if root.State != outcome.RootActive || root.Owner == l.ID() {
 		return f, nil
 	}
-	for reason, err := range p.reasons(ctx, root.ID(), false, nil) {
+	for reason, err := range p.reasons(ctx, root.ID(), nil) {
 		if err != nil || reason.need != nil {
 			return f, err
 		}

@@ -17,8 +17,8 @@
 //  4. It removes expired leases, and the tasks of deleted streams.
 //  5. It lists the storage for orphans, which are bytes that have no root record.
 //
-// Only a thorough pass takes steps 4 and 5. Collect is always thorough, and a background
-// pass is thorough once in each [Options.InventoryInterval].
+// Only a thorough pass removes tasks and takes step 5. Collect is always thorough, and a
+// background pass is thorough once in each [Options.InventoryInterval].
 //
 // # The life cycle of a root
 //
@@ -32,6 +32,9 @@
 // root's record, so any process can go on from any state. The record of a Deleted root is
 // removed after two separated checks have found no bytes. A hazard, which is a ledger whose
 // creation may still be on its way, is checked for days.
+//
+// The roots of a page take each step together. They share the scans of refs, the batches of
+// transactions and the reads of the store marker, but each has its own proof and its own result.
 //
 // # Invariants
 //
@@ -67,8 +70,11 @@
 //	expiry.go     the same, for a stream with an entry from the future
 //	decide.go     step 3: the life cycle, without I/O; start reading here
 //	roots.go      the loop that gathers facts, decides and stores
-//	reasons.go    the scan for reasons to keep a root
-//	delete.go     deleting a root's bytes
+//	vetoes.go     the first reason to keep each of many roots
+//	reasons.go    all the reasons to keep one root
+//	delete.go     deleting the bytes of roots
+//	presence.go   finding out whether those bytes are there
+//	moves.go      storing the steps of many roots
 //	records.go    step 4
 //	terms.go      the same, for a host's leases
 //	inventory.go  step 5

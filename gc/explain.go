@@ -156,7 +156,7 @@ func (p *pass) explain(ctx context.Context, root *catalog.Root, held leaseByRoot
 		}
 		return x, nil
 	}
-	for found, err := range p.reasons(ctx, root.ID(), false, held) {
+	for found, err := range p.reasons(ctx, root.ID(), held) {
 		x.More = len(x.Reasons) >= maxReasons
 		if err != nil || x.More {
 			return x, err

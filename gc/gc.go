@@ -86,11 +86,13 @@ type Engine struct {
 	lease *lease.Holder
 
 	// passing is held for a whole pass, so an engine runs one pass at a time. It guards
-	// cache, which only background passes use.
-	passing *semaphore.Weighted
-	cache   passCache
-	// silences is guarded by passing too.
+	// the fields below it. Only background passes use cache.
+	passing  *semaphore.Weighted
+	cache    passCache
 	silences silences
+	// leasesCheckedAt is when a pass last looked for expired leases, and listingMissedAt
+	// when a listing last left out an object that was there.
+	leasesCheckedAt, listingMissedAt time.Time
 
 	// appended counts the bytes that this process has committed. wake and flood cut short
 	// the pause between background passes: see [pause].

@@ -113,7 +113,7 @@ func TestAWriterWhoseLeaseLapsedLeavesNoOrphan(t *testing.T) {
 		s := n.Stream("s", storetest.ObjectWAL)
 		s.Add("a")
 		n.Always(storetest.Writing(storetest.LeaseKeys), faults.Fault{Kind: faults.Fail})
-		time.Sleep(time.Hour)
+		time.Sleep(45 * time.Second)                          // the lease has run out, and the writer has not yet given its roots back
 		check.Equal(w, collector.MustCollect().Forgotten, 11) // those that it had reserved ahead
 		n.Inject(nil)
 		s.Add("b")

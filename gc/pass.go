@@ -47,8 +47,8 @@ func (e *Engine) collect(ctx context.Context, p *pass) (Report, error) {
 	p.noteError(rootsErr)
 	sawAll := streamsErr == nil && rootsErr == nil
 	p.cache.endPass(sawAll)
+	p.noteError(p.removeDeadRecords(ctx))
 	if p.thorough {
-		p.noteError(p.removeDeadRecords(ctx))
 		p.noteError(p.removeUnheldLeases(ctx))
 		p.noteError(p.inventory(ctx))
 	}

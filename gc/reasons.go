@@ -39,10 +39,8 @@ func (p *pass) pinned(root catalog.RootID) (pinned bool, err error) {
 	return pinned, err
 }
 
-// reasons yields why a root must be kept, the cheapest to find first: a lease, a pin, and
-// then each live ref. If it ends with neither a reason nor an error, every ref has been seen
-// dead. With marked, the scan of the refs must also prove that it was complete.
-func (p *pass) reasons(ctx context.Context, root catalog.RootID, marked bool, held leaseByRoot) iter.Seq2[reason, error] {
+// reasons yields why a root must be kept, the cheapest to find first: a lease, a pin, and then each live ref.
+func (p *pass) reasons(ctx context.Context, root catalog.RootID, held leaseByRoot) iter.Seq2[reason, error] {
 	return func(yield func(reason, error) bool) {
 		if l := held[root]; l != nil {
 			if !yield(reason{Reason: leaseReason(l)}, nil) {
@@ -57,7 +55,14 @@ func (p *pass) reasons(ctx context.Context, root catalog.RootID, marked bool, he
 		if pinned && !yield(reason{Reason: Reason{Veto: outcome.VetoPin}}, nil) {
 			return
 		}
+		p.liveRefs(ctx, root, false)(yield)
+	}
+}
 
+// liveRefs yields a reason for each live ref of a root. If it ends with neither a reason nor an error,
+// every ref has been seen dead. With marked, the scan must also prove that it was complete.
+func (p *pass) liveRefs(ctx context.Context, root catalog.RootID, marked bool) iter.Seq2[reason, error] {
+	return func(yield func(reason, error) bool) {
 		// Most roots are kept by one of their first refs, so the batches start small.
 		var batch []catalog.Ref
 		batchSize := 2
@@ -84,19 +89,30 @@ func (p *pass) reasons(ctx context.Context, root catalog.RootID, marked bool, he
 
 // yieldLiveRefs yields a reason for each of some refs that is live, and reports whether the scan goes on.
 func (p *pass) yieldLiveRefs(ctx context.Context, refs []catalog.Ref, yield func(reason, error) bool) bool {
-	needs, err := p.e.cat.Needs(ctx, refs)
+	needs, err := p.needs(ctx, refs)
 	if err != nil {
 		yield(reason{}, err)
 		return false
 	}
 	for i := range needs {
 		n := &needs[i]
-		if l, changed := p.dryRunLayouts[n.Stream()]; changed {
-			n.Layout = l
-		}
 		if live(n) && !yield(reason{refReason(n), n}, nil) {
 			return false
 		}
 	}
 	return true
+}
+
+// needs is [catalog.Catalog.Needs], with the layouts as a real pass would have left them if this is a dry run.
+func (p *pass) needs(ctx context.Context, refs []catalog.Ref) ([]catalog.Need, error) {
+	if len(refs) == 0 {
+		return nil, nil
+	}
+	needs, err := p.e.cat.Needs(ctx, refs)
+	for i := range needs {
+		if l, changed := p.dryRunLayouts[needs[i].Stream()]; changed {
+			needs[i].Layout = l
+		}
+	}
+	return needs, err
 }

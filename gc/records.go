@@ -3,6 +3,7 @@ package gc
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/outcome"
@@ -10,23 +11,26 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-// removeDeadRecords removes the leases that have run out, and the tasks whose streams are all
-// deleted. Each removal is conditional on the record, so a lease that has just been renewed stays.
+// removeDeadRecords removes the leases that have run out. A thorough pass also removes the tasks whose streams
+// are all deleted. Each removal is conditional on the record, so a lease that has just been renewed stays.
 func (p *pass) removeDeadRecords(ctx context.Context) error {
-	if p.DryRun {
+	if p.DryRun || (!p.thorough && time.Since(p.e.leasesCheckedAt) < catalog.LeaseTTL) {
 		return nil
 	}
+	p.e.leasesCheckedAt = time.Now()
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	leases, err := p.e.expiredLeases(ctx)
+	dead, err := p.e.expiredLeases(ctx)
 	if err != nil {
 		return err
 	}
-	tasks, err := p.e.tasksOfDeletedStreams(ctx)
-	if err != nil {
-		return err
+	if p.thorough {
+		tasks, err := p.e.tasksOfDeletedStreams(ctx)
+		if err != nil {
+			return err
+		}
+		dead = append(dead, tasks...)
 	}
-	dead := slices.Concat(leases, tasks)
 	txns := make([]provider.Txn, len(dead))
 	for i := range dead {
 		txns[i] = provider.Txn{If: []provider.KV{dead[i].KV}, Then: []provider.KV{dead[i].Delete()}}

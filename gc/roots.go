@@ -7,20 +7,56 @@ import (
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/parallel"
-	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
-	"github.com/headwater-log/headwater/provider"
 )
 
 const (
 	// rootPage is how many roots a pass holds at a time.
-	rootPage = 256
+	rootPage = 1024
 	// maxSteps bounds the steps of one root in one pass. A Deleted root whose bytes keep
 	// coming back must not hold up the pass.
 	maxSteps = 8
-	// nothingFreed stands in for a size when a step has deleted no bytes.
-	nothingFreed = -1
 )
+
+// rootWork is a root on its way through a pass.
+type rootWork struct {
+	catalog.Root
+	// facts is what has been found out since the record was last read or written.
+	facts facts
+	// size is that of its bytes, when they were last found.
+	size int64
+	// deadRefs is all its refs, if refsKnown. They come from the scan that proved them dead.
+	deadRefs  []catalog.Ref
+	refsKnown bool
+	// deleteErr is the reply to the request to delete its bytes.
+	deleteErr error
+	// err is the failure that ends the work on it in this pass.
+	err error
+	// veto is why the pass has stopped at it, and deleted says that the pass has deleted its bytes.
+	veto    outcome.Veto
+	deleted bool
+}
+
+// those returns the roots that have met no failure, and for which a test holds.
+func those(roots []*rootWork, test func(*rootWork) bool) (chosen []*rootWork) {
+	for _, r := range roots {
+		if r.err == nil && test(r) {
+			chosen = append(chosen, r)
+		}
+	}
+	return chosen
+}
+
+func anyRoot(*rootWork) bool { return true }
+
+// eachRoot calls do for some roots concurrently, each with a deadline of its own, and keeps its error.
+func eachRoot(ctx context.Context, roots []*rootWork, do func(context.Context, *rootWork) error) {
+	parallel.Each(concurrency, roots, func(r *rootWork) {
+		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+		defer cancel()
+		r.err = do(ctx, r)
+	})
+}
 
 // collectRoots works through all roots, a page at a time.
 func (p *pass) collectRoots(ctx context.Context) error {
@@ -30,7 +66,7 @@ func (p *pass) collectRoots(ctx context.Context) error {
 			return err
 		}
 		page = slices.DeleteFunc(page, func(root catalog.Root) bool { return !p.isAssigned(uint64(root.ID())) })
-		parallel.Each(concurrency, page, func(root catalog.Root) { p.collectRoot(ctx, root, held) })
+		p.collectPage(ctx, page, held)
 		if p.OnProgress != nil {
 			report := p.report
 			report.Kept = maps.Clone(report.Kept)
@@ -43,13 +79,13 @@ func (p *pass) collectRoots(ctx context.Context) error {
 	}
 }
 
-// readRootPage reads a page of roots, and the leases unless the cache has a veto for every root.
+// readRootPage reads a page of roots, and the leases if some root is to be scanned for a veto.
 // last is the ID to go on from, or 0 after the last page.
 func (p *pass) readRootPage(ctx context.Context, after catalog.RootID) (page []catalog.Root, last catalog.RootID, held leaseByRoot, err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	page, last, err = p.e.cat.RootPage(ctx, after, rootPage, p.noteError)
-	uncached := func(root catalog.Root) bool { return p.cache.veto(&root) == 0 }
+	uncached := func(root catalog.Root) bool { return root.State <= outcome.RootMarked && p.cache.veto(&root) == 0 }
 	if err == nil && slices.ContainsFunc(page, uncached) {
 		// The leases are read after the roots, so that they list a root that has just been reserved.
 		held, err = p.e.leasedRoots(ctx)
@@ -57,45 +93,58 @@ func (p *pass) readRootPage(ctx context.Context, after catalog.RootID) (page []c
 	return page, last, held, err
 }
 
-// collectRoot takes one root as far through its life cycle as it can go now.
+// collectPage takes each of some roots, which are in rising order, as far through its life cycle as it can go now.
 //
-// Each step has three parts: examine gathers facts, decide chooses the next state, and
-// storeStep stores it. The order is the safety argument. The facts are gathered after the
-// record was read or written, and the step is conditional on that same record. So the scan
-// that lets a root go from Marked to Deleting always comes after its mark.
-func (p *pass) collectRoot(ctx context.Context, root catalog.Root, held leaseByRoot) {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
-	defer cancel()
-	veto := p.cache.veto(&root)
-	// Metadata that may not delete moves no root. It still examines the Active ones, so
-	// that its report tells those that are needed from those that it would have deleted.
-	barred := p.barred[root.ID().Kind()] != nil
-	if barred && root.State != outcome.RootActive {
-		veto = outcome.VetoNotOwner
+// The roots take their steps together, so that they share requests. Each step has three parts: examine
+// gathers facts, decide chooses the next state, and storeSteps stores it. The order is the safety argument.
+// A root's facts are gathered after its record was read or written, and its step is conditional on that
+// same record. So the scan that lets a root go from Marked to Deleting always comes after its mark.
+func (p *pass) collectPage(ctx context.Context, page []catalog.Root, held leaseByRoot) {
+	roots := make([]*rootWork, len(page))
+	for i := range page {
+		r := &rootWork{Root: page[i], veto: p.cache.veto(&page[i])}
+		// Metadata that may not delete moves no root. It still examines the Active ones, so
+		// that its report tells those that are needed from those that it would have deleted.
+		if p.barred[r.ID().Kind()] != nil && r.State != outcome.RootActive {
+			r.veto = outcome.VetoNotOwner
+		}
+		roots[i] = r
 	}
-	deleted := false
-	for steps := 0; veto == 0 && root.Exists() && steps < maxSteps; steps++ {
-		f, freed, err := p.examine(ctx, &root, held)
-		if p.DryRun && deleted && f.present { // a real pass would have deleted the bytes by now
-			f = facts{absent: true}
+	moving := roots
+	for range maxSteps {
+		moving = those(moving, func(r *rootWork) bool { return r.veto == 0 && r.Exists() })
+		p.examine(ctx, moving, held)
+		var moves []move
+		for _, r := range moving {
+			s := decide(r.Root, r.facts, p.waits, p.e.cat.Now())
+			if p.barred[r.ID().Kind()] != nil && s.veto == 0 {
+				s = step{veto: outcome.VetoNotOwner}
+			}
+			r.veto = s.veto
+			if r.err == nil && (s.forget || s.next.State != 0) {
+				moves = append(moves, p.newMove(r, s))
+			}
 		}
-		s := decide(root, f, p.waits, p.e.cat.Now())
-		if barred && s.veto == 0 {
-			s = step{veto: outcome.VetoNotOwner}
-		}
-		if freed >= 0 && f.absent {
-			deleted = true
-			p.reportDeleted(root.ID(), freed)
-		}
-		veto = s.veto
-		if s.forget || s.next.State != 0 {
-			err = p.storeStep(ctx, &root, s)
-		}
-		if err != nil {
-			veto = p.noteRootError(root.ID(), err)
-		}
+		p.storeSteps(ctx, moves)
 	}
-	p.countRoot(&root, veto, deleted)
+	for _, r := range roots {
+		if r.err != nil {
+			r.veto = p.noteRootError(r.ID(), r.err)
+		}
+		p.countRoot(&r.Root, r.veto, r.deleted)
+	}
+}
+
+// examine gathers the facts that each root's state calls for. For a Deleting root that means deleting it.
+func (p *pass) examine(ctx context.Context, roots []*rootWork, held leaseByRoot) {
+	for _, r := range roots {
+		r.facts = facts{}
+	}
+	p.findVetoes(ctx, those(roots, func(r *rootWork) bool { return r.State <= outcome.RootMarked }), held)
+	p.deleteRoots(ctx, those(roots, func(r *rootWork) bool { return r.State == outcome.RootDeleting }))
+	p.findLateWrites(ctx, those(roots, func(r *rootWork) bool {
+		return r.State == outcome.RootDeleted && resting(&r.Root, p.waits, p.e.cat.Now()) == 0
+	}))
 }
 
 // noteRootError records the error that has stopped the work on a root, and returns the veto that it amounts to.
@@ -141,61 +190,4 @@ func (p *pass) reportDeleted(root catalog.RootID, size int64) {
 	if !p.DryRun {
 		p.e.countDelete(root, size)
 	}
-}
-
-// storeStep stores a step, on the condition that the record is still the one that was read
-// before the step's facts were gathered. It then updates root, in a dry run too.
-func (p *pass) storeStep(ctx context.Context, root *catalog.Root, s step) error {
-	var txn provider.Txn
-	if s.forget {
-		txn = provider.Txn{If: []provider.KV{root.KV}, Then: []provider.KV{root.Delete()}}
-		s.next = catalog.Root{Stored: catalog.Stored{KV: root.Delete()}}
-	} else {
-		s.next.Move(&txn, root.State, p.e.cat.Now())
-	}
-	if !p.DryRun {
-		if err := p.e.cat.Apply(ctx, txn); err != nil {
-			return err
-		}
-		if !s.forget && s.next.State != root.State {
-			p.e.rec.Add(metrics.RootTransitions, 1, metrics.Labels{Kind: s.next.State})
-		}
-		if s.next.State == outcome.RootActive {
-			p.countEvent(outcome.GCReferenceVeto)
-		}
-	}
-	*root = s.next
-	return nil
-}
-
-// examine gathers the facts that a root's state calls for. For a Deleting root that
-// means deleting it. freed is then the size of its bytes, and otherwise nothingFreed.
-func (p *pass) examine(ctx context.Context, root *catalog.Root, held leaseByRoot) (f facts, freed int64, err error) {
-	switch root.State {
-	case outcome.RootActive, outcome.RootMarked:
-		f.veto, err = p.firstVeto(ctx, root, held)
-	case outcome.RootDeleting:
-		return p.deleteRoot(ctx, root)
-	case outcome.RootDeleted:
-		if resting(root, p.waits, p.e.cat.Now()) == 0 {
-			f, _, err = p.e.presence(ctx, root.ID())
-		}
-	}
-	return f, nothingFreed, err
-}
-
-// firstVeto returns the first reason to keep a root, or 0 if a complete scan finds none.
-func (p *pass) firstVeto(ctx context.Context, root *catalog.Root, held leaseByRoot) (outcome.Veto, error) {
-	marked := root.State == outcome.RootMarked && !p.DryRun // a dry run has not stored its mark
-	for reason, err := range p.reasons(ctx, root.ID(), marked, held) {
-		if err != nil {
-			return outcome.VetoDoubt, err
-		}
-		// If retention would have freed the ref but for a hold, the hold is the reason to report.
-		if n := reason.need; n != nil && n.Stream() != 0 && n.End <= p.census.held[n.Stream()].End {
-			return outcome.VetoHold, nil
-		}
-		return reason.Veto, nil
-	}
-	return 0, nil
 }

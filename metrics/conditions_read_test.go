@@ -181,7 +181,7 @@ var readConditions = map[string]func(*gauged){
 		n := g.node()
 		n.Inject(func(c faults.Call) faults.Fault {
 			switch c.Op {
-			case provider.ObjectRead: // the lease is tried at 4.1 s, to start its renewals at 4.2 s, and then each second
+			case provider.ObjectRead: // the lease is tried at 4.1 s, to start its renewals at 4.6 s, and then each second
 				return faults.Fault{Delay: 6500 * time.Millisecond}
 			case provider.MetaCommit:
 				return faults.Fault{Kind: faults.Fail}
@@ -190,6 +190,6 @@ var readConditions = map[string]func(*gauged){
 			}
 		})
 		n.Stream("s", stream.Config{}).CheckValues("abc", "de")
-		g.want(4, "read.pin.failures", "unavailable")
+		g.want(3, "read.pin.failures", "unavailable")
 	},
 }

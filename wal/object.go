@@ -41,7 +41,7 @@ type objectPipe struct {
 func startObjectPipe(e *Engine) *objectPipe {
 	p := &objectPipe{
 		readyQueue: newReadyQueue(e, e.opts.ObjectBytes),
-		roots:      rootSupply{e: e},
+		roots:      rootSupply{e: e, unused: time.NewTimer(unusedFor)},
 		slots:      make(chan struct{}, objectsInFlight),
 		puts:       make(chan chan *group, objectsInFlight),
 	}
@@ -79,6 +79,8 @@ func (p *objectPipe) linger(lastGroup time.Time) bool {
 		select {
 		case <-p.wake:
 		case <-timeout:
+		case <-p.roots.unused.C:
+			p.roots.giveBack()
 		case <-p.e.ctx.Done():
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"iter"
 	"math"
+	"slices"
+	"strings"
 
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/outcome"
@@ -23,6 +25,7 @@ const (
 func (k RootKind) String() string { return [...]string{"object", "ledger"}[k] }
 
 // RootID names an object or a ledger. Bit 62 is its kind, and the bits below are random.
+// Roots that were reserved together differ only in their last byte: see [NewRoots].
 type RootID uint64
 
 func (id RootID) Kind() RootKind { return RootKind(id >> 62 & 1) }
@@ -67,6 +70,42 @@ func (r *Root) Fields(c *format.Codec) {
 // NewRoot returns a root with a fresh name, not yet stored.
 func NewRoot(kind RootKind, owner uint64) Root {
 	return Root{Stored: at(rootKey(RootID(NewID() | uint64(kind)<<62))), State: outcome.RootActive, Owner: owner}
+}
+
+// NewRoots returns n roots, at most 255, as one family: their fresh names differ only in the last byte.
+// They tend to die together, and then one scan finds their refs and one listing their objects.
+func NewRoots(kind RootKind, owner uint64, n int) []Root {
+	roots := slices.Repeat([]Root{NewRoot(kind, owner)}, n)
+	if n > 1 {
+		family := roots[0].ID().Family()
+		for i := range roots {
+			roots[i].Stored = at(rootKey(family + RootID(i+1)))
+		}
+	}
+	return roots
+}
+
+// Family returns the ID without its last byte.
+func (id RootID) Family() RootID { return id &^ 0xff }
+
+// ListFamily returns the sizes of the objects that a listing shows of a family. A listing can be
+// stale or short, so it only discovers.
+func (c *Catalog) ListFamily(ctx context.Context, family RootID) (map[RootID]int64, error) {
+	first := c.ObjectKey(family)
+	objects, next, err := c.Objects.List(ctx, first[:len(first)-len("00")], "", 1000)
+	if err != nil {
+		return nil, notWritten(err)
+	}
+	if next != "" {
+		return nil, outcome.New(outcome.Unavailable, "the objects of the family of %s did not come in one page", family)
+	}
+	sizes := map[RootID]int64{}
+	for _, object := range objects {
+		if id, err := ParseRootID(strings.TrimPrefix(object.Key, c.ObjectPrefix())); err == nil {
+			sizes[id] = object.Size
+		}
+	}
+	return sizes, nil
 }
 
 func (r *Root) ID() RootID { return RootID(number(r.KV.Key, 0)) }
@@ -182,6 +221,48 @@ func (c *Catalog) Refs(ctx context.Context, root RootID, marked bool) iter.Seq2[
 	}
 }
 
+// RefSet is what a scan found under one root.
+type RefSet struct {
+	Refs []Ref
+	// Ended says that the scan reached the last key, which a mark stores.
+	Ended bool
+	// Damaged says that Refs lacks a record that could not be decoded.
+	Damaged bool
+}
+
+// RefPage reads with one scan, of up to limit records, the refs of some roots, which must be in rising order.
+// It returns a set for each of the first roots, and stops before the one whose refs may go on past the page.
+func (c *Catalog) RefPage(ctx context.Context, roots []RootID, limit int) ([]RefSet, error) {
+	first, last := under(kindRef, uint64(roots[0])), under(kindRef, uint64(roots[len(roots)-1]))
+	kvs, err := c.Meta.Scan(ctx, first.start, last.end, limit)
+	if err != nil {
+		return nil, notWritten(err)
+	}
+	rootOf := func(kv provider.KV) RootID { return RootID(number(kv.Key, 0)) }
+	if len(kvs) >= limit {
+		whole, _ := slices.BinarySearch(roots, rootOf(kvs[len(kvs)-1]))
+		roots = roots[:whole]
+	}
+	sets := make([]RefSet, len(roots))
+	for _, kv := range kvs {
+		i, wanted := slices.BinarySearch(roots, rootOf(kv))
+		if !wanted {
+			continue
+		}
+		if kv.Key == endOfRefs(roots[i]) {
+			sets[i].Ended = true
+			continue
+		}
+		var ref Ref
+		if err := decode(kv, &ref); err != nil {
+			sets[i].Damaged = true
+			continue
+		}
+		sets[i].Refs = append(sets[i].Refs, ref)
+	}
+	return sets, nil
+}
+
 // Protects returns nil if the catalog keeps GC from deleting a source's root:
 // the root is not past Marked, and has a ref that reaches as far as the source.
 // generation is its number, or 0 for a commit.
@@ -211,10 +292,13 @@ type Need struct {
 // Needs reads, at one moment, the records that say whether some refs are live.
 func (c *Catalog) Needs(ctx context.Context, refs []Ref) ([]Need, error) {
 	needs, gens := make([]Need, len(refs)), make([]Generation, len(refs))
+	layouts := map[stream.ID]*Layout{}
 	var records []record
 	for i, ref := range refs {
-		needs[i] = Need{Ref: ref, Layout: Layout{Stored: at(layoutKey(ref.Stream()))}}
-		records = append(records, &needs[i].Layout)
+		if id := ref.Stream(); layouts[id] == nil {
+			layouts[id] = &Layout{Stored: at(layoutKey(id))}
+			records = append(records, layouts[id])
+		}
 		if ref.Generation() != 0 {
 			gens[i].Stored = at(generationKey(ref.Stream(), ref.View, ref.End, ref.Generation()))
 			records = append(records, &gens[i])
@@ -223,8 +307,8 @@ func (c *Catalog) Needs(ctx context.Context, refs []Ref) ([]Need, error) {
 	if err := c.getSure(ctx, records...); err != nil {
 		return nil, err
 	}
-	for i := range needs {
-		needs[i].Listed = gens[i].Exists()
+	for i, ref := range refs {
+		needs[i] = Need{Ref: ref, Layout: *layouts[ref.Stream()], Listed: gens[i].Exists()}
 	}
 	return needs, nil
 }

@@ -27,8 +27,11 @@ const (
 	// TTL is how long a lease outlives its process.
 	TTL        = catalog.LeaseTTL
 	renewEvery = TTL / 3
-	// changeDelay lets releases share a write.
-	changeDelay = 100 * time.Millisecond
+	// renewOfferEvery is for a lease that only offers a role. If that is late, some work is merely done twice.
+	renewOfferEvery = 2 * TTL / 3
+	// changeDelay lets releases share a write. While they keep coming, the writes are changeSpacing apart.
+	changeDelay   = 100 * time.Millisecond
+	changeSpacing = 500 * time.Millisecond
 	// maxListed keeps the record within a metadata value. Roots beyond it are left off the list.
 	maxListed = 4096
 
@@ -69,10 +72,9 @@ func New(cat *catalog.Catalog, failed func(error)) *Holder {
 // Reserve stores and holds n new roots. One transaction stores them and the lease that lists
 // them, so GC never finds them unlisted. After an error they are just garbage for GC.
 func (h *Holder) Reserve(ctx context.Context, kind catalog.RootKind, n int) ([]catalog.Root, error) {
-	roots := make([]catalog.Root, n)
+	roots := catalog.NewRoots(kind, h.ID, n)
 	var txn provider.Txn
 	for i := range roots {
-		roots[i] = catalog.NewRoot(kind, h.ID)
 		roots[i].Save(&txn, h.cat.Now())
 		h.count(roots[i].ID(), 1)
 	}
@@ -83,6 +85,19 @@ func (h *Holder) Reserve(ctx context.Context, kind catalog.RootKind, n int) ([]c
 		return nil, err
 	}
 	return roots, nil
+}
+
+// Unreserve removes the records of reserved roots under which nothing was ever written, and releases
+// them. That spares GC from watching them for a late write. It takes any that a failure leaves.
+func (h *Holder) Unreserve(ctx context.Context, roots []catalog.Root) {
+	txns := make([]provider.Txn, len(roots))
+	for i := range roots {
+		txns[i] = provider.Txn{If: []provider.KV{roots[i].KV}, Then: []provider.KV{roots[i].Delete()}}
+	}
+	h.cat.Commit(ctx, txns)
+	for i := range roots {
+		h.Release(roots[i].ID())
+	}
 }
 
 // Offer has the lease claim a share of a role from now on, if the metadata is shared.
@@ -173,14 +188,16 @@ func (h *Holder) write(ctx context.Context, txn provider.Txn) error {
 func (h *Holder) renew(ctx context.Context) {
 	defer close(h.done)
 	var due <-chan time.Time
+	var last time.Time
 	for {
 		select {
 		case <-due:
 		case <-h.changed:
-			wait.Sleep(ctx, changeDelay)
+			wait.Sleep(ctx, max(changeDelay, changeSpacing-time.Since(last)))
 		case <-ctx.Done():
 			return
 		}
+		last = time.Now()
 		step, cancel := context.WithTimeout(ctx, renewEvery)
 		err := h.Sync(step)
 		cancel()
@@ -191,6 +208,8 @@ func (h *Holder) renew(ctx context.Context) {
 		switch {
 		case err != nil:
 			due = time.After(time.Second)
+		case h.role != 0 && len(h.held) == 1 && h.held[Alive] == 1:
+			due = time.After(renewOfferEvery)
 		case len(h.held) > 0:
 			due = time.After(renewEvery)
 		default:
