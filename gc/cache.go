@@ -1,9 +1,12 @@
 package gc
 
 import (
+	"sync"
+
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/idmap"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
 )
 
 // maxCached bounds the roots, and the streams, that are remembered between passes.
@@ -71,4 +74,32 @@ func (c *passCache) addVeto(root catalog.RootID, veto outcome.Veto) {
 	if (veto == outcome.VetoCommit || veto == outcome.VetoGeneration) && len(c.current.keptRoots) < maxCached {
 		c.current.keptRoots[root] = veto
 	}
+}
+
+// streamMemo remembers something of each stream, to spare a pass from reading what the last one did.
+// It forgets everything when it is full. It is safe for concurrent use.
+type streamMemo[T any] struct {
+	mu       sync.Mutex
+	byStream idmap.Map[T]
+}
+
+func (m *streamMemo[T]) get(id stream.ID) T {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.byStream.Get(id)
+}
+
+func (m *streamMemo[T]) set(id stream.ID, to T) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.byStream.Len() == maxCached {
+		m.byStream = idmap.Map[T]{}
+	}
+	m.byStream.Set(id, to)
+}
+
+func (m *streamMemo[T]) forget(id stream.ID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.byStream.Delete(id)
 }

@@ -68,6 +68,7 @@
 //	streams.go    step 2: trimming and purging
 //	retention.go  how far retention trims a stream
 //	expiry.go     the same, for a stream with an entry from the future
+//	cut.go        the same, inside a merged generation
 //	decide.go     step 3: the life cycle, without I/O; start reading here
 //	roots.go      the loop that gathers facts, decides and stores
 //	vetoes.go     the first reason to keep each of many roots

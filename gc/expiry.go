@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
-	"github.com/headwater-log/headwater/internal/idmap"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -33,33 +31,6 @@ type frontier struct {
 	// found says that the entry at offset has not expired, and time is its time.
 	found bool
 	time  int64
-}
-
-// frontiers spares each pass from reading what the last one did.
-type frontiers struct {
-	mu       sync.Mutex
-	byStream idmap.Map[frontier]
-}
-
-func (f *frontiers) get(id stream.ID) frontier {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.byStream.Get(id)
-}
-
-func (f *frontiers) set(id stream.ID, to frontier) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.byStream.Len() == maxCached {
-		f.byStream = idmap.Map[frontier]{}
-	}
-	f.byStream.Set(id, to)
-}
-
-func (f *frontiers) forget(id stream.ID) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.byStream.Delete(id)
 }
 
 // misdated reports whether a stream with retention by age has ever had an entry from the future.
@@ -149,13 +120,10 @@ func (p *pass) sourceAt(ctx context.Context, s *catalog.Snapshot, offset stream.
 
 // skipExpiredBlocks returns the offset from which a source's entries must be read. A generation's
 // table has each block's own highest time, and a commit's has 0 in its place.
-func (p *pass) skipExpiredBlocks(ctx context.Context, source *catalog.Source, from stream.Offset, cutoff int64) (_ stream.Offset, err error) {
-	table := source.Table
-	if b, apart := source.TableBlock(); apart {
-		table, err = p.e.cat.FetchBlock(ctx, source, b)
-		if err != nil {
-			return 0, err
-		}
+func (p *pass) skipExpiredBlocks(ctx context.Context, source *catalog.Source, from stream.Offset, cutoff int64) (stream.Offset, error) {
+	table, err := p.blockTable(ctx, source)
+	if err != nil {
+		return 0, err
 	}
 	for b, err := range source.Blocks(table) {
 		if err != nil {
@@ -166,6 +134,14 @@ func (p *pass) skipExpiredBlocks(ctx context.Context, source *catalog.Source, fr
 		}
 	}
 	return source.End, nil
+}
+
+// blockTable returns a source's table of blocks, which it fetches if the catalog does not hold it.
+func (p *pass) blockTable(ctx context.Context, source *catalog.Source) ([]byte, error) {
+	if b, apart := source.TableBlock(); apart {
+		return p.e.cat.FetchBlock(ctx, source, b)
+	}
+	return source.Table, nil
 }
 
 // futureEntry finds the entry from the future that retention by age has stopped at.

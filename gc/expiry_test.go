@@ -19,8 +19,7 @@ const decades = 50 * 365 * 24 * time.Hour
 func dated(in time.Duration) stream.Entry { return stream.Entry{Time: time.Now().Add(in)} }
 
 func TestAnEntryFromTheFutureIsReportedAndTrimmingPastItMendsRetention(t *testing.T) {
-	// Retention trims whole sources, and small generations are merged into one.
-	for profile, trimBefore := range map[stream.Profile]stream.Offset{stream.LedgerOnly: 1, stream.LedgerAsyncObject: 0} {
+	for _, profile := range []stream.Profile{stream.LedgerOnly, stream.LedgerAsyncObject} {
 		storetest.Run(t, func(w *storetest.World) {
 			n := w.Open()
 			s := n.Stream("s", stream.Config{Profile: profile, Retention: stream.Retention{Age: time.Hour}})
@@ -32,7 +31,7 @@ func TestAnEntryFromTheFutureIsReportedAndTrimmingPastItMendsRetention(t *testin
 			time.Sleep(2 * time.Hour)
 			s.MustAppend(dated(0))
 			n.MustCollect()
-			check.Equal(w, s.MustStatus().Trim, trimBefore, "the trim")
+			check.Equal(w, s.MustStatus().Trim, 1, "the trim")
 			found := w.Open().Findings(diagnosis.WrongTime)
 			check.Equal(w, len(found), 1, "findings in another process")
 			check.Equal(w, found[0].Stream, "s")

@@ -102,7 +102,8 @@ type Engine struct {
 	// Each of these has a lock of its own.
 	last        passResults
 	ownerChecks [catalog.Ledger + 1]ownerCheck
-	frontiers   frontiers
+	frontiers   streamMemo[frontier]
+	cuts        streamMemo[cut]
 
 	// These take the engine's gauges and findings off the recorder.
 	unobserve, unexamine func()

@@ -131,6 +131,7 @@ func (e *Engine) countDelete(root catalog.RootID, size int64) {
 // Forget drops what the engine remembers of a stream that has been deleted.
 func (e *Engine) Forget(id stream.ID) {
 	e.frontiers.forget(id)
+	e.cuts.forget(id)
 	e.last.mu.Lock()
 	defer e.last.mu.Unlock()
 	delete(e.last.complete.held, id)

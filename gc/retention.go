@@ -31,6 +31,20 @@ func (p *pass) cachedRetained(ctx context.Context, s *catalog.Snapshot) (before 
 // retained returns the offset from which retention keeps a stream, or 0 if it has nothing
 // to trim. If it took a scan to find that, until is when time alone could change it.
 func (p *pass) retained(ctx context.Context, s *catalog.Snapshot) (before stream.Offset, until int64, err error) {
+	before, until, err = p.retainedBySources(ctx, s)
+	if err != nil {
+		return 0, 0, err
+	}
+	inside, due, err := p.retainedInside(ctx, s, max(before, s.Layout.CompactedTrim))
+	if err != nil && before > s.Layout.CompactedTrim {
+		// Trim the whole sources. The next pass meets the failure again, and reports it.
+		return before, 0, nil
+	}
+	return max(before, inside), min(until, due), err
+}
+
+// retainedBySources is retained, giving up only whole sources.
+func (p *pass) retainedBySources(ctx context.Context, s *catalog.Snapshot) (before stream.Offset, until int64, err error) {
 	before, until, err = p.retainedByLatest(ctx, s)
 	if err != nil || !misdated(s, p.e.cat.Now()) {
 		return before, until, err
@@ -43,7 +57,7 @@ func (p *pass) retained(ctx context.Context, s *catalog.Snapshot) (before stream
 	return max(before, expired), 0, err
 }
 
-// retainedByLatest is retained, going by the times and sizes in the catalog alone. It gives up
+// retainedByLatest is retainedBySources, going by the times and sizes in the catalog alone. It gives up
 // whole sources: a source goes once it is too old, or the entries after it fill Retention.Bytes.
 func (p *pass) retainedByLatest(ctx context.Context, s *catalog.Snapshot) (before stream.Offset, until int64, err error) {
 	l, keep := &s.Layout, s.Layout.Retention

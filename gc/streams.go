@@ -103,6 +103,7 @@ func (p *pass) prunesEpochs(s *catalog.Snapshot) bool {
 func (p *pass) purge(ctx context.Context, s *catalog.Snapshot) error {
 	cat := p.e.cat
 	p.e.frontiers.forget(s.ID)
+	p.e.cuts.forget(s.ID)
 	now := cat.Now()
 	deletedAt := s.Layout.Due
 	if !p.PurgeNow && !over(p.waits.grace, deletedAt, now) {

@@ -15,7 +15,8 @@ type Config struct {
 }
 
 // Retention says how much of a stream to keep. Whichever limit is met first trims
-// it, a whole commit or generation at a time, so a little more is always kept.
+// it, a whole commit or generation at a time, so a little more is always kept. A merged
+// generation is trimmed in part once a limit is exceeded by more than a quarter.
 type Retention struct {
 	// Age trims a prefix once every entry in it has a time older than this. Zero is no limit.
 	Age time.Duration

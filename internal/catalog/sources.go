@@ -176,19 +176,25 @@ func (c *Catalog) SourceAt(ctx context.Context, s *Snapshot, o stream.Offset) (S
 		if len(commits) == 1 && commits[0].Contains(o) {
 			return commits[0].Source, nil
 		}
-	} else {
-		seen := 0
-		for g, err := range c.AllGenerations(ctx, s.ID, stream.Committed, o) {
-			if err != nil || g.Contains(o) {
-				return g.Source, err
-			}
-			seen++
-			if seen > 2*MaxMerge {
-				break
-			}
+		return Source{}, s.Refuse(outcome.Conflict, "no source holds offset %d", o)
+	}
+	g, err := c.GenerationAt(ctx, s, o)
+	return g.Source, err
+}
+
+// GenerationAt is SourceAt for an offset below the checkpoint.
+func (c *Catalog) GenerationAt(ctx context.Context, s *Snapshot, o stream.Offset) (Generation, error) {
+	seen := 0
+	for g, err := range c.AllGenerations(ctx, s.ID, stream.Committed, o) {
+		if err != nil || g.Contains(o) {
+			return g, err
+		}
+		seen++
+		if seen > 2*MaxMerge {
+			break
 		}
 	}
-	return Source{}, s.Refuse(outcome.Conflict, "no source holds offset %d", o)
+	return Generation{}, s.Refuse(outcome.Conflict, "no source holds offset %d", o)
 }
 
 // Search returns the start of the first untrimmed source that is reached, or the
