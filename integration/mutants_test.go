@@ -1,11 +1,10 @@
 package integration
 
 import (
-	"bytes"
-	"encoding/json"
+	"bufio"
+	"context"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -16,7 +15,7 @@ import (
 
 // Each mutant breaks the protocol in a copy of one source file, which the compiler is
 // given in place of the real one. So the library itself has no switch for any of them.
-var mutants = []struct{ name, file, old, new, complaint string }{
+var mutants = []mutant{
 	{"acknowledge without the flush", "wal/ledger.go", "g.err = err\n", "g.err = nil\n", "live data is gone|verify found"},
 	{
 		"acknowledge an unknown result", "wal/commit.go", "w := p.w\n",
@@ -53,35 +52,44 @@ var mutants = []struct{ name, file, old, new, complaint string }{
 }
 
 func TestTheSimulatorCatchesEachBrokenProtocol(t *testing.T) {
-	root, err := filepath.Abs("..")
-	check.OK(t, err)
+	simulator := buildWithMutants(t, "./internal/sim", mutants)
 	for _, m := range mutants {
 		t.Run(m.name, func(t *testing.T) {
 			t.Parallel()
-			original, dir := filepath.Join(root, m.file), t.TempDir()
-			source, err := os.ReadFile(original)
-			check.OK(t, err)
-			if strings.Count(string(source), m.old) != 1 {
-				t.Fatalf("%s does not have %q exactly once", m.file, m.old)
-			}
-			broken, overlay, binary := filepath.Join(dir, "broken.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "sim")
-			replace, err := json.Marshal(map[string]map[string]string{"Replace": {original: broken}})
-			check.OK(t, err)
-			check.OK(t, os.WriteFile(overlay, replace, 0o644))
-			check.OK(t, os.WriteFile(broken, []byte(strings.Replace(string(source), m.old, m.new, 1)), 0o644))
-			build := exec.CommandContext(t.Context(), "go", "-C", root, "test", "-c", "-vet=off", "-ldflags=-s", "-overlay", overlay, "-o", binary, "./internal/sim")
-			if out, err := build.CombinedOutput(); err != nil {
-				t.Fatalf("%v\n%s", err, out)
-			}
-			// The first complaint may be a symptom, so it goes on until the checker names the cause.
-			for seed := 0; seed < 2000; seed += 10 {
-				out, _ := exec.CommandContext(t.Context(), binary, "-test.run", "TestSeeds", "-seed", strconv.Itoa(seed), "-seeds", "10").CombinedOutput()
-				if found := regexp.MustCompile(`(?m)^.*(` + m.complaint + `).*$`).Find(out); found != nil {
-					t.Logf("caught within %d seeds: %.120s", seed+10, bytes.TrimSpace(found))
+			// A mutant may crash the simulator, so each process runs only a few seeds.
+			const batch = 10
+			for seed := 0; seed < 2000; seed += batch {
+				if line := m.complaintOf(t, simulator, "-test.run", "TestSeeds", "-seed", strconv.Itoa(seed), "-seeds", strconv.Itoa(batch)); line != "" {
+					t.Logf("caught within %d seeds: %.120s", seed+batch, line)
 					return
 				}
 			}
 			t.Error("it was not caught")
 		})
 	}
+}
+
+// complaintOf runs a test binary with the mutant switched on, and returns the first line that matches its complaint, or "".
+// Earlier complaints may be symptoms, so the binary goes on until the checker names the cause.
+func (m mutant) complaintOf(t *testing.T, binary string, args ...string) string {
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	cmd := exec.CommandContext(ctx, binary, append(args, "-test.v")...) // or it prints only when it ends
+	cmd.Env = append(os.Environ(), mutantVariable+"="+m.name)
+	out := check.Must(cmd.StdoutPipe())(t)
+	cmd.Stderr = cmd.Stdout
+	check.OK(t, cmd.Start())
+	defer func() {
+		stop()
+		_ = cmd.Wait() // it was killed, or has failed with other complaints
+	}()
+	complaint, lines := regexp.MustCompile(m.complaint), bufio.NewScanner(out)
+	lines.Buffer(nil, 1<<30)
+	for lines.Scan() {
+		if complaint.Match(lines.Bytes()) {
+			return strings.TrimSpace(lines.Text())
+		}
+	}
+	check.OK(t, lines.Err())
+	return ""
 }
