@@ -268,6 +268,13 @@ require (
 
 replace github.com/headwater-log/headwater => ../
 
+// The library's own versions, which TestTheLibraryIsBuiltWithItsOwnVersions asks for.
+replace (
+	github.com/golang/snappy => github.com/golang/snappy v0.0.5-0.20231225225746-43d5d4cd4e0e
+	github.com/pierrec/lz4/v4 => github.com/pierrec/lz4/v4 v4.1.33
+	github.com/spf13/pflag => github.com/spf13/pflag v1.0.9
+)
+
 tool (
 	github.com/fsouza/fake-gcs-server
 	github.com/versity/versitygw/cmd/versitygw

@@ -37,9 +37,13 @@ func (u user) run(input string, args ...string) string {
 	return strings.TrimSpace(string(out))
 }
 
-// publish puts the checkout in a file proxy, under a version that no module cache has seen.
+// unseenVersion is one that no module cache has seen. Each test takes it out of that cache again, and so fetches it afresh.
+// The tests share it because the build cache then compiles the same files only once.
+var unseenVersion = fmt.Sprint("v0.0.", time.Now().UnixNano())
+
+// publish puts the checkout in a file proxy.
 func publish(t *testing.T) (proxy, archive string, v module.Version) {
-	v = module.Version{Path: modulePath, Version: fmt.Sprint("v0.0.", time.Now().UnixNano())}
+	v = module.Version{Path: modulePath, Version: unseenVersion}
 	proxy = t.TempDir()
 	dir := filepath.Join(proxy, modulePath, "@v")
 	check.OK(t, os.MkdirAll(dir, 0o755))
@@ -81,6 +85,8 @@ func (u user) installs(v module.Version) {
 	cache := u.run("", "go", "env", "GOMODCACHE")
 	u.env = append(u.env, "GOBIN="+u.dir, "GOFLAGS=-modcacherw "+u.run("", "go", "env", "GOFLAGS"))
 	u.Cleanup(func() { forget(u.T, cache, v) })
+	cached := check.Must(filepath.Glob(filepath.Join(cache, "cache", "download", modulePath, "@v", v.Version+".*")))(u)
+	check.Equal(u, cached, nil, "what the module cache already has of this version")
 
 	readme, err := os.ReadFile("../README.md")
 	check.OK(u, err)
