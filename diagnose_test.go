@@ -314,9 +314,9 @@ func TestAHealthyStoreHasNoFindingsAtAnyMoment(t *testing.T) {
 		var wg sync.WaitGroup
 		for i, profile := range storetest.Profiles {
 			config := stream.Config{Profile: profile, Retention: stream.Retention{Age: time.Minute}, Compaction: stream.Compaction{Enabled: i%2 == 0}}
-			wg.Go(func() { traffic(n, fmt.Sprint(i), config, 4*time.Minute) })
+			wg.Go(func() { traffic(n, fmt.Sprint(i), config, 4*time.Minute/min(check.Stride, 3)) })
 		}
-		for i := range 300 {
+		for i := range 300 / min(check.Stride, 3) {
 			time.Sleep(time.Second + time.Duration(i*i)*time.Millisecond/2)
 			if i == 50 {
 				check.OK(w, n.Stream("1", stream.Config{}).Reconfigure(w.Context(), storetest.ObjectWAL))
@@ -363,7 +363,7 @@ func TestFindingsEndWithTheirCause(t *testing.T) {
 func TestSizeAndAbsenceAreNotFindings(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		n := w.Open()
-		for i := range 3000 {
+		for i := range 3000 / check.Stride {
 			s := n.Stream(fmt.Sprint(i), stream.Config{Retention: stream.Retention{Age: time.Minute}})
 			check.OK(w, s.Hold(w.Context(), "cursor", s.Add("a").End))
 		}

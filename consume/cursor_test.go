@@ -23,7 +23,7 @@ import (
 var plain = consume.CursorOptions{}
 
 func TestAcksEqualAModelAcrossOwners(t *testing.T) {
-	for seed := range uint64(20) {
+	for seed := range uint64(20 / check.Stride) {
 		withNode(t, func(n *node) {
 			const size = 300
 			// The offsets straddle a boundary of the bitmap's upper half.

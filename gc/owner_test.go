@@ -204,7 +204,7 @@ func TestOfTwoLiveClonesOneStops(t *testing.T) {
 }
 
 func TestABusyCloneNeverDisplacesARunningOwner(t *testing.T) {
-	for phase := 10 * time.Second; phase < catalog.RenewClaimEvery; phase += time.Minute {
+	for phase := 10 * time.Second; phase < catalog.RenewClaimEvery; phase += check.Stride * time.Minute {
 		storetest.Run(t, func(w *storetest.World) {
 			original := w.Open(storetest.Background)
 			time.Sleep(10*time.Minute + phase)

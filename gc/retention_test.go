@@ -59,7 +59,8 @@ func TestRetention(t *testing.T) {
 }
 
 func TestAStoreWithRetentionHoldsSteadyUnattended(t *testing.T) {
-	for _, profile := range storetest.Profiles {
+	for i := 0; i < len(storetest.Profiles); i += min(check.Stride, 3) { // which meets both kinds of WAL
+		profile := storetest.Profiles[i]
 		t.Run(profile.String(), func(t *testing.T) {
 			storetest.Run(t, func(w *storetest.World) {
 				s := w.Open(storetest.Background).Stream("s", stream.Config{Profile: profile, Retention: stream.Retention{Age: 3 * time.Hour}})

@@ -19,7 +19,7 @@ import (
 	"github.com/headwater-log/headwater/provider/faults"
 )
 
-var seeds = flag.Uint64("seeds", 20, "how many seeds to run")
+var seeds = flag.Uint64("seeds", 20/min(check.Stride, 4), "how many seeds to run")
 
 // copyAll moves records from "in" to "out" in transactions, with a new client after each failure.
 func copyAll(ctx context.Context, w *world, id string) {

@@ -10,5 +10,5 @@ package check
 //	for at := 1; at <= calls; at += check.Stride {
 //
 // The plain run checks every case. The detector needs each path to run, not each case.
-// A test that exists to make goroutines meet should not use Stride.
+// A test that exists to make goroutines meet should keep more, as with min(check.Stride, 3), or all.
 const Stride = 1

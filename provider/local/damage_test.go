@@ -74,7 +74,7 @@ func TestNoFlippedByteInALedgerIsSilent(t *testing.T) {
 	data, err := os.ReadFile(filepath.Join(original, ledger))
 	check.OK(t, err)
 	ends := map[string]int{}
-	for pos, used := 0, len(bytes.TrimRight(data, "\x00")); pos < used; pos += 5 {
+	for pos, used := 0, len(bytes.TrimRight(data, "\x00")); pos < used; pos += 5 * min(check.Stride, 3) {
 		dir := copyOf(t, original)
 		rewrite(t, filepath.Join(dir, ledger), func(data []byte) []byte {
 			data[pos] ^= 0x20

@@ -187,7 +187,7 @@ func (f fillingFile) WriteAt(p []byte, off int64) (int, error) {
 
 func TestEveryAnswerOnAFillingDiskOutlastsACrash(t *testing.T) {
 	answers := map[outcome.Outcome]int{}
-	for seed := range uint64(20) {
+	for seed := uint64(0); seed < 20; seed += check.Stride {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			c := &cowDisk{T: t, disk: newDisk(t)}
 			disk := &fillingDisk{FS: c.disk, rng: rand.New(rand.NewPCG(seed, 0))}

@@ -16,7 +16,7 @@ import (
 	"github.com/headwater-log/headwater/provider/faults"
 )
 
-var seeds = flag.Uint64("seeds", 60, "how many seeds to run")
+var seeds = flag.Uint64("seeds", 60/check.Stride, "how many seeds to run")
 
 // client is a producer, and the records of its open transaction.
 type client struct {

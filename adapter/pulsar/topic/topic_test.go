@@ -22,7 +22,7 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-var seeds = flag.Uint64("seeds", 40, "how many seeds to run")
+var seeds = flag.Uint64("seeds", 40/min(check.Stride, 4), "how many seeds to run")
 
 func TestAnAppendInDoubtIsSettledBeforeItsRetryIsAnswered(t *testing.T) {
 	for kind, stored := range map[faults.Kind]int64{faults.LoseReply: -1, faults.LoseRequest: 1} {
