@@ -12,6 +12,7 @@ import (
 	"github.com/headwater-log/headwater/internal/guard"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/provider/memory"
 )
 
@@ -155,4 +156,27 @@ func TestProvidersAreGuardedOnce(t *testing.T) {
 	if guarded(t, provider.Set{Meta: once.Meta}).Ledgers != nil {
 		t.Error("a set without ledgers was given some")
 	}
+}
+
+// reserveOnly refuses a Put that may not use the reserve.
+type reserveOnly struct{ brokenObjects }
+
+func (reserveOnly) Put(ctx context.Context, _ string, _ *io.SectionReader) error {
+	if !provider.MayUseReserve(ctx) {
+		return outcome.New(outcome.NoSpace, "only the reserve is left")
+	}
+	return nil
+}
+
+func TestLeaveToUseTheReserveReachesTheProvider(t *testing.T) {
+	set := memory.New()
+	set.Objects = reserveOnly{}
+	faulty := faults.Wrap(set)
+	objects, ctx := guarded(t, faulty.Set).Objects, provider.WithReserve(t.Context())
+	check.Refused(t, objects.Put(t.Context(), "k", provider.Body(nil)), outcome.NoSpace)
+	check.OK(t, objects.Put(ctx, "k", provider.Body(nil)))
+
+	faulty.Inject(func(faults.Call) faults.Fault { return faults.Fault{Kind: faults.LandLate} })
+	check.Equal(t, outcome.Of(objects.Put(ctx, "k", provider.Body(nil))), outcome.MayHaveCommitted)
+	check.Equal(t, faulty.Land(t.Context()), 1)
 }

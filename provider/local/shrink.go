@@ -17,7 +17,7 @@ const (
 	// A shrunk store keeps at most keptTail unused in each open ledger, and keptJournals with the open one.
 	keptTail     = 1 << 20
 	keptJournals = 3
-	// manyDeletions is how many deleted keys are worth a flush of Pebble, which must come before their space can be had.
+	// manyDeletions is how many deleted keys are worth a flush of Pebble that nobody has asked for.
 	manyDeletions = 1024
 )
 
@@ -27,11 +27,12 @@ func (p *Provider) shrink(ctx context.Context) error {
 		return err
 	}
 	defer p.leave()
-	return p.giveBack(ctx)
+	return p.giveBack(ctx, 1)
 }
 
 // giveBack gives up the space that a busy store keeps for speed. It writes nothing if there is little of that.
-func (p *Provider) giveBack(ctx context.Context) error {
+// Deletions free nothing until Pebble is flushed, and worthFlushing is how many it takes to do that.
+func (p *Provider) giveBack(ctx context.Context, worthFlushing int) error {
 	if err := p.upkeep.Acquire(ctx, 1); err != nil {
 		return outcome.Restate(err, outcome.KnownNotCommitted)
 	}
@@ -41,7 +42,12 @@ func (p *Provider) giveBack(ctx context.Context) error {
 	if err := p.index.awaitAbsorbed(ctx); err != nil {
 		return err
 	}
-	if _, deletions := p.index.activity(); deletions >= manyDeletions || p.logs.journalCount() > keptJournals {
+	tables, err := p.index.db.usage()
+	if err != nil {
+		return err
+	}
+	_, deletions := p.index.activity()
+	if (tables.total > keptWaste && deletions >= worthFlushing) || p.logs.journalCount() > keptJournals {
 		if err := p.flushMetadata(ctx); err != nil {
 			return err
 		}
@@ -101,7 +107,7 @@ func (p *Provider) watchForQuiet(ctx context.Context) {
 			p.space.emptyPool()
 		}
 		if written-before < quietBytes {
-			if err := p.giveBack(ctx); err != nil && ctx.Err() == nil {
+			if err := p.giveBack(ctx, manyDeletions); err != nil && ctx.Err() == nil {
 				p.halt.warn("a quiet store could not give space back", "error", err)
 			}
 		}

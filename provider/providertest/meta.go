@@ -31,6 +31,7 @@ func TestMeta(t *testing.T, open func(*testing.T) provider.Meta) {
 		{"NoWriteSkewAgainstALargeBatch", metaLargeSkew},
 		{"LargeGetIsOfOneMoment", metaLargeGet},
 		{"Hints", metaHints},
+		{"ShrinkAndErase", metaUpkeep},
 	})
 	t.Run("Identity", func(t *testing.T) { metaIdentity(t, open(t), open(t)) })
 }

@@ -24,6 +24,7 @@ func TestObjects(t *testing.T, open func(*testing.T) provider.Objects) {
 		{"MissingAndDelete", objectDelete},
 		{"List", objectList},
 		{"Probe", objectProbe},
+		{"ShrinkAndErase", objectUpkeep},
 	})
 }
 
