@@ -37,17 +37,21 @@ func diskRig(t *testing.T, dir string) rig {
 	return rig{t, meta{p}}
 }
 
+// contents returns nil for a file that is gone, because Pebble removes files in the background.
 func contents(t *testing.T, fsys vfs.FS, path string) []byte {
-	f := check.Must(fsys.Open(path))(t)
+	f, err := fsys.Open(path)
+	if isAbsent(err) {
+		return nil
+	}
+	check.OK(t, err)
 	data, err := io.ReadAll(f)
 	check.OK(t, errors.Join(err, f.Close()))
 	return data
 }
 
 // decoded returns every key and value of a table, those of its tombstones and old versions too.
-func decoded(t *testing.T, fsys vfs.FS, path string) (text []byte) {
-	readable := check.Must(sstable.NewSimpleReadable(check.Must(fsys.Open(path))(t)))(t)
-	table := check.Must(sstable.NewReader(t.Context(), readable, pebble.DefaultOptions().MakeReaderOptions()))(t)
+func decoded(t *testing.T, data []byte) (text []byte) {
+	table := check.Must(sstable.NewMemReader(data, pebble.DefaultOptions().MakeReaderOptions()))(t)
 	points := check.Must(table.NewIter(sstable.NoTransforms, nil, nil, sstable.AssertNoBlobHandles))(t)
 	for kv := points.First(); kv != nil; kv = points.Next() {
 		value, _, err := kv.Value(nil)
@@ -69,13 +73,15 @@ func decoded(t *testing.T, fsys vfs.FS, path string) (text []byte) {
 func leaks(t *testing.T, fsys vfs.FS, dir string) (paths []string) {
 	for _, name := range check.Must(fsys.List(dir))(t) {
 		path := fsys.PathJoin(dir, name)
-		switch {
-		case check.Must(fsys.Stat(path))(t).IsDir():
+		if info, err := fsys.Stat(path); err == nil && info.IsDir() {
 			paths = append(paths, leaks(t, fsys, path)...)
-		case name == reserveName:
-		case bytes.Contains(contents(t, fsys, path), []byte(secret)):
-			paths = append(paths, path)
-		case strings.HasSuffix(name, tableSuffix) && bytes.Contains(decoded(t, fsys, path), []byte(secret)):
+			continue
+		}
+		data := contents(t, fsys, path)
+		if strings.HasSuffix(name, tableSuffix) && data != nil {
+			data = append(decoded(t, data), data...)
+		}
+		if bytes.Contains(data, []byte(secret)) {
 			paths = append(paths, path)
 		}
 	}
@@ -205,8 +211,8 @@ func TestEraseLeavesNoDeletedByteBesideAppendsAndCommits(t *testing.T) {
 	erased.Store(true)
 	wg.Wait()
 	check.OK(t, err)
+	check.Equal(t, r.leaks(), nil)
 	check.OK(t, r.Close())
-	check.Equal(t, leaks(t, vfs.Default, dir), nil)
 
 	r = diskRig(t, dir)
 	r.holds(live...)

@@ -79,12 +79,13 @@ func TestALedgerWhoseTailWasCutTakesAppendsAndRecovers(t *testing.T) {
 	r := diskRig(t, dir)
 	w := r.create(1, 2<<20)
 	first := r.appendLive(1, w, 100)
+	idle := r.appendLive(2, r.create(2, 2<<20), 100)
 	check.True(t, r.seq.cutTails())
 	second := r.appendLive(1, w, 300<<10, provider.KV{Key: "k", Value: []byte("v")})
 	r.closed = true
 	check.OK(t, r.release()) // as after a kill
 	r = diskRig(t, dir)
-	r.holds(first, second)
+	r.holds(first, second, idle)
 	r.shows("k", []byte("v"))
 }
 
