@@ -3,6 +3,8 @@ package gc_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -59,10 +62,19 @@ func TestBackgroundPassesReadAGenerationOnlyWhenItIsOverdue(t *testing.T) {
 		collector := w.Open(func(o *headwater.Options) { o.GC = gc.Options{InventoryInterval: 24 * time.Hour} })
 		time.Sleep(10 * time.Minute)
 		check.Equal(w, s.MustStatus().Trim, 96)
-		reads := collector.Calls(provider.ObjectRead)
-		time.Sleep(78 * time.Minute) // the oldest entry is then just under five hours old
+		var reads atomic.Int64
+		collector.Inject(func(c faults.Call) faults.Fault {
+			if c.Op == provider.ObjectRead && !strings.HasPrefix(c.Key, "headwater.") {
+				reads.Add(1)
+			}
+			return faults.Fault{}
+		})
+		for range 6 { // until the oldest entry is just under five hours old
+			s.Add("a")
+			time.Sleep(13 * time.Minute)
+		}
 		check.Equal(w, s.MustStatus().Trim, 96)
-		check.Equal(w, collector.Calls(provider.ObjectRead), reads)
+		check.Equal(w, reads.Load(), 0)
 		time.Sleep(4 * time.Minute)
 		check.Equal(w, s.MustStatus().Trim, 98)
 	})
