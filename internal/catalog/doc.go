@@ -30,6 +30,7 @@
 //	retention.go  holds, trimming and deleting streams
 //	bookmark.go   holds that have an owner and state
 //	roots.go      the records of objects and ledgers, and their refs
+//	listing.go    what the storage holds, whatever the records say
 //	leases.go     which processes are alive
 //	share.go      how they divide background work
 //	tasks.go      the materializer's tasks

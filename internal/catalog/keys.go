@@ -66,6 +66,11 @@ func prefixed(start string) span {
 	return span{start, string(end)}
 }
 
+// ofStreams returns the keys of one kind that belong to the streams from first to last.
+func ofStreams(kind byte, first, last stream.ID) span {
+	return span{key(kind, uint64(first)), under(kind, uint64(last)).end}
+}
+
 // from narrows s to the keys whose next number is at least n.
 func (s span) from(n uint64) span {
 	s.start = string(binary.BigEndian.AppendUint64([]byte(s.start), n))

@@ -42,6 +42,14 @@ func (c *Catalog) Holds(ctx context.Context, id stream.ID) iter.Seq2[Hold, error
 	return all[Hold](ctx, c, under(kindHold, uint64(id)))
 }
 
+// HoldsOf yields the holds and bookmarks of the streams from first to last.
+func (c *Catalog) HoldsOf(ctx context.Context, first, last stream.ID) iter.Seq2[Hold, error] {
+	return all[Hold](ctx, c, ofStreams(kindHold, first, last))
+}
+
+// Stream returns the stream that h belongs to.
+func (h *Hold) Stream() stream.ID { return stream.ID(number(h.KV.Key, 0)) }
+
 // LowestHold returns the hold with the lowest offset. It does not exist if there is none.
 func (c *Catalog) LowestHold(ctx context.Context, l *Layout) (lowest Hold, err error) {
 	if l.Holds == 0 {

@@ -87,7 +87,7 @@ type Generation struct {
 	Source
 	View   stream.View
 	Number uint64
-	// Merged says that it was made from other generations, and will not be merged again.
+	// Merged says that it was made from other generations. Only a tier of such is merged again.
 	Merged      bool
 	Quarantined bool
 }
@@ -122,6 +122,21 @@ func (c *Catalog) Generations(ctx context.Context, id stream.ID, view stream.Vie
 // AllGenerations yields the generations that end after an offset.
 func (c *Catalog) AllGenerations(ctx context.Context, id stream.ID, view stream.View, from stream.Offset) iter.Seq2[Generation, error] {
 	return all[Generation](ctx, c, generationsOf(id, view, from))
+}
+
+// GenerationsOf yields the generations of the streams from first to last, by stream, view and end.
+func (c *Catalog) GenerationsOf(ctx context.Context, first, last stream.ID) iter.Seq2[Generation, error] {
+	return all[Generation](ctx, c, ofStreams(kindGeneration, first, last))
+}
+
+// Stream returns the stream that g belongs to.
+func (g *Generation) Stream() stream.ID { return stream.ID(number(g.KV.Key, 0)) }
+
+// CommitsEndIn returns the end of a stream's last commit in a root, or 0 if the root has no ref of its commits.
+func (c *Catalog) CommitsEndIn(ctx context.Context, root RootID, id stream.ID) (stream.Offset, error) {
+	ref := Ref{Stored: at(key(kindRef, uint64(root), uint64(id)))}
+	err := c.get(ctx, &ref)
+	return ref.End, err
 }
 
 // Publish adds to txn the next generation of a stream, its ref, and the layout that

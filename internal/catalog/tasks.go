@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"iter"
+	"slices"
 
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/outcome"
@@ -33,7 +34,7 @@ type Work uint8
 
 const (
 	Build   Work = iota + 1 // commits into the next generation
-	Rewrite                 // small generations into one, or a damaged one from its fallback
+	Rewrite                 // generations into one, or a damaged one from its fallback
 	Compact                 // the compacted view into a new generation of it
 )
 
@@ -45,10 +46,11 @@ type Part struct {
 	Stream stream.ID
 	Work   Work
 	stream.Range
-	// For Compact: Base is the newest compacted generation when it was planned, and Rules
-	// stands for the settings then. Tombstones below DropBelow go, and Tombstones says
-	// that the output has some.
-	Base       uint64
+	// Base is the newest generation that the plan knew of: for Compact the newest compacted one,
+	// and for Rewrite that of any view. The first release leaves it 0 for Rewrite.
+	Base uint64
+	// For Compact: Rules stands for the settings when it was planned. Tombstones below
+	// DropBelow go, and Tombstones says that the output has some.
 	Rules      uint32
 	DropBelow  stream.Offset
 	Tombstones bool
@@ -82,6 +84,16 @@ func NewTask(owner uint64) Task { return Task{Stored: at(key(kindTask, NewID()))
 // Tasks yields every task.
 func (c *Catalog) Tasks(ctx context.Context) iter.Seq2[Task, error] {
 	return all[Task](ctx, c, under(kindTask))
+}
+
+// Running reports whether a worker that has one of some leases is still working on the task.
+func (t *Task) Running(leases []Lease, now int64) bool {
+	return !t.Waiting() && slices.ContainsFunc(leases, func(l Lease) bool { return l.ID() == t.Owner && l.Expires > now })
+}
+
+// Waiting reports whether the task has failed, and waits to be tried again.
+func (t *Task) Waiting() bool {
+	return t.State == outcome.TaskRetryWait || t.State == outcome.TaskFailed
 }
 
 // MoveTask stores a task in a new state, or removes it if that is a last one.

@@ -42,12 +42,28 @@ func (*Directory) Kind() byte { return 'D' }
 // Fields lists the stored fields.
 func (d *Directory) Fields(c *Codec) {
 	Fixed(c, &d.Store)
-	List(c, &d.Sections, func(s *Section, c *Codec) {
-		Fixed(c, &s.Stream)
-		Uint(c, &s.Epoch)
-		Uint(c, &s.View)
-		s.Fields(c)
-	})
+	List(c, &d.Sections, (*Section).row)
+}
+
+// row lists the fields of a section's row in the directory.
+func (s *Section) row(c *Codec) {
+	Fixed(c, &s.Stream)
+	Uint(c, &s.Epoch)
+	Uint(c, &s.View)
+	s.Fields(c)
+}
+
+// Footprint returns the bytes that a section takes in its container: its blocks, its table and its row.
+func (s *Section) Footprint() int64 {
+	var c Codec
+	s.row(&c)
+	return s.Size + s.TableSize + int64(len(c.buf))
+}
+
+// ContainerOverhead returns the size of a container, less the footprints of its sections.
+func ContainerOverhead(sections int) int64 {
+	const kindVersionStoreAndChecksum = 1 + 1 + 8 + 4
+	return kindVersionStoreAndChecksum + int64(len(binary.AppendUvarint(nil, uint64(sections)))) + FooterSize
 }
 
 // AppendTo ends a container.
