@@ -230,6 +230,13 @@ var bottleneckCases = []struct {
 		s := n.Stream("s", stream.Config{Retention: stream.Retention{Age: time.Hour}})
 		check.OK(n.World, check.ErrOf(s.Append(n.World.Context(), stream.Entry{Time: time.Now().AddDate(50, 0, 0)})))
 	}},
+	{diagnosis.Finding{Bottleneck: diagnosis.DeadSpace}, []storetest.Option{func(o *headwater.Options) { o.Materialize.Manual = true }}, func(n *storetest.Node) {
+		n.Strand()
+	}},
+	{diagnosis.Finding{Bottleneck: diagnosis.EraseOverdue, Class: outcome.Held}, []storetest.Option{func(o *headwater.Options) { o.EraseWithin = time.Hour }}, func(n *storetest.Node) {
+		n.World.Orphan(n.World.Objects()[0], 1)
+		time.Sleep(61 * time.Minute)
+	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.Hazard}, nil, func(n *storetest.Node) {
 		check.OK(n.World, n.Roll(n.World.Context()))
 		n.Once(storetest.Op(provider.LedgerCreate), faults.Fault{Kind: faults.LandLate})

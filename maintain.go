@@ -1,9 +1,11 @@
 package headwater
 
 import (
+	"cmp"
 	"context"
 	"iter"
 
+	"github.com/headwater-log/headwater/erase"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
@@ -40,6 +42,28 @@ func (s *Store) Collect(ctx context.Context, opts gc.PassOptions) (gc.Report, er
 	return s.collector.Collect(ctx, opts)
 }
 
+// Erase returns nil once no byte of what was deleted, trimmed or compacted away before the call is left
+// in any file or object of the store. Appends and reads go on meanwhile. See [erase.Engine.Erase].
+func (s *Store) Erase(ctx context.Context, opts erase.PassOptions) (erase.Report, error) {
+	if err := cmp.Or(s.may(RoleMaterializer, "materializer"), s.may(RoleCollector, "collector")); err != nil {
+		return erase.Report{}, err
+	}
+	return s.eraser.Erase(ctx, opts)
+}
+
+// Space counts the live and dead bytes of the store's objects and ledgers. See [materialize.Engine.Space].
+func (s *Store) Space(ctx context.Context) (stream.Space, error) { return s.materializer.Space(ctx, 0) }
+
+// Space counts the stream's own live bytes, and the dead ones in the objects and ledgers that it needs.
+// That takes as long as [Store.Space].
+func (s *Stream) Space(ctx context.Context) (stream.Space, error) {
+	if _, err := s.Status(ctx); err != nil {
+		return stream.Space{}, err
+	}
+	space, err := s.store.materializer.Space(ctx, s.id)
+	return space, s.about(err)
+}
+
 // Adopt makes this store the owner of its bucket and ledgers, after a move or a restore. Until
 // then a copy deletes nothing from them. Never call it on a copy that shares them with a store
 // still in use. See [gc.Engine.Adopt].
@@ -47,8 +71,8 @@ func (s *Store) Adopt(ctx context.Context) error {
 	return s.operate(ctx, "adopt", "", s.collector.Adopt)
 }
 
-// Roll ends the ledger that this store is writing, which GC must otherwise leave
-// alone until it is full or ten minutes old.
+// Roll ends the ledger that this store is writing, and lets go of its spare. GC must otherwise leave that
+// ledger alone until it is full or ten minutes old, or if it is over 1 MiB, has had no append for a minute.
 func (s *Store) Roll(ctx context.Context) error { return s.appender.Roll(ctx) }
 
 // Explain says why the named object or ledger is still kept.

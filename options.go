@@ -3,10 +3,12 @@ package headwater
 import (
 	"cmp"
 	"log/slog"
+	"time"
 
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/headwater-log/headwater/erase"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/metrics"
@@ -36,6 +38,11 @@ type Options struct {
 	// directory. A store needs the same one at every Open.
 	Objects provider.Objects
 
+	// EraseWithin is how long deleted, trimmed and compacted data may stay in the store's files and objects.
+	// [Store.Erase] then runs in the background twice in that time, in the processes that are both materializer
+	// and collector, and a diagnosis tells if the bound is missed. Zero is no bound, and the least is a minute.
+	EraseWithin time.Duration
+
 	// Wrappers stand around all the work of the engines, the first outermost. See package wrap.
 	Wrappers []wrap.Wrapper
 
@@ -54,6 +61,8 @@ func (o *Options) check() error {
 	switch {
 	case o.Roles > RoleReader|RoleWriter|RoleMaterializer|RoleCollector:
 		return outcome.New(outcome.Invalid, "there are no roles %#x", o.Roles)
+	case o.EraseWithin != 0 && o.EraseWithin < erase.MinWithin: // the eraser would refuse it only after GC has bound the storage
+		return outcome.New(outcome.Invalid, "EraseWithin is %v, and must be at least %v", o.EraseWithin, erase.MinWithin)
 	case m.Wrap != nil || g.Wrap != nil:
 		return outcome.New(outcome.Invalid, "an engine's Wrap can be set only where it is built alone: give a store Wrappers")
 	case a.Complete != nil || m.Source != nil || g.Pinned != nil || cmp.Or(a.Recorder, o.Read.Recorder, m.Recorder, g.Recorder) != nil:

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/erase"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/format"
@@ -35,6 +36,7 @@ type Store struct {
 	resolver     *read.Engine
 	materializer *materialize.Engine
 	collector    *gc.Engine
+	eraser       *erase.Engine
 	coordinator  *coord.Engine
 	chain        wrap.Chain
 	// wrapsAppends says that a wrapper has an Append function, and lendsWriters that one has a NewWriter function as well.
@@ -182,6 +184,12 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 	if s.collector, err = gc.New(ctx, set, opts.GC); err != nil {
 		return nil, err
 	}
+	if s.eraser, err = erase.New(ctx, set, erase.Options{
+		Materializer: s.materializer, Collector: s.collector, Roll: s.appender.Roll,
+		Within: opts.EraseWithin, Manual: opts.Materialize.Manual || opts.GC.Manual, Recorder: s.rec,
+	}); err != nil {
+		return nil, err
+	}
 	s.dir, s.selfContained = dir, dir != nil && opts.Objects == nil
 	s.rec.Add(metrics.Operations, 1, metrics.Labels{Kind: metrics.Word("open")})
 	return s, nil
@@ -194,6 +202,9 @@ func (s *Store) Close(ctx context.Context) error {
 	s.closeOnce.Do(func() {
 		s.closed.Store(true)
 		note := func(err error) { s.closeErr = cmp.Or(s.closeErr, err) }
+		if s.eraser != nil { // first, because it drives the others
+			note(s.eraser.Close(ctx))
+		}
 		if s.appender != nil {
 			note(s.appender.Close(ctx))
 		}

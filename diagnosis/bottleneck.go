@@ -39,6 +39,8 @@ const (
 	NotOwner
 	HostPanic
 	WrongTime
+	DeadSpace
+	EraseOverdue
 )
 
 // rank orders bottlenecks of one severity, with causes before the symptoms that they can have.
@@ -49,6 +51,8 @@ func (b Bottleneck) rank() int {
 		return 2*int(StorageFull) - 1
 	case HostPanic, WrongTime:
 		return 2*int(FailedTask) - 1
+	case DeadSpace, EraseOverdue:
+		return 2*int(ProviderUpkeep) + 1
 	default:
 		return 2 * int(b)
 	}
@@ -127,6 +131,10 @@ var bottlenecks = [...]about{
 		"The host's own code panicked, at the place that the evidence names. Mend it. The work that called it is tried again, or goes on without it."},
 	WrongTime: {"wrong_time", Warning, nil,
 		"Work waits for a time that lies far ahead. Check this machine's clock. If that is right and an entry has the time, trim past the entry, and mend the clock or the unit of its producer. A wait for a time of the store's own has begun again, and ends by itself."},
+	DeadSpace: {"dead_space", Warning, nil,
+		"Space comes back only once the live bytes beside the dead ones are moved. Mend any failure or quarantine, and see that a materializer runs, or run gc --no-grace."},
+	EraseOverdue: {"erase_overdue", Warning, nil,
+		"Deleted data has outlasted EraseWithin. Mend what the evidence names, and see that some process with that option is both materializer and collector, or run gc --erase."},
 }
 
 func (b Bottleneck) about() about {

@@ -205,6 +205,20 @@ groups:
           severity: warning
         annotations:
           runbook: "A stream keeps its sources, or is not compacted. Restore or trim the quarantined generation, or give a materializer the codec."
+      - alert: HeadwaterDeadSpace
+        expr: 'max by (headwater_store) (headwater_space_unreclaimed_bytes) > 0'
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          runbook: "A few live bytes keep many dead ones, and are not being moved. Doctor quotes the failure. See that a materializer runs, or run gc --no-grace."
+      - alert: HeadwaterEraseOverdue
+        expr: 'max by (headwater_store) (headwater_space_erase_overdue_seconds) > 0'
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          runbook: "Deleted data may have outlasted EraseWithin. Doctor names the hold, lease or failure that stopped the last erasure, and gc --erase lists them all."
       - alert: HeadwaterWatermarkStuck
         expr: 'max by (headwater_store, headwater_stream, headwater_cursor) (headwater_consume_stall_seconds) > 300'
         for: 1m

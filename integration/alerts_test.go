@@ -80,6 +80,8 @@ var alertCases = map[string]struct {
 	"LoginsRefused":       {fire: `server_disconnects_total headwater_reason="unauthenticated" 0+1x30`, quiet: `server_disconnects_total headwater_reason="malformed" 0+1x30`},
 	"ConnectionsRefused":  {fire: `server_disconnects_total headwater_reason="too_many" _x20 1+0x9`, quiet: `server_disconnects_total headwater_reason="too_large" 0+1x30`},
 	"TrimHeld":            {fire: `gc_trim_held headwater_stream="s" 9+0x400`, quiet: `gc_trim_held headwater_stream="s" 0+0x99 9+0x300`, minute: 400},
+	"DeadSpace":           {fire: `space_unreclaimed_bytes job="j" 9+0x40`, quiet: `space_unreclaimed_bytes job="j" 0+0x19 9+0x20`, minute: 40},
+	"EraseOverdue":        {fire: `space_erase_overdue_seconds job="j" 0+60x30`, quiet: `space_erase_overdue_seconds job="j" 0+0x30`},
 	"GCInDoubt":           {fire: `gc_root_kept headwater_veto="doubt" 1+0x40`, quiet: `gc_root_kept headwater_veto="lease" 9+0x40`, minute: 40},
 	"LedgerHazard":        {fire: `gc_hazards job="j" 1+0x70`, quiet: `gc_hazards job="j" 0+0x70`, minute: 70},
 	"Orphans":             {fire: `gc_orphans headwater_orphan="past_grace" 1+0x70`, quiet: `gc_orphans headwater_orphan="in_grace" 1+0x70`, minute: 70},

@@ -13,6 +13,7 @@ import (
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -40,7 +41,7 @@ func (t *task) build(ctx context.Context, staged *spool) (root *catalog.Root, se
 		}
 		var section format.Section
 		var sum digest
-		if j.Work == catalog.Compact {
+		if j.Work == catalog.Compact && !j.asIs {
 			section, j.err = t.p.compact(ctx, j, staged, w, &sum)
 		} else {
 			section, j.err = t.p.copy(ctx, j, staged, w, &sum)
@@ -61,6 +62,9 @@ func (t *task) build(ctx context.Context, staged *spool) (root *catalog.Root, se
 		return nil, nil, err
 	}
 	root = &roots[0]
+	if t.p.useReserve {
+		ctx = provider.WithReserve(ctx)
+	}
 	start := e.rec.Start()
 	err = e.cat.Objects.Put(ctx, e.cat.ObjectKey(root.ID()), io.NewSectionReader(out, 0, out.size))
 	e.rec.Since(metrics.PutDuration, start, metrics.Labels{Class: outcome.ClassOf(err)})
@@ -73,13 +77,20 @@ func (t *task) build(ctx context.Context, staged *spool) (root *catalog.Root, se
 	return root, sections, err
 }
 
-// copy writes a job's inputs as one section of the committed view.
+// copy writes a job's inputs as one section, without the entries that are trimmed.
 func (p *pass) copy(ctx context.Context, j *job, staged *spool, w *format.Writer, sum *digest) (format.Section, error) {
-	w.Begin(j.Stream, stream.Committed, j.Start)
-	at := j.Start
+	start := max(j.Start, j.trim)
+	w.Begin(j.Stream, j.view(), start)
+	at := start
 	for i := range j.inputs {
 		in := &j.inputs[i]
+		if in.End <= at {
+			continue
+		}
 		if err := p.each(ctx, j, in, at, staged, func(entry *stream.Entry) error {
+			if entry.Offset < start { // the trim lies inside the first entry
+				w.Begin(j.Stream, j.view(), entry.Offset)
+			}
 			sum.add(entry)
 			return w.Add(entry)
 		}); err != nil {

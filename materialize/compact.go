@@ -65,8 +65,8 @@ func (c *compactor) each(ctx context.Context, visit func(*stream.Entry, []Record
 		}
 		return visit(entry, records)
 	}
-	at := j.Start
-	if len(j.inputs) > 0 {
+	at := j.trim
+	if len(j.inputs) > 0 && j.inputs[0].End > at {
 		if err := c.p.each(ctx, j, &j.inputs[0], at, c.staged, open); err != nil {
 			return err
 		}
@@ -146,9 +146,9 @@ func (c *compactor) findDead(ctx context.Context, dead *sorter) error {
 func (c *compactor) copyLive(ctx context.Context, dead *merger, w *format.Writer, sum *digest) error {
 	var ordinal, nextDead uint64
 	var keep []int
-	w.Begin(c.j.Stream, stream.Compacted, c.j.Start)
+	w.Begin(c.j.Stream, stream.Compacted, c.j.trim)
 	err := c.each(ctx, func(entry *stream.Entry, records []Record) error {
-		if entry.Offset < c.j.Start { // the trim lies inside the first entry
+		if entry.Offset < c.j.trim { // the trim lies inside the first entry
 			w.Begin(c.j.Stream, stream.Compacted, entry.Offset)
 		}
 		keep = keep[:0]

@@ -74,11 +74,13 @@ const (
 	ripeReplacement                    // it is healthy, and past its fallback window
 )
 
+// A replacement ends at or after the generation that it replaces, and within replacementReach of it in key order.
+const replacementReach = catalog.MaxMerge + 16
+
 // replacementOf finds the best replacement of gens[i], and notes any wait for a fallback window.
 func (v *verdict) replacementOf(p policy, gens []catalog.Generation, i int, trim stream.Offset) replacement {
 	best := noReplacement
-	// A replacement ends at or after the generation, and within one merge of it in key order.
-	for j := max(i-2, 0); j < min(i+catalog.MaxMerge+16, len(gens)); j++ {
+	for j := max(i-2, 0); j < min(i+replacementReach, len(gens)); j++ {
 		y := &gens[j]
 		if !replaces(y, &gens[i], trim) {
 			continue
@@ -174,7 +176,7 @@ func (v *verdict) findMerge(p policy, gens []catalog.Generation, final []bool) {
 }
 
 // endRun decides on a run of small generations. An open run is at the stream's end and may
-// yet grow. It waits for that, because a generation is merged only once.
+// yet grow. It waits for that, because what has been merged is merged again only in a whole tier.
 func (v *verdict) endRun(p policy, run []*catalog.Generation, open bool) {
 	if len(run) > 1 || (len(run) == 1 && open) {
 		v.tidy = min(v.tidy, run[0].Start)

@@ -133,7 +133,7 @@ func TestJudgeCommitted(t *testing.T) {
 		},
 		{rule: "a merge fits one generation", gens: gens{gen(1, 0, 10, small), gen(2, 10, 20, small), gen(3, 20, 30, small)}, checkpoint: 30, merge: []uint64{1, 2}},
 		{rule: "a merge spans no gap", gens: gens{gen(1, 0, 10, small), gen(2, 11, 20, small)}, checkpoint: 10, tidy: 10},
-		{rule: "nothing is merged twice", gens: gens{gen(1, 0, 10, small, merged), gen(2, 10, 20, small)}, checkpoint: 20, tidy: 10},
+		{rule: "what has been merged waits for its tier", gens: gens{gen(1, 0, 10, small, merged), gen(2, 10, 20, small)}, checkpoint: 20, tidy: 10},
 		{rule: "a lone small generation before a large one is final", gens: gens{gen(1, 0, 10, small), gen(2, 10, 20)}, checkpoint: 20, tidy: 20},
 	} {
 		t.Run(row.rule, func(t *testing.T) {
@@ -152,7 +152,7 @@ func TestAdmit(t *testing.T) {
 	type gens = []catalog.Generation
 	on := stream.Compaction{Enabled: true}
 	ceiling := stream.Compaction{Enabled: true, UseCeiling: true}
-	// Each section has offsets 10 to 20. Each compaction was planned from generation 1, with the default settings.
+	// Each section has offsets 10 to 20. Each rewrite and compaction was planned from generation 1, with the default settings.
 	for _, row := range []struct {
 		rule     string
 		work     catalog.Work
@@ -165,9 +165,11 @@ func TestAdmit(t *testing.T) {
 		{"a build may skip what is trimmed", catalog.Build, layout{Materialized: 5, Trim: 10}, nil, true},
 		{"a build that has lost a race is dropped", catalog.Build, layout{Materialized: 15}, nil, false},
 		{"a section that is wholly trimmed is dropped", catalog.Build, layout{Materialized: 10, Trim: 20}, nil, false},
-		{"a merge covers more than its inputs", catalog.Rewrite, layout{}, gens{gen(1, 10, 15), gen(2, 15, 20)}, true},
+		{"a move replaces the generation that it was planned from", catalog.Rewrite, layout{}, gens{gen(1, 10, 20)}, true},
 		{"a repair replaces a quarantined generation", catalog.Rewrite, layout{}, gens{gen(1, 10, 20, quarantined)}, true},
-		{"a rewrite that another has done is dropped", catalog.Rewrite, layout{}, gens{gen(1, 10, 20)}, false},
+		{"a rewrite that another has done is dropped", catalog.Rewrite, layout{}, gens{gen(1, 10, 20), gen(2, 10, 20)}, false},
+		{"a rewrite that another has done part of is dropped", catalog.Rewrite, layout{}, gens{gen(1, 10, 20), gen(2, 19, 30)}, false},
+		{"a rewrite goes on beside a newer neighbour", catalog.Rewrite, layout{}, gens{gen(1, 10, 20), gen(2, 20, 30)}, true},
 		{"a compaction extends the view", catalog.Compact, layout{Compaction: on, Coverage: 15}, gens{gen(1, 10, 15)}, true},
 		{"a compaction that has lost a race is dropped", catalog.Compact, layout{Compaction: on, Coverage: 15}, gens{gen(2, 10, 15)}, false},
 		{"the coverage never shrinks", catalog.Compact, layout{Compaction: on, Coverage: 21}, nil, false},
@@ -196,4 +198,11 @@ func TestAdmit(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestARewriteThatTheFirstReleasePlannedIsDroppedOnceItsRangeIsCovered(t *testing.T) {
+	part, r := &catalog.Part{Work: catalog.Rewrite}, stream.Range{Start: 10, End: 20}
+	check.True(t, rewriteIsCurrent(part, r, []catalog.Generation{gen(1, 10, 15), gen(2, 15, 20)}))
+	check.True(t, rewriteIsCurrent(part, r, []catalog.Generation{gen(1, 10, 20, quarantined)}))
+	check.False(t, rewriteIsCurrent(part, r, []catalog.Generation{gen(1, 10, 20)}))
 }

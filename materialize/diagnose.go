@@ -33,7 +33,8 @@ type diagnoser struct {
 }
 
 // Diagnose reads every stream's head and layout, and returns what keeps streams from
-// being materialized or retiring their sources. After an error it returns what it has.
+// being materialized or retiring their sources, and dead bytes from being reclaimed. Unless the engine
+// reclaims in the background, that takes a count like [Engine.Space]. After an error it returns what it has.
 func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 	d := &diagnoser{e: e, patience: 4*e.opts.Interval + e.opts.SurveyInterval}
 	d.overdue = !e.opts.Manual && time.Since(e.started) > d.patience
@@ -44,7 +45,7 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 	// troubled has each stream's tasks that have failed or are stuck.
 	troubled := map[stream.ID][]*catalog.Task{}
 	for i := range tasks {
-		if t := &tasks[i]; t.State == outcome.TaskFailed || t.State == outcome.TaskRetryWait || e.overrun(t) > 0 {
+		if t := &tasks[i]; t.Waiting() || e.overrun(t) > 0 {
 			for _, part := range t.Parts {
 				troubled[part.Stream] = append(troubled[part.Stream], t)
 			}
@@ -83,6 +84,9 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 	})
 	parallel.Each(concurrency, due.Worst(), func(s *catalog.Snapshot) { d.note(s, d.generations(ctx, s)) })
 	parallel.Each(concurrency, behind.Worst(), func(s *catalog.Snapshot) { d.note(s, d.lag(ctx, s)) })
+	if d.err == nil {
+		d.findings = append(d.findings, e.diagnoseSpace(ctx)...)
+	}
 	return slices.Concat(d.findings, e.refusals.diagnose(), e.cat.Losses()), d.err
 }
 

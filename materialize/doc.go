@@ -1,6 +1,6 @@
 // Package materialize rewrites committed entries into compressed, indexed objects,
-// merges small ones, builds the compacted view, and retires what has been replaced.
-// Offsets never change.
+// merges small ones, builds the compacted view, moves live entries out of objects and ledgers
+// that are mostly dead, and retires what has been replaced. Offsets never change.
 //
 // An append leaves its entries in the primary WAL, mixed with those of other streams, and a
 // commit record points to them. This package copies a range of one stream into an object,
@@ -24,6 +24,9 @@
 //  6. Publish. It makes a generation of each job's section of the object.
 //
 // Steps 3 to 6 are a round, and the size of a round is bounded.
+//
+// A reclaiming pass takes the same steps. Its jobs come from a census of the whole store's live
+// bytes, and not from each stream's own state: see reclaim.go and vacate.go.
 //
 // # The states of a task
 //
@@ -68,6 +71,8 @@
 //	retire.go           step 1
 //	plan.go             step 2, for builds, repairs and merges
 //	plan_compaction.go  step 2, for compaction
+//	reclaim.go          when a census is taken, and what is done about it
+//	vacate.go           step 2, for a reclaiming pass
 //	round.go            steps 3 and 4
 //	task.go             a task's way through its states
 //	build.go            step 5
@@ -78,4 +83,5 @@
 //	clock.go            stored times from a wrong clock
 //	diagnose.go         Diagnose, with failures.go
 //	progress.go         metrics
+//	space.go            Space, and the metrics and the finding of dead bytes
 package materialize

@@ -32,7 +32,7 @@ type planFailure struct {
 }
 
 func (s *planFailures) add(id stream.ID, in scope, err error) {
-	if in == syncAppend || outcome.ClassOf(err) == outcome.Canceled { // the caller is told, or has given up
+	if !in.retries() || outcome.ClassOf(err) == outcome.Canceled { // it is told of elsewhere, or the caller has given up
 		return
 	}
 	s.mu.Lock()

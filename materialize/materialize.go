@@ -10,6 +10,7 @@ import (
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/lease"
+	"github.com/headwater-log/headwater/internal/space"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -37,10 +38,10 @@ type Options struct {
 	// a generation's worth does not wait. The default is 30 s.
 	Interval time.Duration
 	// SurveyInterval is how often all streams are looked at, those that other processes
-	// write and those that nobody has open. The default is 1 minute.
+	// write and those that nobody has open. Dead bytes are looked for a fifth as often. The default is 1 minute.
 	SurveyInterval time.Duration
 	// GenerationBytes is the payload of a full generation. Those that store under an
-	// eighth of it are merged, once. The default is 32 MiB.
+	// eighth of it are merged. The default is 32 MiB.
 	GenerationBytes int64
 	// MergeAfter is how long small generations wait for more to be merged with. The default is 1 hour.
 	MergeAfter time.Duration
@@ -99,12 +100,13 @@ type Engine struct {
 	futureTimes  futureTimes
 	planFailures planFailures
 	refusals     refusals
+	reclaimer    reclaimer
 	codecs       sync.Map // of OpenCodec, by name
 	running      sync.Map // of runningTask, by the keys of the tasks that this engine is working on
 
-	// These are held for a whole pass, and taken in this order. Compaction has its own
-	// lock, because one compaction can take long.
-	rewriting, compacting *semaphore.Weighted
+	// These are held for a whole pass, and taken in this order. Compacting and reclaiming
+	// have their own locks, because they can take long.
+	rewriting, compacting, reclaiming *semaphore.Weighted
 
 	// ctx ends at Close, which waits for the background loops with wg, and for calls of
 	// Materialize with life. Those hold life for reading.
@@ -126,7 +128,10 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder, rewriting: semaphore.NewWeighted(1), compacting: semaphore.NewWeighted(1)}
+	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder}
+	e.rewriting, e.compacting, e.reclaiming = semaphore.NewWeighted(1), semaphore.NewWeighted(1), semaphore.NewWeighted(1)
+	e.reclaimer.counter, e.reclaimer.wake = space.NewCounter(cat), make(chan struct{}, 1)
+	e.reclaimer.last.levels = space.Levels{}
 	e.stage = &stage{free: opts.StagingBytes, dir: opts.SpillDir, rec: e.rec}
 	e.lease = lease.New(cat, nil)
 	e.ctx, e.cancel = context.WithCancel(context.Background())
@@ -155,6 +160,9 @@ func errClosed() error { return outcome.New(outcome.Closed, "the store is closed
 type PassOptions struct {
 	// NoGrace retires sources without waiting out the fallback window.
 	NoGrace bool
+	// Vacate names objects and ledgers. If it has any, the pass does nothing but rewrite what is live
+	// in them, however much that is, so that GC can delete them.
+	Vacate []string
 	// OnProgress is given the totals so far, now and then. If it panics it is not called
 	// again: the pass goes on, and ends with an error of class Panicked.
 	OnProgress func(Report)
@@ -181,8 +189,8 @@ type Blocked struct {
 }
 
 // Materialize runs until all that was committed when it began is rewritten, merged
-// and compacted, or is blocked. One stream's failure does not hold up the others;
-// the first is returned at the end.
+// and compacted, or is blocked. It then vacates the objects and ledgers that are mostly dead.
+// One stream's failure does not hold up the others; the first is returned at the end.
 func (e *Engine) Materialize(ctx context.Context, opts PassOptions) (Report, error) {
 	e.life.RLock()
 	defer e.life.RUnlock()
@@ -190,10 +198,28 @@ func (e *Engine) Materialize(ctx context.Context, opts PassOptions) (Report, err
 		return Report{}, errClosed()
 	}
 	opts.Background = false
+	roots := make([]catalog.RootID, len(opts.Vacate))
+	for i, name := range opts.Vacate {
+		root, err := catalog.ParseRootID(name)
+		if err != nil {
+			return Report{}, err
+		}
+		roots[i] = root
+	}
 	p := e.newPass(everything)
+	if len(roots) > 0 {
+		p.scope = reclaiming
+	}
 	return p.execute(ctx, opts, func(ctx context.Context) error {
-		err := p.survey(ctx)
-		_ = e.lease.Sync(ctx) // so that GC sees at once what has been let go; otherwise it will shortly
-		return err
+		// So that GC sees at once what has been let go; otherwise it will shortly.
+		defer func() { _ = e.lease.Sync(ctx) }()
+		if p.scope == reclaiming {
+			p.useReserve = e.storageIsFull()
+			return p.vacate(ctx, roots)
+		}
+		if err := p.survey(ctx); err != nil {
+			return err
+		}
+		return p.reclaimAll(ctx)
 	})
 }

@@ -24,13 +24,18 @@ const (
 	routine                     // what is due, except that it hands compactions to a pass of their own
 	compaction                  // the compactions that routine passes have handed on
 	syncAppend                  // only the builds that sync appends wait for
+	reclaiming                  // only the pass's relocations, which give space back
 )
 
 // rewrites reports whether a pass plans builds, repairs and merges.
-func (s scope) rewrites() bool { return s != compaction }
+func (s scope) rewrites() bool { return s != compaction && s != reclaiming }
 
 // compacts reports whether a pass plans compactions.
 func (s scope) compacts() bool { return s == everything || s == compaction }
+
+// retries reports whether a failed task of a pass is kept, to be tried again. A sync append
+// does its own retrying, and the next census finds again whatever was to be reclaimed.
+func (s scope) retries() bool { return s != syncAppend && s != reclaiming }
 
 // does reports whether a pass plans one kind of work.
 func (s scope) does(work catalog.Work) bool {
@@ -61,6 +66,12 @@ type pass struct {
 	allShares bool
 	// build says which streams a routine pass builds. It is nil in a survey.
 	build map[stream.ID]bool
+	// relocations is the work of a reclaiming pass. Once that runs, only a stream's own planning changes its entry.
+	relocations map[stream.ID]*relocation
+	// useReserve says that storage is full, and that this pass's outputs will free more than they take.
+	useReserve bool
+	// parent is the call of Materialize that a reclaiming pass is part of, or nil.
+	parent *pass
 
 	// Only the driver writes these two. otherTasks has the tasks that the pass found at its
 	// start. targets has where each stream ended when the pass first saw it. The pass works
@@ -85,7 +96,10 @@ type workKey struct {
 }
 
 func (e *Engine) newPass(s scope) *pass {
-	return &pass{e: e, scope: s, blocked: map[stream.ID][]Blocked{}, failed: map[stream.ID]error{}, toReplan: map[stream.ID]struct{}{}}
+	return &pass{
+		e: e, scope: s, relocations: map[stream.ID]*relocation{},
+		blocked: map[stream.ID][]Blocked{}, failed: map[stream.ID]error{}, toReplan: map[stream.ID]struct{}{},
+	}
 }
 
 // isAssigned reports whether it falls to this engine to look for work on a stream.
@@ -111,6 +125,12 @@ func (p *pass) locked(ctx context.Context, work func() error) error {
 			return err
 		}
 		defer p.e.compacting.Release(1)
+	}
+	if p.scope == reclaiming {
+		if err := p.e.reclaiming.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		defer p.e.reclaiming.Release(1)
 	}
 	return work()
 }
@@ -156,7 +176,13 @@ func (p *pass) survey(ctx context.Context) error {
 func (p *pass) run(ctx context.Context, ids []stream.ID) error {
 	p.targets = map[stream.ID]stream.Offset{}
 	p.otherTasks = map[workKey]*catalog.Task{}
-	if p.scope != syncAppend { // an append does not wait for somebody else's task
+	switch p.scope {
+	case syncAppend: // an append does not wait for somebody else's task
+	case reclaiming:
+		if err := p.noteRunningTasks(ctx); err != nil {
+			return err
+		}
+	default:
 		retry, err := p.takeOver(ctx)
 		if err != nil {
 			return err
@@ -292,13 +318,24 @@ func (p *pass) block(s *catalog.Snapshot, blocker outcome.Blocker, until int64) 
 	p.e.rec.Add(metrics.Blockers, 1, metrics.Labels{Kind: blocker})
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !slices.ContainsFunc(p.blocked[s.ID], func(old Blocked) bool { return old.Blocker == blocker }) {
-		p.blocked[s.ID] = append(p.blocked[s.ID], b)
+	p.blocked[s.ID] = mergeBlocked(p.blocked[s.ID], []Blocked{b})
+}
+
+// mergeBlocked adds to a stream's list the blockers that it lacks.
+func mergeBlocked(list, more []Blocked) []Blocked {
+	for _, b := range more {
+		if !slices.ContainsFunc(list, func(old Blocked) bool { return old.Blocker == b.Blocker }) {
+			list = append(list, b)
+		}
 	}
+	return list
 }
 
 // count adds to the report, and tells the host's OnProgress.
 func (p *pass) count(generations, bytes, retired int64) {
+	if p.parent != nil {
+		p.parent.count(generations, bytes, retired)
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.report.Generations += generations

@@ -21,6 +21,10 @@ type job struct {
 	bytes int64
 	// total is, for a Compact, about the stream's payload up to its end.
 	total int64
+	// trim is where its view starts, as of after its task was stored. No entry below that is copied.
+	trim stream.Offset
+	// asIs says that a Compact only moves the view, and drops nothing but what is trimmed.
+	asIs bool
 	// inputs are its sources in order. Those of a Compact are the generation that it starts from, if any.
 	inputs []input
 	// tries counts the failures of the task that this job replaces.
@@ -45,7 +49,7 @@ func (p *pass) planStream(ctx context.Context, s *catalog.Snapshot) (j *job, err
 
 	// The verdicts stay empty unless the stream's generations are due to be judged.
 	var committed, compacted verdict
-	due := l.Due != 0 && (p.scope == everything || p.e.isDue(l))
+	due := l.Due != 0 && (p.scope == everything || p.scope == reclaiming || p.e.isDue(l))
 	switch {
 	case due && p.scope != syncAppend:
 		committed, compacted, err = p.retire(ctx, s)
@@ -56,6 +60,9 @@ func (p *pass) planStream(ctx context.Context, s *catalog.Snapshot) (j *job, err
 		p.e.remind(s.ID, l.Due)
 	}
 
+	if p.scope == reclaiming {
+		return p.planRelocation(ctx, s)
+	}
 	if p.scope.rewrites() {
 		j, err = p.planRewriting(ctx, s, &committed)
 		if j != nil || err != nil {
@@ -94,7 +101,19 @@ func (p *pass) mayStart(j *job) bool {
 }
 
 func newJob(s *catalog.Snapshot, work catalog.Work, r stream.Range) *job {
-	return &job{Part: catalog.Part{Stream: s.ID, Work: work, Range: r}, snap: s}
+	j := &job{Part: catalog.Part{Stream: s.ID, Work: work, Range: r}, snap: s}
+	if work == catalog.Rewrite {
+		j.Base = s.Layout.Generations
+	}
+	return j
+}
+
+// view returns the view that the job's output is of.
+func (j *job) view() stream.View {
+	if j.Work == catalog.Compact {
+		return stream.Compacted
+	}
+	return stream.Committed
 }
 
 func (j *job) add(source catalog.Source, gen *catalog.Generation) {

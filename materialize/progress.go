@@ -221,6 +221,7 @@ func (e *Engine) observe(g *metrics.Gauges) {
 	e.stage.mu.Unlock()
 	g.Set(metrics.StagingUsage, e.opts.StagingBytes-free, metrics.Labels{})
 	g.Set(metrics.StagingLimit, e.opts.StagingBytes, metrics.Labels{})
+	e.observeSpace(g)
 }
 
 // countEvent counts an event, unless it is 0.

@@ -3,6 +3,7 @@ package materialize
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/format"
@@ -124,20 +125,19 @@ func admit(l *catalog.Layout, part *catalog.Part, section *format.Section, gens 
 		}
 		l.Materialized, l.MaterializedTotal = section.End, section.Total
 	case catalog.Rewrite:
-		// Another worker may have merged or repaired the same range.
-		for i := range gens {
-			if g := &gens[i]; !g.Quarantined && g.Covers(stream.Range{Start: max(section.Start, trim), End: section.End}) {
-				return false
-			}
+		if !rewriteIsCurrent(part, stream.Range{Start: max(section.Start, trim), End: section.End}, gens) {
+			return false
 		}
 		l.Tidy = min(l.Tidy, section.Start)
 	case catalog.Compact:
 		if !compactionIsCurrent(l, part, section.End, gens) {
 			return false
 		}
+		if section.End > l.Coverage { // a move of the view must not put off the compaction of what is new
+			l.CompactedAt = now
+		}
 		l.Coverage, l.CoveredTotal = section.End, section.Total
 		l.Kept = section.Payload
-		l.CompactedAt = now
 		// The horizon moves only once the tombstones below it are gone. Otherwise their age would start again.
 		if !part.Tombstones {
 			l.Horizon, l.HorizonSince = 0, 0
@@ -146,6 +146,16 @@ func admit(l *catalog.Layout, part *catalog.Part, section *format.Section, gens 
 		}
 	}
 	return true
+}
+
+// rewriteIsCurrent reports whether no other worker has merged, moved or repaired any of a range since a rewrite of it was planned.
+func rewriteIsCurrent(part *catalog.Part, r stream.Range, gens []catalog.Generation) bool {
+	return !slices.ContainsFunc(gens, func(g catalog.Generation) bool {
+		if part.Base == 0 { // the first release planned it, and never rewrites a range that one healthy generation holds
+			return !g.Quarantined && g.Covers(r)
+		}
+		return !g.Quarantined && g.Number > part.Base && g.Start < r.End
+	})
 }
 
 // compactionIsCurrent reports whether a compaction up to end still fits the stream as it now is.

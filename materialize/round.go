@@ -3,6 +3,7 @@ package materialize
 import (
 	"cmp"
 	"context"
+	"math/bits"
 	"slices"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/headwater-log/headwater/internal/parallel"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
 )
 
 const (
@@ -71,6 +73,9 @@ func (p *pass) runRound(ctx context.Context, jobs []*job) (rest []*job) {
 		}
 		e.rec.Record(metrics.TaskSources, float64(sources), metrics.Labels{})
 	})
+	for some := range slices.Chunk(jobs, catalog.StreamPage) {
+		p.refresh(ctx, some)
+	}
 	staged := e.stage.spool()
 	defer staged.close()
 	p.gather(ctx, jobs, staged)
@@ -107,23 +112,60 @@ func (p *pass) listCommits(ctx context.Context, j *job) error {
 	return nil
 }
 
+// refresh reads the layouts of some jobs again, now that their tasks are stored. So a task copies
+// nothing that was deleted, trimmed or compacted away before it could be seen. Erasing relies on
+// that: it waits for the tasks that it sees, and takes the outputs of later ones for clean.
+func (p *pass) refresh(ctx context.Context, jobs []*job) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	ids := make([]stream.ID, len(jobs))
+	for i, j := range jobs {
+		ids[i] = j.Stream
+	}
+	snapshots, err := p.e.cat.Snapshots(ctx, ids)
+	for i, j := range jobs {
+		was, now := &j.snap.Layout, &snapshots[i].Layout
+		j.err = cmp.Or(j.err, err, now.Err)
+		j.trim = now.TrimOf(j.view())
+		switch {
+		case j.err != nil:
+		case now.Gone() || j.trim >= j.End:
+			j.err = outcome.New(outcome.Trimmed, "its offsets %v are gone", j.Range)
+		case j.Work == catalog.Compact && (now.Coverage != was.Coverage || now.Horizon != was.Horizon):
+			j.err = outcome.New(outcome.Conflict, "another compaction has been published")
+		}
+	}
+}
+
+// lifetime sorts jobs by how long their outputs will be needed. Only jobs that are alike in it share an object.
+type lifetime struct {
+	work catalog.Work
+	// age is the order of magnitude of Retention.Age, and bounded says that there is a Retention.Bytes.
+	age     int
+	bounded bool
+}
+
+func lifetimeOf(j *job) lifetime {
+	if j.Work != catalog.Rewrite { // a merge or the next compaction soon replaces it, whatever retention keeps
+		return lifetime{work: j.Work}
+	}
+	keep := j.snap.Layout.Retention
+	return lifetime{j.Work, bits.Len64(uint64(keep.Age)), keep.Bytes > 0}
+}
+
 // group makes tasks. Small jobs share an object, to save requests. Others get their
 // own, so that the space of each can be given back by itself.
 func (p *pass) group(jobs []*job) (tasks []*task) {
 	full := p.e.opts.GenerationBytes
-	var shared [2]*task // compaction is kept apart from the other work
+	shared := map[lifetime]*task{}
 	for _, j := range jobs {
 		small := j.bytes < full/32
-		open := &shared[0]
-		if j.Work == catalog.Compact {
-			open = &shared[1]
-		}
-		t := *open
+		t := shared[lifetimeOf(j)]
 		if !small || t == nil || len(t.jobs) == catalog.MaxParts || t.bytes >= full/2 {
 			t = &task{Task: catalog.NewTask(p.e.lease.ID), p: p}
 			tasks = append(tasks, t)
 			if small {
-				*open = t
+				shared[lifetimeOf(j)] = t
 			}
 		}
 		t.jobs = append(t.jobs, j)
@@ -140,7 +182,7 @@ func (p *pass) gather(ctx context.Context, jobs []*job, staged *spool) {
 	var wanted []*input
 	for _, j := range jobs {
 		for i := range j.inputs {
-			if in := &j.inputs[i]; !p.e.cat.Cached(in.Root) && in.end()-in.Pos <= gatherBytes {
+			if in := &j.inputs[i]; j.err == nil && in.End > j.trim && !p.e.cat.Cached(in.Root) && in.end()-in.Pos <= gatherBytes {
 				wanted = append(wanted, in)
 			}
 		}

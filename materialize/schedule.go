@@ -60,6 +60,7 @@ func (e *Engine) startLoops() {
 		e.lease.Offer(catalog.Materializer)
 		e.wg.Go(func() { e.serve(&e.toCompact, compaction) })
 		e.wg.Go(e.runRoutinePasses)
+		e.wg.Go(e.runReclaimingPasses)
 	} else if e.rec.Metering() {
 		e.wg.Go(e.followProgress)
 	}
@@ -76,6 +77,7 @@ func (e *Engine) Committed(c stream.Commit) {
 	if e.rec.Metering() && c.Profile != stream.LedgerOnly {
 		e.progress.committed(&c)
 	}
+	e.reclaimer.committed(&c)
 	if e.opts.Manual || c.Profile == stream.LedgerOnly { // a survey finds those that are compacted
 		return
 	}
@@ -96,6 +98,7 @@ func (e *Engine) Committed(c stream.Commit) {
 
 // Forget drops what the engine remembers of a stream that has been deleted.
 func (e *Engine) Forget(id stream.ID) {
+	signal(e.reclaimer.wake)
 	e.progress.forget(id)
 	e.futureTimes.forget(id)
 	e.planFailures.clear(id, everything)

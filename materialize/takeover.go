@@ -2,7 +2,6 @@ package materialize
 
 import (
 	"context"
-	"slices"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/format"
@@ -59,14 +58,14 @@ func (p *pass) abandoned(t *catalog.Task, leases []catalog.Lease) bool {
 	now := p.e.cat.Now()
 	own := t.Owner == p.e.lease.ID
 	switch {
-	case t.State == outcome.TaskRetryWait || t.State == outcome.TaskFailed:
+	case t.Waiting():
 		// What has failed in another engine may succeed in this one, so it need not wait.
 		return p.scope == everything || p.e.retryAt(t) <= now || (p.allShares && !own)
 	case own:
 		_, running := p.e.running.Load(t.KV.Key)
 		return !running
 	default:
-		return !slices.ContainsFunc(leases, func(l catalog.Lease) bool { return l.ID() == t.Owner && l.Expires > now })
+		return !t.Running(leases, now)
 	}
 }
 

@@ -58,6 +58,7 @@ func (t *task) run(ctx context.Context, staged *spool) {
 			defer t.p.e.lease.Release(root.ID())
 		}
 		if err != nil {
+			t.p.e.noteFull(err)
 			for _, j := range t.jobs {
 				j.err = cmp.Or(j.err, err)
 			}
@@ -98,7 +99,7 @@ func (t *task) finish(ctx context.Context) (cause error) {
 	})
 	var last outcome.TaskState
 	switch {
-	case cause != nil && p.scope != syncAppend: // a sync append does its own retrying
+	case cause != nil && p.scope.retries():
 		last = t.scheduleRetry(outcome.ClassOf(cause))
 	case t.State == outcome.TaskPublishing:
 		last = outcome.TaskPublished

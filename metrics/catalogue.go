@@ -134,6 +134,11 @@ const (
 
 	Duplicates
 
+	LiveSize
+	DeadSize
+	UnreclaimedSize
+	EraseOverdue
+
 	instruments
 )
 
@@ -260,6 +265,13 @@ func Catalogue() []Definition {
 		MaterializeEvents: {"headwater.materialize.events", Counter, "{event}", by(enum[outcome.MaterializeEvent]("headwater.materialize_event")),
 			"Times that a stream's part of a task did not go straight through."},
 
+		LiveSize: {"headwater.space.live", Gauge, "By", by(storage),
+			"Stored bytes that streams and blobs need, as of the last census. Of several materializers, one reports them."},
+		DeadSize: {"headwater.space.dead", Gauge, "By", by(storage), "The other bytes of the objects and ledgers."},
+		UnreclaimedSize: {"headwater.space.unreclaimed", Gauge, "By", nil,
+			"Dead bytes that share an object or ledger with live ones and that no pass is freeing, beyond half the live bytes and 64 MiB."},
+		EraseOverdue: {"headwater.space.erase.overdue", Gauge, "s", nil, "Time by which deleted data may have outlasted EraseWithin. It is absent without that option."},
+
 		Roots:             {"headwater.gc.root.count", Gauge, "{root}", by(root), "Objects and ledgers in this collector's share of the catalog, as the last pass left them."},
 		RootTransitions:   {"headwater.gc.root.transitions", Counter, "{root}", by(root), "Roots that this process moved into each state."},
 		KeptRoots:         {"headwater.gc.root.kept", Gauge, "{root}", by(enum[outcome.Veto]("headwater.veto")), "Roots that the last pass kept, by the first veto found."},
@@ -325,7 +337,7 @@ func Catalogue() []Definition {
 			"Messages and chunks that got a receipt and were not stored, because the topic held them already. A topic's stats have its own count."},
 
 		Operations: {"headwater.store.operations", Counter, "{operation}",
-			by(words("operation", "open", "create", "take_over", "reconfigure", "seal", "trim", "hold", "release_hold", "set_ceiling", "delete", "backup", "adopt"), class),
+			by(words("operation", "open", "create", "take_over", "reconfigure", "seal", "trim", "hold", "release_hold", "set_ceiling", "delete", "backup", "adopt", "erase"), class),
 			"Calls that open the store, or change a stream other than by appending."},
 	}
 }

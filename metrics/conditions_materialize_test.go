@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/erase"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/materialize"
@@ -47,6 +48,35 @@ var materializeConditions = map[string]func(*gauged){
 		g.want(0, "materialize.checkpoint.lag")
 		g.want(0, "materialize.events")
 		g.want(0, "materialize.task.count")
+	},
+	"dead space and its end": func(g *gauged) {
+		n := g.node()
+		n.Strand()
+		n.Diagnosis()
+		stranded := check.Must(n.Stream("tiny", stream.Config{}).Space(g.Context()))(g).Ledgers
+		check.True(g, stranded.Dead > 64<<20 && stranded.Live < 8<<10)
+		var size int64
+		for _, ledger := range g.Ledgers() {
+			size += ledger.Size
+		}
+		g.want(float64(stranded.Live), "space.live", "ledger")
+		g.want(float64(size-stranded.Live), "space.dead", "ledger")
+		g.want(float64(stranded.Dead-stranded.Live/2-64<<20), "space.unreclaimed")
+
+		n.Retire()
+		n.MustCollect()
+		n.Diagnosis()
+		g.want(float64(check.Must(g.Set.Objects.Stat(g.Context(), g.Objects()[0]))(g).Size), "space.live", "object")
+		g.want(0, "space.dead")
+		g.want(0, "space.unreclaimed")
+	},
+	"an erasure that is overdue": func(g *gauged) {
+		n := g.node(func(o *headwater.Options) { o.EraseWithin = time.Hour })
+		time.Sleep(time.Hour + 5*time.Second)
+		g.want(5, "space.erase.overdue")
+		check.Must(n.Erase(g.Context(), erase.PassOptions{}))(g)
+		g.want(0, "space.erase.overdue")
+		g.want(1, "store.operations", "erase")
 	},
 	"another process's lag": func(g *gauged) {
 		other := g.Open()

@@ -14,10 +14,10 @@ var layers = []string{
 	`adapter(/.*)?`,
 	`consume`,
 	`headwater`,
-	`wrap`,
+	`wrap|erase`,
 	engines,
-	`internal/(catalog|format|lease|idmap|limit|build)`,
-	`provider/.*|metrics(/.*)?|internal/guard`,
+	`internal/(catalog|format|lease|space|idmap|limit|build)`,
+	`provider/.*|metrics(/.*)?|internal/(guard|remains)`,
 	`provider|stream|diagnosis|internal/(parallel|wait|check)`,
 	`outcome`,
 }

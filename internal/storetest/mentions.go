@@ -7,7 +7,10 @@ import (
 	"strings"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/remains"
+	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -34,6 +37,46 @@ func (w *World) Mentions(store *headwater.Store, marker string) (places []string
 				}
 			}
 		}
+	}
+	return places
+}
+
+// Remains returns each record, object and ledger that holds a marker, whether it is live or not.
+func (w *World) Remains(marker string) (places []string) {
+	w.Helper()
+	for _, record := range w.Records("") {
+		if strings.Contains(record.Key+string(record.Value), marker) {
+			places = append(places, fmt.Sprintf("record %q", record.Key))
+		}
+	}
+	return append(places, w.RemainsInStorage(marker)...)
+}
+
+// RemainsInStorage is [World.Remains] without the records.
+func (w *World) RemainsInStorage(marker string) (places []string) {
+	w.Helper()
+	search := func(name string, data []byte, err error) {
+		if outcome.ClassOf(err) == outcome.NotFound { // a store has just deleted it
+			return
+		}
+		check.OK(w, err)
+		if remains.InBytes(w, data, marker) {
+			places = append(places, name)
+		}
+	}
+	objects, _, err := w.Set.Objects.List(w.Context(), "", "", 1000)
+	check.OK(w, err)
+	check.True(w, len(objects) < 1000)
+	for _, object := range objects {
+		data := make([]byte, object.Size)
+		search(RootOf(object.Key), data, w.Set.Objects.Read(w.Context(), object.Key, 0, data))
+	}
+	if w.Set.Ledgers == nil {
+		return places
+	}
+	for _, ledger := range w.Ledgers() {
+		data := make([]byte, ledger.Size)
+		search(catalog.RootID(ledger.ID).String(), data, w.Set.Ledgers.Read(w.Context(), ledger.ID, 0, data))
 	}
 	return places
 }

@@ -15,12 +15,11 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/remains"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 )
@@ -49,46 +48,7 @@ func contents(t *testing.T, fsys vfs.FS, path string) []byte {
 	return data
 }
 
-// decoded returns every key and value of a table, those of its tombstones and old versions too.
-func decoded(t *testing.T, data []byte) (text []byte) {
-	table := check.Must(sstable.NewMemReader(data, pebble.DefaultOptions().MakeReaderOptions()))(t)
-	points := check.Must(table.NewIter(sstable.NoTransforms, nil, nil, sstable.AssertNoBlobHandles))(t)
-	for kv := points.First(); kv != nil; kv = points.Next() {
-		value, _, err := kv.Value(nil)
-		check.OK(t, err)
-		text = append(append(text, kv.K.UserKey...), value...)
-	}
-	check.OK(t, points.Close())
-	if ranges := check.Must(table.NewRawRangeDelIter(t.Context(), sstable.NoFragmentTransforms, sstable.NoReadEnv))(t); ranges != nil {
-		for span := check.Must(ranges.First())(t); span != nil; span = check.Must(ranges.Next())(t) {
-			text = append(append(text, span.Start...), span.End...)
-		}
-		ranges.Close()
-	}
-	check.OK(t, table.Close())
-	return text
-}
-
-// leaks returns the files beneath a directory that hold the secret.
-func leaks(t *testing.T, fsys vfs.FS, dir string) (paths []string) {
-	for _, name := range check.Must(fsys.List(dir))(t) {
-		path := fsys.PathJoin(dir, name)
-		if info, err := fsys.Stat(path); err == nil && info.IsDir() {
-			paths = append(paths, leaks(t, fsys, path)...)
-			continue
-		}
-		data := contents(t, fsys, path)
-		if strings.HasSuffix(name, tableSuffix) && data != nil {
-			data = append(decoded(t, data), data...)
-		}
-		if bytes.Contains(data, []byte(secret)) {
-			paths = append(paths, path)
-		}
-	}
-	return paths
-}
-
-func (r rig) leaks() []string { return leaks(r.T, r.dir.fs, r.dir.path) }
+func (r rig) leaks() []string { return remains.InFS(r.T, r.dir.fs, r.dir.path, secret) }
 
 func (r rig) erases() {
 	r.Helper()
@@ -252,7 +212,7 @@ func TestPowerLossDuringEraseLosesNothingAndTheNextEraseFinishes(t *testing.T) {
 	erasing.Store(true)
 	r.erases()
 	erasing.Store(false)
-	check.Equal(t, leaks(t, disk.CrashClone(vfs.CrashCloneCfg{}), "store"), nil)
+	check.Equal(t, remains.InFS(t, disk.CrashClone(vfs.CrashCloneCfg{}), "store", secret), nil)
 
 	mu.Lock()
 	defer mu.Unlock()
