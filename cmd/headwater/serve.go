@@ -30,7 +30,7 @@ type serving struct {
 	kafkaAddress, pulsarAddress, httpAddress string
 	pulsarAdvertise                          string
 	certFile, keyFile, usersFile             string
-	pulsarRetention                          time.Duration
+	pulsarRetention, eraseWithin             time.Duration
 	pulsarNoDeduplication                    bool
 	verbose                                  bool
 	kafka.Options
@@ -55,6 +55,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.Int32Var(&s.Partitions, "partitions", 1, "the partitions of a Kafka topic that does not ask for a `number`")
 	flags.BoolVar(&s.NoAutoCreate, "no-auto-create", false, "do not create a topic on its first use")
 	flags.Var(textFlag{&s.Profile, "profile"}, "profile", "the profile of the streams that it creates")
+	flags.DurationVar(&s.eraseWithin, "erase-within", 0, "leave no byte of deleted or trimmed data in the store for longer than this, such as 24h")
 	flags.StringVar(&s.certFile, "tls-cert", "", "require TLS, with the certificate in this PEM `file`")
 	flags.StringVar(&s.keyFile, "tls-key", "", "the certificate's key, in this PEM `file`")
 	flags.StringVar(&s.usersFile, "users", "", "require a login, by this `file` of name:password lines")
@@ -114,6 +115,7 @@ func (a *app) serve(ctx context.Context, s *serving) error {
 	}
 	level := map[bool]slog.Level{true: slog.LevelDebug, false: slog.LevelWarn}[s.verbose]
 	opts, mux := headwater.Options{Logger: slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))}, http.NewServeMux()
+	opts.EraseWithin = s.eraseWithin
 	if listeners["http"] != nil {
 		registry := prometheus.NewRegistry()
 		reader, err := exporter.New(exporter.WithRegisterer(registry))

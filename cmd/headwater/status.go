@@ -78,33 +78,62 @@ func (a *app) streamsCommand() *cobra.Command {
 }
 
 func (a *app) statCommand() *cobra.Command {
-	return a.reporting(a.command("stat --store DIR STREAM", "Show one stream's state", cobra.ExactArgs(1),
+	return a.reporting(a.command("stat --store DIR [STREAM]", "Show one stream's state, or the store's live and dead bytes", cobra.MaximumNArgs(1),
 		func(ctx context.Context, args []string) error {
-			return a.withStream(ctx, args[0], func(found *headwater.Stream) error {
-				s, err := found.Status(ctx)
-				if err != nil {
-					return err
-				}
-				rows := []string{
-					"name\t" + display(s.Name),
-					"id\t" + s.ID.String(),
-					"profile\t" + s.Config.Profile.String(),
-					"offsets\t" + stream.Range{Start: s.Trim, End: s.End}.String(),
-					"appended\t" + size(s.Bytes),
-					fmt.Sprintf("sealed\t%t", s.Sealed),
-					fmt.Sprintf("writer\tepoch %d, term %d", s.Epoch, s.Term),
-					fmt.Sprintf("materialized\tto %d, checkpoint at %d", s.Materialized, s.Checkpoint),
-				}
-				if s.Config.Compaction.Enabled {
-					rows = append(rows, "compacted\t"+s.Compacted.String())
-				}
-				if keep := s.Config.Retention; keep.Age > 0 {
-					rows = append(rows, "retain for\t"+keep.Age.String())
-				}
-				if keep := s.Config.Retention; keep.Bytes > 0 {
-					rows = append(rows, "retain bytes\t"+size(keep.Bytes))
-				}
-				return report(a, statusOf(&s), table(rows))
-			})
+			if len(args) == 1 {
+				return a.withStream(ctx, args[0], func(s *headwater.Stream) error { return a.statStream(ctx, s) })
+			}
+			return a.withStore(ctx, existing(), func(store *headwater.Store) error { return a.statStore(ctx, store) })
 		}))
+}
+
+func (a *app) statStore(ctx context.Context, store *headwater.Store) error {
+	space, err := store.Space(ctx)
+	if err != nil {
+		return err
+	}
+	row := func(name string, u stream.Usage) string {
+		return fmt.Sprintf("%s\t%d\t%s\t%s", name, u.Count, size(u.Live), size(u.Dead))
+	}
+	return report(a, space, table([]string{"STORAGE\tCOUNT\tLIVE\tDEAD", row("objects", space.Objects), row("ledgers", space.Ledgers)}))
+}
+
+func (a *app) statStream(ctx context.Context, found *headwater.Stream) error {
+	s, err := found.Status(ctx)
+	if err != nil {
+		return err
+	}
+	result := struct {
+		status
+		Space *stream.Space `json:"space,omitempty"`
+	}{status: statusOf(&s)}
+	rows := []string{
+		"name\t" + display(s.Name),
+		"id\t" + s.ID.String(),
+		"profile\t" + s.Config.Profile.String(),
+		"offsets\t" + stream.Range{Start: s.Trim, End: s.End}.String(),
+		"appended\t" + size(s.Bytes),
+		fmt.Sprintf("sealed\t%t", s.Sealed),
+		fmt.Sprintf("writer\tepoch %d, term %d", s.Epoch, s.Term),
+		fmt.Sprintf("materialized\tto %d, checkpoint at %d", s.Materialized, s.Checkpoint),
+	}
+	if s.Config.Compaction.Enabled {
+		rows = append(rows, "compacted\t"+s.Compacted.String())
+	}
+	if keep := s.Config.Retention; keep.Age > 0 {
+		rows = append(rows, "retain for\t"+keep.Age.String())
+	}
+	if keep := s.Config.Retention; keep.Bytes > 0 {
+		rows = append(rows, "retain bytes\t"+size(keep.Bytes))
+	}
+	// The state needs only the metadata, so it is shown even if the storage cannot be listed.
+	space, err := found.Space(ctx)
+	if err != nil {
+		_, _ = fmt.Fprintln(a.stderr, "headwater: its space could not be counted:", a.redact(err.Error()))
+		return report(a, result, table(rows))
+	}
+	result.Space = &space
+	rows = append(rows, "live\t"+size(space.Live()), fmt.Sprintf("dead\t%s, in the %s and %s that it needs",
+		size(space.Dead()), count(space.Objects.Count, "object", "objects"), count(space.Ledgers.Count, "ledger", "ledgers")))
+	return report(a, result, table(rows))
 }
