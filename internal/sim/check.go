@@ -180,7 +180,9 @@ func (r *run) timeless() bool { return r.skews || r.RealTime }
 func (l *log) mayBePurged(deletion, by *op) bool {
 	return deletion.call < by.back && outcome.Of(deletion.err) != outcome.KnownNotCommitted &&
 		(l.timeless() || by.to-deletion.from >= time.Second ||
-			slices.ContainsFunc(l.run.ops, func(o *op) bool { return o.kind == rushing && o.back > deletion.call && o.call < by.back }))
+			slices.ContainsFunc(l.run.ops, func(o *op) bool {
+				return (o.kind == rushing || o.kind == erasing) && o.back > deletion.call && o.call < by.back
+			}))
 }
 
 // checkOrder checks that a pipeline commits a prefix, and that a fenced writer commits nothing new.

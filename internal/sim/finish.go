@@ -28,6 +28,7 @@ func (r *run) finish() {
 		func() { r.resume(d, nodes) },
 		func() { r.settleAll(nodes[0]) },
 		func() { r.converge(nodes) },
+		func() { r.eraseAtLast(nodes) },
 		func() { r.readBack(nodes[0]) },
 		func() { r.drain(d, nodes) },
 	} {
@@ -192,6 +193,7 @@ func (r *run) drain(d dice, nodes []*node) {
 			c.delete(r.ctx)
 		}
 		r.auditor.deleteCounter()
+		r.auditor.deleteErasureRecord()
 		err := r.leftovers()
 		if err == nil && len(r.late) > 0 {
 			r.land(d, 1)

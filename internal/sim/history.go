@@ -24,6 +24,7 @@ const (
 	sealing    kind = "seal"
 	deleting   kind = "delete"
 	rushing    kind = "collect with no grace"
+	erasing    kind = "erase"
 	remark     kind = "--"
 )
 

@@ -162,6 +162,9 @@ func (n *node) randomFault(c faults.Call) (f faults.Fault) {
 	if !r.allows(c, f.Kind) {
 		f.Kind = 0
 	}
+	if f.Kind == faults.Vanish && (c.Op == provider.ObjectStat || c.Op == provider.LedgerStat) {
+		r.denied.Store(denial{c.Key, c.Ledger}, true)
+	}
 	return f
 }
 

@@ -59,6 +59,8 @@ type plan struct {
 	profiles []stream.Profile
 	// consumers adds a stream that they work through.
 	consumers bool
+	// erasures has nodes vacate roots at random, and erase.
+	erasures bool
 }
 
 type streamPlan struct {
@@ -97,6 +99,7 @@ func newPlan(d dice, ledgers bool) plan {
 		p.streams = append(p.streams, s)
 	}
 	p.consumers = d.chance(2)
+	p.erasures = d.chance(2)
 	return p
 }
 
@@ -130,6 +133,8 @@ type run struct {
 	// counts has the values from which the host's counter was swapped, and counted is one that it has reached.
 	counts  sync.Map
 	counted atomic.Int64
+	// denied is a set of denials.
+	denied sync.Map
 
 	mu       sync.Mutex
 	started  []*node

@@ -64,6 +64,10 @@ func (r *run) workload() {
 	if !r.RealTime { // a real provider's scan is not one snapshot
 		loop(time.Minute, r.drill)
 	}
+	if r.erasures {
+		loop(8*time.Second, r.vacate)
+		loop(20*time.Second, func(d dice) { _ = r.nodes[d.IntN(len(r.nodes))].Load().erase() }) // under faults it may fail
+	}
 	time.Sleep(time.Until(end))
 	close(r.calm)
 	wg.Wait()
