@@ -36,7 +36,8 @@ type Options struct {
 	Roll func(context.Context) error
 
 	// Within is how long deleted data may stay. An erasure then runs in the background twice in that
-	// time, and a diagnosis tells if the bound is missed. Zero is no bound.
+	// time, and a diagnosis tells if the bound is missed. Zero is no bound. Such an erasure
+	// keeps the fallback window of what it moves, but for no more than a sixteenth of Within.
 	Within time.Duration
 	// Manual leaves those erasures to other processes. This one still tells if the bound is missed.
 	Manual bool

@@ -13,6 +13,7 @@ import (
 	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/erase"
+	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/remains"
 	"github.com/headwater-log/headwater/internal/storetest"
@@ -22,6 +23,7 @@ import (
 	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/provider/memory"
 	"github.com/headwater-log/headwater/stream"
+	"github.com/headwater-log/headwater/wrap"
 )
 
 const secret = storetest.Secret
@@ -357,5 +359,91 @@ func TestAProcessThatDoesNotEraseTellsWhetherAnotherDoes(t *testing.T) {
 		w.Open(storetest.Background, withinAnHour)
 		time.Sleep(2 * time.Minute)
 		check.Equal(w, watcher.Findings(diagnosis.EraseOverdue), []diagnosis.Finding{})
+	})
+}
+
+// sizelessLedgers gives no size for a ledger, as BookKeeper does for an open one whose bookies are slow to answer.
+type sizelessLedgers struct{ provider.Ledgers }
+
+func (l sizelessLedgers) List(ctx context.Context, after provider.LedgerID, limit int) ([]provider.Ledger, error) {
+	page, err := l.Ledgers.List(ctx, after, limit)
+	for i := range page {
+		page[i].Size = 0
+	}
+	return page, err
+}
+
+func TestALedgerThatIsListedAsEmptyIsErasedToo(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		set := w.Set
+		set.Ledgers = sizelessLedgers{set.Ledgers}
+		n := w.On(set).Open()
+		doomed, kept := n.Stream("doomed", stream.Config{}), n.Stream("kept", stream.Config{})
+		doomed.Add(secret)
+		kept.Add("a")
+		check.OK(w, doomed.Delete(w.Context()))
+		mustErase(n)
+		check.Equal(w, w.Remains(secret), nil)
+		kept.CheckValues("a")
+	})
+}
+
+func TestAReadThatEndsJustAfterAPassOfGCIsNoObstacle(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		ctx, endRead := context.WithCancel(w.Context())
+		defer endRead()
+		passes, reader := 0, w.Open()
+		n := w.Open(func(o *headwater.Options) {
+			o.Wrappers = []wrap.Wrapper{{Collect: func(ctx context.Context, opts gc.PassOptions, next gc.Collector) (gc.Report, error) {
+				report, err := next.Collect(ctx, opts)
+				passes++
+				if passes == 8 {
+					endRead()
+					time.Sleep(40 * time.Second) // the reader's lease lets go
+				}
+				return report, err
+			}}}
+		})
+		neighbours(n)
+		reader.Always(storetest.Op(provider.ObjectRead), faults.Fault{Delay: time.Hour})
+		go func() { _, _ = reader.Stream("kept", stream.Config{}).Read(ctx, stream.ReadRequest{}) }()
+		time.Sleep(time.Minute)
+
+		mustErase(n)
+		check.True(w, passes > 8)
+		check.Equal(w, w.Remains(secret), nil)
+	})
+}
+
+func TestTheBoundHoldsOnABusyStoreWhateverTheFallbackWindow(t *testing.T) {
+	for within, window := range map[time.Duration]time.Duration{erase.MinWithin: 0, time.Hour: 2 * time.Hour} {
+		t.Run(within.String(), func(t *testing.T) {
+			storetest.Run(t, func(w *storetest.World) {
+				n := w.Open(storetest.Background, func(o *headwater.Options) { o.EraseWithin, o.Materialize.FallbackWindow = within, window })
+				busy := n.Stream("busy", stream.Config{})
+				for i := range 60 {
+					if i == 30 {
+						busy.MustTrim(busy.Add(secret).End)
+					}
+					busy.Add("a")
+					time.Sleep(within / 30)
+					check.Equal(w, n.Findings(diagnosis.EraseOverdue), []diagnosis.Finding{})
+				}
+				check.Equal(w, w.Remains(secret), nil)
+			})
+		})
+	}
+}
+
+func TestRestartsDoNotHideThatNoErasureHasEverCompleted(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		neighbours(w.Open())
+		for _, overdue := range []int{0, 1} {
+			n := w.Open(storetest.Background, withinAnHour)
+			n.Always(storetest.Op(provider.ObjectDelete), storetest.Denial)
+			time.Sleep(31 * time.Minute)
+			check.Equal(w, len(n.Findings(diagnosis.EraseOverdue)), overdue)
+			n.MustClose()
+		}
 	})
 }

@@ -30,7 +30,7 @@ const (
 type run struct {
 	PassOptions
 	e *Engine
-	// noGrace skips the fallback window.
+	// noGrace skips the fallback window. Without it, the window is kept for at most half of the patience.
 	noGrace bool
 
 	// deleted is the streams that were deleted before the erasure, and still have records.
@@ -176,18 +176,25 @@ type turn struct {
 // removeSuspects has the suspects vacated and deleted, until they are gone or it gets no further.
 func (r *run) removeSuspects(ctx context.Context) {
 	var t turn
-	deadline := time.Now().Add(r.Patience)
-	for fruitless := 0; ; {
+	graceEnds, deadline := time.Now().Add(r.Patience/2), time.Now().Add(r.Patience)
+	// fruitless counts the turns in a row without progress, and stuck those that had nothing to wait for either.
+	// One of those proves little, because a lease can end between a turn's work and its look at what is left.
+	for fruitless, stuck := 0, 0; ; {
+		began := time.Now()
+		r.noGrace = r.noGrace || began.After(graceEnds)
 		t = r.takeTurn(ctx)
 		if len(r.suspects)+len(r.deleted) == 0 && t.collectErr == nil {
 			return
 		}
 		fruitless++
+		stuck++
 		if t.progressed {
 			fruitless, deadline = 0, time.Now().Add(r.Patience)
 		}
-		hopeless := fruitless >= maxTries && !t.waiting
-		if hopeless || time.Now().After(deadline) || !wait.Sleep(ctx, r.pause(fruitless)) {
+		if t.progressed || t.waiting {
+			stuck = 0
+		}
+		if stuck >= maxTries || began.After(deadline) || !wait.Sleep(ctx, r.pause(fruitless)) {
 			break
 		}
 	}

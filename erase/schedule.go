@@ -17,7 +17,8 @@ import (
 // Data that is deleted at some time is gone once an erasure that began after that time is complete.
 // So the bound holds for as long as the last complete erasure began less than Within ago. The store
 // records when that was, so that processes share the work and a restart does not put it off.
-const recordNamespace, recordName = "headwater/erase", "last"
+// Until there is one, the bound counts from when the first was due. That is recorded too, or restarts would hide a missed bound.
+const recordNamespace, lastRecord, firstRecord = "headwater/erase", "last", "first"
 
 // firstLook is when an engine first looks at that record, so that a process which only opens the store for a moment does no erasing.
 const firstLook = 5 * time.Second
@@ -29,6 +30,8 @@ type history struct {
 	mu sync.Mutex
 	// began is when the last complete erasure did, or zero if none is known of.
 	began time.Time
+	// firstDue is when the store's first erasure in the background was due, or zero. It counts only while began is zero.
+	firstDue time.Time
 	// err is why the last erasure of this engine was not complete, or why it cannot tell of others'.
 	err error
 }
@@ -38,6 +41,9 @@ func (e *Engine) keepBound() {
 	within := e.opts.Within
 	for pause := firstLook; wait.Sleep(e.ctx, pause); {
 		began, err := e.recall(e.ctx)
+		if err == nil && began.IsZero() {
+			e.recallFirstDue(e.ctx)
+		}
 		age := time.Duration(e.cat.Now() - began.UnixNano())
 		switch {
 		case err != nil:
@@ -61,7 +67,7 @@ func (e *Engine) keepBound() {
 func (e *Engine) recall(ctx context.Context) (time.Time, error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	_, began, err := e.readRecord(ctx)
+	_, began, err := e.readRecord(ctx, lastRecord)
 	h := &e.history
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -76,16 +82,40 @@ func (e *Engine) recall(ctx context.Context) (time.Time, error) {
 	return h.began, err
 }
 
-func (e *Engine) readRecord(ctx context.Context) (record catalog.HostRecord, began time.Time, err error) {
-	records := []catalog.HostRecord{catalog.NewHostRecord(recordNamespace, recordName)}
+// recallFirstDue reads when the first erasure was due, which is now if nobody has recorded that. After a failure, the next look tries again.
+func (e *Engine) recallFirstDue(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	record, due, err := e.readRecord(ctx, firstRecord)
+	if err != nil {
+		return
+	}
+	if due.IsZero() && !e.opts.Manual {
+		e.writeRecord(ctx, record, time.Unix(0, e.cat.Now()).UTC())
+	}
+	h := &e.history
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.firstDue = due
+}
+
+func (e *Engine) readRecord(ctx context.Context, name string) (record catalog.HostRecord, at time.Time, err error) {
+	records := []catalog.HostRecord{catalog.NewHostRecord(recordNamespace, name)}
 	err = e.cat.ReadHostRecords(ctx, records)
 	if err != nil && outcome.ClassOf(records[0].Err) != outcome.Damaged {
-		return record, began, err
+		return record, at, err
 	}
-	if began.UnmarshalText(records[0].Value) != nil || catalog.Ahead(began.UnixNano(), e.cat.Now()) {
-		began = time.Time{}
+	if at.UnmarshalText(records[0].Value) != nil || catalog.Ahead(at.UnixNano(), e.cat.Now()) {
+		at = time.Time{}
 	}
-	return records[0], began, nil
+	return records[0], at, nil
+}
+
+// writeRecord replaces a record, unless it has changed. Each caller can do without the write.
+func (e *Engine) writeRecord(ctx context.Context, record catalog.HostRecord, at time.Time) {
+	var txn provider.Txn
+	record.Replace(&txn, &catalog.HostRecord{Value: at.AppendFormat(nil, time.RFC3339Nano)}, nil)
+	_ = e.cat.Apply(ctx, txn)
 }
 
 // remember notes how an erasure has ended. If the record cannot be stored, the next erasure only comes sooner.
@@ -102,24 +132,26 @@ func (e *Engine) remember(ctx context.Context, began time.Time, err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	record, recorded, err := e.readRecord(ctx)
+	record, recorded, err := e.readRecord(ctx, lastRecord)
 	if err == nil && began.After(recorded) {
-		var txn provider.Txn
-		record.Replace(&txn, &catalog.HostRecord{Value: began.AppendFormat(nil, time.RFC3339Nano)}, nil)
-		_ = e.cat.Apply(ctx, txn)
+		e.writeRecord(ctx, record, began)
 	}
 }
 
 // age returns for how long deleted data may have stayed, and the last failure. Before the first
-// complete erasure, that time counts from the engine's start.
+// complete erasure, that time counts from when the first was due, or from the engine's start if that is earlier.
 func (e *Engine) age() (time.Duration, error) {
 	h := &e.history
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.began.IsZero() {
+	switch {
+	case !h.began.IsZero():
+		return time.Duration(e.cat.Now() - h.began.UnixNano()), h.err
+	case !h.firstDue.IsZero():
+		return max(time.Duration(e.cat.Now()-h.firstDue.UnixNano()), time.Since(h.started)), h.err
+	default:
 		return time.Since(h.started), h.err
 	}
-	return time.Duration(e.cat.Now() - h.began.UnixNano()), h.err
 }
 
 // Diagnose returns, without I/O, a finding if deleted data may have stayed for longer than Options.Within.

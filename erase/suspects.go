@@ -22,7 +22,7 @@ const (
 	concurrency = 16
 )
 
-// findSuspects finds every root that has bytes, and is not clean. A listing can be short, so a
+// findSuspects finds every ledger, and every object that is not clean. A listing can be short, so a
 // root that has a record and was not listed is looked for by name. One that has no bytes yet is
 // no suspect: whatever is written to it from now on is new, or comes from a task that began too late to hold deleted data.
 func (r *run) findSuspects(ctx context.Context) error {
@@ -48,7 +48,8 @@ func (r *run) findSuspects(ctx context.Context) error {
 	}
 	r.suspects, err = r.present(ctx, unlisted)
 	for id, root := range census.Roots {
-		if !root.Clean() {
+		// A ledger's size proves nothing: that of an open one may be given as 0.
+		if id.Kind() == catalog.Ledger || !root.Clean() {
 			r.suspects = append(r.suspects, id)
 		}
 	}

@@ -51,7 +51,7 @@ var mutants = []mutant{
 	{"move by the other view's trim", "materialize/build.go", "start := max(j.Start, j.trim)", "start := max(j.Start, j.snap.Layout.Trim)", "live data is gone|verify found"},
 	{"move a view with a newer one's number", "materialize/publish.go", "if !compactionIsCurrent(l, part, section.End, gens) {", "if false {", "compaction|live data is gone|verify found|not linearizable|an erasure left"},
 	{"move what is trimmed too", "materialize/round.go", "j.trim = now.TrimOf(j.view())", "j.trim = j.Start", "an erasure left"},
-	{"erase only what is wholly dead", "erase/suspects.go", "if !root.Clean() {", "if root.Live == 0 {", "an erasure left"},
+	{"erase only what is wholly dead", "erase/suspects.go", "id.Kind() == catalog.Ledger || !root.Clean() {", "root.Live == 0 {", "an erasure left"},
 	{"erase without waiting for a lease", "erase/run.go", "len(r.suspects)+len(r.deleted) == 0 && t.collectErr == nil", "t.collectErr == nil", "an erasure left"},
 	{"never forget a root", "gc/decide.go", "return step{forget: true}", "return step{veto: outcome.VetoGrace}", "garbage stays"},
 }
