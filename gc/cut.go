@@ -11,8 +11,9 @@ import (
 )
 
 // Retention gives up whole sources, which takes no read of their bytes. But a merged generation can span
-// any length of time, and any share of Retention.Bytes. So once its oldest entry is overdue, by more than
-// a quarter of either limit, GC reads its entries and trims up to the first that retention keeps.
+// any length of time, and any share of Retention.Bytes. So can any generation of a LedgerOnly stream, whose
+// commits may have waited for months to be built. Once the oldest entry of such a generation is overdue, by
+// more than a quarter of either limit, GC reads its entries and trims up to the first that retention keeps.
 // The quarter keeps those reads and trims rare.
 
 // limits is a stream's retention at one moment.
@@ -110,7 +111,7 @@ func (p *pass) retainedInside(ctx context.Context, s *catalog.Snapshot, from str
 	return before, until, nil
 }
 
-// advanceCut reads the entry at a cut, if a merged generation holds it. If that entry is
+// advanceCut reads the entry at a cut, if a generation that can span long holds it. If that entry is
 // overdue, the cut moves on to the first one that retention keeps, or to the generation's end.
 func (p *pass) advanceCut(ctx context.Context, s *catalog.Snapshot, c *cut) error {
 	counted := c.found
@@ -119,7 +120,8 @@ func (p *pass) advanceCut(ctx context.Context, s *catalog.Snapshot, c *cut) erro
 		return nil
 	}
 	g, err := p.e.cat.GenerationAt(ctx, s, c.offset)
-	if err != nil || !g.Merged || g.Quarantined {
+	spansLong := g.Merged || s.Head.Profile == stream.LedgerOnly
+	if err != nil || !spansLong || g.Quarantined {
 		return err
 	}
 	table, err := p.blockTable(ctx, &g.Source)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/materialize"
@@ -356,5 +357,24 @@ func TestAQuietStoreTakesNoCensus(t *testing.T) {
 		before := n.Calls(provider.ObjectList)
 		time.Sleep(3 * time.Hour)
 		check.True(w, n.Calls(provider.ObjectList)-before <= 3, "one an hour")
+	})
+}
+
+func TestRetentionKeepsUpWithALedgerOnlyStreamThatHasBeenMoved(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", stream.Config{Profile: stream.LedgerOnly, Retention: stream.Retention{Age: 10 * time.Hour}})
+		for range 10 {
+			s.Add("a")
+			time.Sleep(time.Hour)
+		}
+		opts := materialize.PassOptions{NoGrace: true}
+		for _, ledger := range w.Ledgers() {
+			opts.Vacate = append(opts.Vacate, catalog.RootID(ledger.ID).String())
+		}
+		check.Equal(w, check.Must(n.Materialize(w.Context(), opts))(w).Generations, 1)
+		time.Sleep(4*time.Hour + time.Minute)
+		n.MustCollect()
+		check.Equal(w, s.MustStatus().Trim, 5)
 	})
 }
