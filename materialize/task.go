@@ -121,6 +121,9 @@ func (t *task) scheduleRetry(class outcome.Class) outcome.TaskState {
 	if class.Transient() || class == outcome.Denied {
 		state, backoff = outcome.TaskRetryWait, min(time.Second<<min(t.Tries, 10), maxRetryWait)
 	}
+	if class == outcome.NoSpace { // these refusals are all that tells reclaiming that storage is still full
+		backoff = min(backoff, fullFor/2)
+	}
 	t.Tries++
 	t.Class = class
 	t.NotBefore = t.p.e.cat.Now() + int64(backoff)

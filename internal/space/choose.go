@@ -84,17 +84,23 @@ func (c *Census) Choose(before Levels) (chosen []*Root) {
 
 // ChooseWhileFull is Choose for storage that is full. It takes any root that frees more than it
 // costs, but only as many as the reserve has room for. GC must delete those before more can follow.
+// If the reserve has room for none, it takes the smallest copy, for which the disk still may.
 func (c *Census) ChooseWhileFull() (chosen []*Root) {
 	byKind := c.candidates()
 	candidates := slices.Concat(byKind[:]...)
+	candidates = slices.DeleteFunc(candidates, func(root *Root) bool {
+		return root.Size-root.Cost < max(c.worthwhile(), root.Size/cheap)
+	})
 	slices.SortFunc(candidates, emptiestFirst)
 	var cost int64
 	for _, root := range candidates {
-		gains := root.Size-root.Cost >= max(c.worthwhile(), root.Size/cheap)
-		if gains && (chosen == nil || cost+root.Cost <= reserveBytes) {
+		if cost+root.Cost <= reserveBytes {
 			cost += root.Cost
 			chosen = append(chosen, root)
 		}
+	}
+	if chosen == nil && len(candidates) > 0 {
+		return []*Root{slices.MinFunc(candidates, func(a, b *Root) int { return cmp.Compare(a.Cost, b.Cost) })}
 	}
 	return chosen
 }
