@@ -47,6 +47,13 @@ func (p *pass) planStream(ctx context.Context, s *catalog.Snapshot) (j *job, err
 	l := &s.Layout
 	p.e.futureTimes.touch(s.ID)
 
+	if p.retiresLast(s.ID) {
+		j, err = p.planRelocation(ctx, s)
+		if j != nil || err != nil {
+			return j, err
+		}
+	}
+
 	// The verdicts stay empty unless the stream's generations are due to be judged.
 	var committed, compacted verdict
 	due := l.Due != 0 && (p.scope == everything || p.scope == reclaiming || p.e.isDue(l))
@@ -70,10 +77,6 @@ func (p *pass) planStream(ctx context.Context, s *catalog.Snapshot) (j *job, err
 		}
 	}
 	switch {
-	case p.scope == everything && len(committed.retire)+len(compacted.retire) > maxRetire:
-		// The rest retire when the stream is planned again. Compaction comes last,
-		// because its failure ends the pass for the stream.
-		return nil, nil
 	case p.scope == syncAppend:
 		return nil, nil
 	case compacted.damaged == nil && !p.wantsCompaction(s):

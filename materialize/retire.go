@@ -2,6 +2,7 @@ package materialize
 
 import (
 	"context"
+	"slices"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/metrics"
@@ -42,21 +43,29 @@ func (e *Engine) judgeStream(ctx context.Context, s *catalog.Snapshot, pol polic
 	return committed, compacted, err
 }
 
-// retire applies the verdicts on both views in one transaction. It is conditional on
-// the layout, which every quarantine changes, and so on the replacements being healthy.
+// retire applies the verdicts on both views. Each transaction is conditional on the layout, which every
+// quarantine changes, and so on the replacements being healthy. If one is not enough, each is conditional on
+// the layout that the last one stored, so the verdicts still hold, and the generations are read only once.
 func (p *pass) retire(ctx context.Context, s *catalog.Snapshot) (committed, compacted verdict, err error) {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
-	defer cancel()
 	cat, l, pol := p.e.cat, &s.Layout, p.policy()
-	committed, compacted, err = p.e.judgeStream(ctx, s, pol)
+	step, cancel := context.WithTimeout(ctx, stepTimeout)
+	committed, compacted, err = p.e.judgeStream(step, s, pol)
+	cancel()
 	if err != nil {
 		return committed, compacted, err
 	}
+	retiring := slices.Concat(committed.retire, compacted.retire)
+	for ; len(retiring) > maxRetire; retiring = retiring[maxRetire:] {
+		if err := p.saveRetiring(ctx, s, retiring[:maxRetire]); err != nil {
+			return committed, compacted, err
+		}
+	}
+	ctx, cancel = context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
 	was := *l
 	l.Checkpoint = committed.checkpoint
 	l.Tidy = committed.tidy
 	l.Due = 0 // each reason to come back sets it again, below
-	var txn provider.Txn
 	for _, v := range []*verdict{&committed, &compacted} {
 		for _, blocker := range v.blockers {
 			if blocker == outcome.BlockedByWindow {
@@ -68,31 +77,39 @@ func (p *pass) retire(ctx context.Context, s *catalog.Snapshot) (committed, comp
 		if v.due != 0 {
 			l.DueBy(v.due)
 		}
-		if v.damaged != nil || v.merge != nil || len(txn.Then)+len(v.retire) > maxRetire {
+		if v.damaged != nil || v.merge != nil {
 			l.DueBy(min(was.Due, pol.now)) // it stays due until that work is done
-		}
-		for _, g := range v.retire[:min(len(v.retire), maxRetire-len(txn.Then))] {
-			txn.Then = append(txn.Then, g.Delete())
 		}
 	}
 	if l.Checkpoint < l.Materialized && l.Due == 0 { // the verdicts do not explain the gap, so judge again later
 		l.DueBy(pol.now + int64(damageRecheck))
 	}
-	retired := len(txn.Then)
-	if retired > 0 || l.Checkpoint != was.Checkpoint || l.Tidy != was.Tidy || l.Due != was.Due {
-		l.Save(&txn)
-		if err := cat.Apply(ctx, txn); err != nil {
+	if len(retiring) > 0 || l.Checkpoint != was.Checkpoint || l.Tidy != was.Tidy || l.Due != was.Due {
+		if err := p.saveRetiring(ctx, s, retiring); err != nil {
 			return committed, compacted, err
 		}
 		p.e.rec.Add(metrics.CheckpointAdvance, int64(l.Checkpoint-was.Checkpoint), metrics.Labels{})
 		p.e.track(ctx, s)
 	}
-	if retired > 0 {
-		p.count(0, 0, int64(retired))
-		p.replan(s.ID)
-	}
 	if l.Due > pol.now {
 		p.e.remind(s.ID, l.Due)
 	}
 	return committed, compacted, cat.SweepCommits(ctx, s)
+}
+
+// saveRetiring stores a stream's layout, and retires some generations in the same transaction.
+func (p *pass) saveRetiring(ctx context.Context, s *catalog.Snapshot, gens []*catalog.Generation) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	var txn provider.Txn
+	for _, g := range gens {
+		txn.Then = append(txn.Then, g.Delete())
+	}
+	s.Layout.Save(&txn)
+	if err := p.e.cat.Apply(ctx, txn); err != nil || len(gens) == 0 {
+		return err
+	}
+	p.count(0, 0, int64(len(gens)))
+	p.replan(s.ID)
+	return nil
 }

@@ -94,6 +94,13 @@ func (p *pass) addNeeds(needs []catalog.Need) {
 	}
 }
 
+// retiresLast reports whether a stream has so many moves left that its retiring waits for them. Retiring reads
+// every generation from the first that was moved to the stream's end, which is too much to do after each job.
+// On full storage it never waits, because the next job may need the space.
+func (p *pass) retiresLast(id stream.ID) bool {
+	return p.scope == reclaiming && !p.useReserve && len(p.relocations[id].moves) > catalog.MaxMerge
+}
+
 // planRelocation returns the next job of a stream's relocation, or nil.
 func (p *pass) planRelocation(ctx context.Context, s *catalog.Snapshot) (*job, error) {
 	r, l := p.relocations[s.ID], &s.Layout
@@ -120,7 +127,8 @@ func (p *pass) planRelocation(ctx context.Context, s *catalog.Snapshot) (*job, e
 }
 
 // nextMoves scans a stream's generations from its first move on, and returns the first run of them
-// that is still to be moved. It drops the moves before that run, or without one, those that it has seen.
+// that is still to be moved, or nil if that takes another scan. It drops the moves before that run,
+// or without one, those that it has seen.
 // A move stays until a scan finds its generation replaced, so a job that loses a race is planned again.
 func (p *pass) nextMoves(ctx context.Context, s *catalog.Snapshot, r *relocation) (run []*catalog.Generation, err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
@@ -148,16 +156,25 @@ func (p *pass) nextMoves(ctx context.Context, s *catalog.Snapshot, r *relocation
 			break
 		}
 	}
-	r.moves = slices.DeleteFunc(r.moves, func(m move) bool {
-		switch {
-		case run != nil:
-			return m.compare(moveOf(run[0])) < 0
-		case len(known) < len(gens):
-			return m.compare(moveOf(&known[len(known)-1])) <= 0
+	switch {
+	case run != nil:
+		r.dropBefore(moveOf(run[0]))
+		// The end of the scan may have cut the run short. The next scan begins with the run, and has room for all of it.
+		if len(known) < len(gens) && run[len(run)-1] == &known[len(known)-1] && run[0].End > known[0].End {
+			return nil, nil
 		}
-		return m.view == view
-	})
+	case len(known) < len(gens):
+		r.dropBefore(moveOf(&gens[len(known)]))
+	default:
+		r.dropBefore(move{view: view + 1})
+	}
 	return run, nil
+}
+
+// dropBefore drops the moves that come before a key.
+func (r *relocation) dropBefore(key move) {
+	i, _ := slices.BinarySearchFunc(r.moves, key, move.compare)
+	r.moves = r.moves[i:]
 }
 
 // moveJob returns the job that copies a run of generations into one.
