@@ -102,8 +102,11 @@ func (e *Engine) leads() bool {
 // censusIsDue reports whether a census could find anything that the last one did not.
 func (e *Engine) censusIsDue() bool {
 	last := e.reclaimer.standing()
+	left, _ := last.unreclaimed(e.uptime())
 	switch {
 	case time.Duration(e.uptime()-last.at) >= staleSurveys*e.opts.SurveyInterval:
+		return true
+	case left > 0 || last.uncounted > 0: // only a census of its own ends this engine's finding
 		return true
 	case !e.leads():
 		return false

@@ -153,8 +153,9 @@ func (s *standing) unreclaimed(uptime int64) (bytes int64, why string) {
 func (e *Engine) diagnoseSpace(ctx context.Context) []diagnosis.Finding {
 	last := e.reclaimer.standing()
 	if e.opts.Manual && !last.running && time.Duration(e.uptime()-last.at) >= censusPace*last.took {
-		// No background pass keeps the figures fresh. If the census fails, the provider has the finding.
-		if _, now, err := e.takeCensus(ctx, space.Options{}); err == nil {
+		// No background pass keeps the figures fresh, or is about to rewrite any commit.
+		// If the census fails, the provider has the finding.
+		if _, now, err := e.takeCensus(ctx, space.Options{AllCommits: true}); err == nil {
 			now.err = last.err
 			e.reclaimer.keep(now)
 			last = now

@@ -224,11 +224,16 @@ func (c *Census) OfStream(kind catalog.RootKind) (usage stream.Usage) {
 }
 
 // Stranded returns the dead bytes that share a root with live ones, and that GC alone will never free.
+// The commits that were not traced may all lie among those, so the figure is without them.
 func (c *Census) Stranded() (bytes int64) {
-	for _, root := range c.Roots {
+	var byKind [catalog.Ledger + 1]int64
+	for id, root := range c.Roots {
 		if root.stranded() {
-			bytes += root.Dead()
+			byKind[id.Kind()] += root.Dead()
 		}
+	}
+	for kind, stranded := range byKind {
+		bytes += max(stranded-c.waiting[kind], 0)
 	}
 	return bytes
 }
