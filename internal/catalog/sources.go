@@ -37,6 +37,23 @@ func (c *Catalog) Commits(ctx context.Context, id stream.ID, from stream.Offset,
 	return page[Commit](ctx, c, under(kindCommit, uint64(id)).endingAfter(from), limit)
 }
 
+// CommitKey names a commit by its stream and its end.
+type CommitKey struct {
+	Stream stream.ID
+	End    stream.Offset
+}
+
+// CommitsAt reads commits of any streams in one call. One may be absent, or have its Err set.
+func (c *Catalog) CommitsAt(ctx context.Context, keys []CommitKey) ([]Commit, error) {
+	commits := make([]Commit, len(keys))
+	records := make([]record, len(keys))
+	for i, k := range keys {
+		commits[i].Stored = at(key(kindCommit, uint64(k.Stream), uint64(k.End)))
+		records[i] = &commits[i]
+	}
+	return commits, c.load(ctx, records)
+}
+
 // AllCommits yields the commits from the one that holds an offset.
 func (c *Catalog) AllCommits(ctx context.Context, id stream.ID, from stream.Offset) iter.Seq2[Commit, error] {
 	return all[Commit](ctx, c, under(kindCommit, uint64(id)).endingAfter(from))
