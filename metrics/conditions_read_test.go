@@ -2,6 +2,7 @@ package metrics_test
 
 import (
 	"slices"
+	"testing/synctest"
 	"time"
 
 	"github.com/headwater-log/headwater"
@@ -83,6 +84,8 @@ var readConditions = map[string]func(*gauged){
 			}
 		}
 		check.True(g, most > 64<<10)
+		g.want(0, "read.memory.usage", "scan")
+		synctest.Wait() // a load of read-ahead that the scan has overtaken holds its fetch memory until it ends
 		g.want(0, "read.memory.usage")
 		g.want(1<<20, "read.memory.limit", "scan")
 		g.want(3<<20, "read.memory.limit", "fetch")
@@ -161,7 +164,7 @@ var readConditions = map[string]func(*gauged){
 		for range 64 {
 			s.Add("a")
 		}
-		time.Sleep(time.Second)
+		time.Sleep(time.Minute)
 		g.Wipe(storetest.PageKeys)
 		check.Equal(g, len(g.node().Stream("s", storetest.ObjectWAL).All(stream.Committed)), 64)
 		time.Sleep(time.Second)

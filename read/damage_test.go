@@ -76,8 +76,8 @@ func TestIndexPagesAreDerived(t *testing.T) {
 		for i := range 200 {
 			want = append(want, fmt.Sprint(i))
 			s.Add(want[i])
-			synctest.Wait()
 		}
+		time.Sleep(time.Minute)
 		pages := w.Records(storetest.PageKeys)
 		check.Equal(w, len(pages), 3)
 		reader := w.Open()

@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"github.com/headwater-log/headwater/internal/catalog"
-	"github.com/headwater-log/headwater/internal/idmap"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -19,6 +18,9 @@ import (
 // Pages are built at three times: before an ObjectSync append returns, when an ObjectAsync stream has made
 // a page's worth of commits, and when a read finds that many without a page. Pages are derived, so
 // the work of the last two may be dropped at any point.
+//
+// This file indexes a range of one stream, by scanning for its commits and pages. That takes four calls for
+// each page. The pages of ObjectAsync streams are built many at a time instead: see paging.go.
 
 const (
 	// A page is full at pageCommits commits, or before pageTableBytes of block tables.
@@ -28,11 +30,10 @@ const (
 	maxRepairs = 1 << 16
 )
 
-// repairs is the indexing that is to be done off the path of reads and appends.
+// repairs is the ranges that are to be indexed off the path of reads and appends.
 type repairs struct {
-	mu     sync.Mutex // guards all below
-	counts idmap.Map[unindexed]
-	queue  map[stream.ID]indexing
+	mu    sync.Mutex // guards all below
+	queue map[stream.ID]indexing
 	// running says that a goroutine is in runRepairs.
 	running bool
 }
@@ -41,41 +42,6 @@ type repairs struct {
 type indexing struct {
 	stream.Range
 	missed bool
-}
-
-// unindexed counts the commits that a stream has made since its last page was asked for. They begin at start.
-type unindexed struct {
-	start   stream.Offset
-	commits int
-}
-
-// countCommit has a page built whenever a stream has made enough commits to fill one.
-func (e *Engine) countCommit(c *stream.Commit) {
-	r := &e.repairs
-	r.mu.Lock()
-	if r.counts.Len() >= maxRepairs {
-		r.counts = idmap.Map[unindexed]{}
-	}
-	u := r.counts.Get(c.Stream)
-	u.commits++
-	if u.commits == 1 {
-		u.start = c.Range.Start
-	}
-	r.counts.Set(c.Stream, u)
-	if u.commits == pageCommits {
-		r.counts.Delete(c.Stream)
-	}
-	r.mu.Unlock()
-	if u.commits == pageCommits {
-		e.enqueue(c.Stream, indexing{Range: stream.Range{Start: u.start, End: c.Range.End}})
-	}
-}
-
-// Forget drops what the engine remembers of a stream that has been deleted.
-func (e *Engine) Forget(id stream.ID) {
-	e.repairs.mu.Lock()
-	defer e.repairs.mu.Unlock()
-	e.repairs.counts.Delete(id)
 }
 
 // enqueue has a range indexed in the background.

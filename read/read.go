@@ -68,6 +68,7 @@ type Engine struct {
 	ahead   readAhead
 	feeds   feeds
 	repairs repairs
+	paging  paging
 	work    workspaces
 	// decoded has the latest snapshots, by stream ID modulo its length. Readers share them, so none is ever modified.
 	decoded [256]atomic.Pointer[catalog.Snapshot]
@@ -147,7 +148,7 @@ func (e *Engine) checkOpen() error {
 func (e *Engine) Committed(c stream.Commit) {
 	e.feedCommit(&c)
 	if c.Profile == stream.ObjectAsync {
-		e.countCommit(&c)
+		e.noteCommit(&c)
 	}
 }
 

@@ -212,7 +212,7 @@ func (w *walker) commit(ctx context.Context, at stream.Offset) (*source, error) 
 }
 
 // loadCommits fills the commit page from an offset on: from an index page if there is one, and otherwise by a scan.
-// If the scan finds enough commits for an index page, it has one built.
+// If the scan finds enough commits for an index page, it has one built, unless their writer is about to.
 func (w *walker) loadCommits(ctx context.Context, at stream.Offset) error {
 	if err := w.spend(); err != nil {
 		return err
@@ -238,7 +238,7 @@ func (w *walker) loadCommits(ctx context.Context, at stream.Offset) error {
 		sources[i] = commits[i].Source
 	}
 	w.set(sources)
-	if indexed && len(commits) >= pageCommits {
+	if indexed && len(commits) >= pageCommits && !w.e.awaitsPage(w.snap, &sources[pageCommits-1]) {
 		w.e.countEvent(outcome.ReadRepair)
 		w.e.enqueue(w.snap.ID, indexing{stream.Range{Start: at, End: commits[len(commits)-1].End}, true})
 	}
