@@ -1,6 +1,7 @@
 package gc_test
 
 import (
+	"flag"
 	"fmt"
 	"maps"
 	"strings"
@@ -61,46 +62,65 @@ func sumOf(calls map[string]int, prefix string) (sum int) {
 	return sum
 }
 
-func TestTheUpkeepOfAWALObject(t *testing.T) {
-	const streams, linger = 4, 50 * time.Millisecond
-	for _, shared := range []bool{false, true} {
-		t.Run(fmt.Sprint("shared ", shared), func(t *testing.T) {
-			storetest.Run(t, func(w *storetest.World) {
-				w.Set.Ledgers = nil
-				if shared {
-					share(w)
-				}
-				n := w.Open(storetest.Background)
-				var writers []*wal.Writer
-				for i := range streams {
-					writers = append(writers, n.Stream(fmt.Sprint(i), stream.Config{}).Writer(0))
-				}
-				appendFor := func(d time.Duration) {
-					for range d / linger {
-						for _, writer := range writers {
-							w.Submit(writer, storetest.BatchOf("a"))
-						}
-						time.Sleep(linger)
-					}
-				}
-				appendFor(4 * time.Minute) // by then, records go as fast as they come
-				records := len(w.Records(storetest.RootKeys))
-				calls := countCalls(n, func() { appendFor(time.Minute) })
+var upkeepLoads = flag.String("upkeep", "", "measure these loads too, as streams/streams in each object: 50/50,500/5")
 
-				const objects = int(time.Minute / linger)
-				appends := calls["meta.commit h"]
-				check.True(w, appends >= objects-1 && appends <= objects+1, fmt.Sprint("20 objects a second: ", calls))
-				check.True(w, len(w.Records(storetest.RootKeys)) < records+objects/4, "the state is steady")
-				// Only those of its PUT, read and DELETE that were made are taken off.
-				own := objects + min(calls["object.read"], objects) + min(calls["object.delete"], objects)
-				requests := float64(sumOf(calls, "object.")-own) / float64(objects)
-				metadata := float64(sumOf(calls, "meta.")-appends) / float64(objects)
-				w.Logf("for each object, %.2f more object requests and %.2f more metadata calls: %v", requests, metadata, calls)
-				check.True(w, requests <= 2, "at most 2 more object requests")
-				check.True(w, metadata <= 1, "at most 1 more metadata call")
-			})
-		})
+// load is 20 WAL objects a second. Each has one commit of perObject streams, which take turns.
+type load struct{ streams, perObject int }
+
+func TestTheUpkeepOfAWALObject(t *testing.T) {
+	loads := []load{{4, 4}}
+	for text := range strings.FieldsFuncSeq(*upkeepLoads, func(r rune) bool { return r == ',' }) {
+		var l load
+		check.OK(t, check.ErrOf(fmt.Sscanf(text, "%d/%d", &l.streams, &l.perObject)))
+		loads = append(loads, l)
 	}
+	for _, l := range loads {
+		for _, shared := range []bool{false, true} {
+			t.Run(fmt.Sprintf("%d of %d streams, shared %t", l.perObject, l.streams, shared), func(t *testing.T) {
+				storetest.Run(t, func(w *storetest.World) {
+					w.Set.Ledgers = nil
+					if shared {
+						share(w)
+					}
+					checkUpkeep(w, l)
+				})
+			})
+		}
+	}
+}
+
+func checkUpkeep(w *storetest.World, l load) {
+	const linger = 50 * time.Millisecond
+	n := w.Open(storetest.Background)
+	var writers []*wal.Writer
+	for i := range l.streams {
+		writers = append(writers, n.Stream(fmt.Sprint(i), stream.Config{}).Writer(0))
+	}
+	turn := 0
+	appendFor := func(d time.Duration) {
+		for range d / linger {
+			for range l.perObject {
+				w.Submit(writers[turn%l.streams], storetest.BatchOf("a"))
+				turn++
+			}
+			time.Sleep(linger)
+		}
+	}
+	appendFor(4 * time.Minute) // by then, records go as fast as they come
+	records := len(w.Records(storetest.RootKeys))
+	calls := countCalls(n, func() { appendFor(time.Minute) })
+
+	const objects = int(time.Minute / linger)
+	appends := calls["meta.commit h"]
+	check.True(w, appends >= objects-1 && appends <= objects+1, fmt.Sprint("20 objects a second: ", calls))
+	// Only those of its PUT, read and DELETE that were made are taken off.
+	own := objects + min(calls["object.read"], objects) + min(calls["object.delete"], objects)
+	requests := float64(sumOf(calls, "object.")-own) / float64(objects)
+	metadata := float64(sumOf(calls, "meta.")-appends) / float64(objects)
+	w.Logf("for each object, %.2f more object requests and %.2f more metadata calls: %v", requests, metadata, calls)
+	check.True(w, len(w.Records(storetest.RootKeys)) < records+objects/4, "the state is steady")
+	check.True(w, requests <= 2, "at most 2 more object requests")
+	check.True(w, metadata <= 1, "at most 1 more metadata call")
 }
 
 func TestWhatAnIdleStoreCommits(t *testing.T) {
