@@ -156,3 +156,19 @@ func TestMergingALongStreamReadsEachGenerationsRecordAFewTimes(t *testing.T) {
 		n.MustVerify()
 	})
 }
+
+func TestManyLedgerOnlyStreamsOfFewSmallCommitsLeaveTheirLedgers(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		for i := range 2100 {
+			s := n.Stream(fmt.Sprint(i), storetest.LedgerOnly)
+			s.Add("a")
+			s.Add("b")
+		}
+		n.Retire()
+		n.MustCollect()
+		check.Equal(w, len(w.Records(storetest.CommitKeys)), 0)
+		check.Equal(w, w.Ledgers(), nil)
+		existing(n, "7").CheckValues("a", "b")
+	})
+}

@@ -16,7 +16,7 @@ const (
 	commitPage = 64
 
 	// A stream is crowded if it has crowdCommits commits, and they average under smallCommit bytes.
-	crowdCommits = 4
+	crowdCommits = 2
 	smallCommit  = 16 * commitOverhead
 )
 
