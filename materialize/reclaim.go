@@ -2,10 +2,12 @@ package materialize
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/space"
 	"github.com/headwater-log/headwater/internal/wait"
@@ -68,6 +70,12 @@ func (e *Engine) noteFull(err error) {
 	}
 }
 
+// writesAreRefused reports whether storage has just refused some write of this process, such as
+// an append, for want of space. An engine with nothing to build would not find that out by itself.
+func (e *Engine) writesAreRefused() bool {
+	return slices.ContainsFunc(e.rec.Diagnose(), func(f diagnosis.Finding) bool { return f.Bottleneck == diagnosis.StorageFull })
+}
+
 // runReclaimingPasses reclaims in the background, until the engine is closed.
 func (e *Engine) runReclaimingPasses() {
 	r, interval := &e.reclaimer, e.opts.SurveyInterval
@@ -108,6 +116,8 @@ func (e *Engine) censusIsDue() bool {
 		return true
 	case left > 0 || last.uncounted > 0: // only a census of its own ends this engine's finding
 		return true
+	case e.writesAreRefused():
+		return true
 	case !e.leads():
 		return false
 	case !last.settled:
@@ -125,8 +135,9 @@ func (e *Engine) censusIsDue() bool {
 func (p *pass) reclaim(ctx context.Context, patient bool) (err error) {
 	e := p.e
 	p.useReserve = e.storageIsFull()
+	short := p.useReserve || e.writesAreRefused()
 	before := e.reclaimer.standing()
-	census, now, err := e.takeCensus(ctx, space.Options{GenerationBytes: e.opts.GenerationBytes, AllCommits: p.useReserve})
+	census, now, err := e.takeCensus(ctx, space.Options{GenerationBytes: e.opts.GenerationBytes, AllCommits: short})
 	if err != nil {
 		e.reclaimer.fail(err)
 		return err
@@ -136,12 +147,17 @@ func (p *pass) reclaim(ctx context.Context, patient bool) (err error) {
 	switch {
 	case p.useReserve:
 		chosen = census.ChooseWhileFull()
+	case short: // the outputs may have room, if it is the ledgers that are full
+		chosen = census.Choose(nil)
+		if chosen == nil {
+			chosen = census.ChooseWhileFull()
+		}
 	case patient:
 		chosen = census.Choose(before.levels)
 	default:
 		chosen = census.Choose(nil)
 	}
-	if !p.useReserve {
+	if !short {
 		p.addTidying(census, patient)
 	}
 	now.settled = now.sameAs(&before) && !census.AnyLeased() && census.Overcrowded() == nil && len(chosen)+len(p.relocations) == 0

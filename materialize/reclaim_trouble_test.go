@@ -13,6 +13,7 @@ import (
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/internal/storetest"
+	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -170,5 +171,25 @@ func TestManyLedgerOnlyStreamsOfFewSmallCommitsLeaveTheirLedgers(t *testing.T) {
 		check.Equal(w, len(w.Records(storetest.CommitKeys)), 0)
 		check.Equal(w, w.Ledgers(), nil)
 		existing(n, "7").CheckValues("a", "b")
+	})
+}
+
+// Everything is materialized, so no output is refused, and the dead bytes are too few to be moved on a disk with room.
+func TestADeletionFreesADiskThatHasRefusedOnlyAppends(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		var full atomic.Bool
+		w.Set.Objects = fullObjects{w.Set.Objects, &full}
+		n := w.Open(storetest.Background)
+		kept, deleted := n.Stream("kept", storetest.ObjectWAL), n.Stream("deleted", storetest.ObjectWAL)
+		kept.MustAppend(storetest.Kibibytes(1, 500)...)
+		deleted.MustAppend(storetest.Kibibytes(2, 500)...)
+		time.Sleep(20 * time.Minute)
+		full.Store(true)
+		check.Class(w, check.ErrOf(kept.Append(w.Context(), stream.Entry{})), outcome.NoSpace)
+
+		check.OK(w, deleted.Delete(w.Context()))
+		time.Sleep(90 * time.Second)
+		check.True(w, stored(w) < 510<<10, fmt.Sprint(stored(w)))
+		check.Equal(w, len(kept.Values()), 500)
 	})
 }

@@ -121,7 +121,7 @@ func (t *task) scheduleRetry(class outcome.Class) outcome.TaskState {
 	if class.Transient() || class == outcome.Denied {
 		state, backoff = outcome.TaskRetryWait, min(time.Second<<min(t.Tries, 10), maxRetryWait)
 	}
-	if class == outcome.NoSpace { // these refusals are all that tells reclaiming that storage is still full
+	if class == outcome.NoSpace { // reclaiming may use the reserve only for fullFor after each refusal
 		backoff = min(backoff, fullFor/2)
 	}
 	t.Tries++
