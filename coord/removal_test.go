@@ -116,7 +116,7 @@ func TestGCTakesALeaseOnlyFromAHolderThatItHasSeenSilent(t *testing.T) {
 }
 
 func TestAPassThatDoesNotWaitLeavesTheProofToTheNext(t *testing.T) {
-	for _, opts := range []gc.PassOptions{{}, {NoGrace: true}} {
+	for _, opts := range []gc.PassOptions{{}, {NoGrace: true}, {PurgeNow: true}} {
 		// The second holder's clock is so far ahead that its lease never looks expired.
 		for _, skew := range []time.Duration{-8 * 24 * time.Hour, 1000 * 24 * time.Hour} {
 			storetest.Run(t, func(w *storetest.World) {
@@ -125,7 +125,7 @@ func TestAPassThatDoesNotWaitLeavesTheProofToTheNext(t *testing.T) {
 				a.Crash()
 				check.Equal(w, b.collect(opts), 0)
 				check.Equal(w, len(b.mentions("leader")), 2)
-				if skew > 0 && !opts.NoGrace { // its week counts from the first sight
+				if skew > 0 && !opts.NoGrace && !opts.PurgeNow { // its week counts from the first sight
 					time.Sleep(7 * 24 * time.Hour)
 					b.collect(opts)
 				}

@@ -10,7 +10,8 @@ type PassOptions struct {
 	DryRun bool
 	// NoGrace skips the waits: Grace, HazardGrace and OrphanGrace. It skips no proof, and breaks no lease.
 	NoGrace bool
-	// PurgeNow skips only the wait before a deleted stream's records go, which ends the settling of its attempts.
+	// PurgeNow skips only the waits before records go: those of a deleted stream, which ends the settling
+	// of its attempts, and those of a host's lease that nobody holds.
 	PurgeNow bool
 	// OnItem is told, one at a time, of each root that is deleted and each orphan.
 	OnItem func(Item)

@@ -19,7 +19,7 @@ const (
 	// unheldFor is how long a lease's records outlast its last renewal. Until they go,
 	// Holder still tells who had it, and the first release can still continue its terms.
 	unheldFor = 7 * 24 * time.Hour
-	// maxWatch is the longest that a pass with NoGrace waits for that proof. One with PurgeNow waits for any TTL.
+	// maxWatch is the longest that a pass with NoGrace or PurgeNow waits for that proof. Other passes wait behind it.
 	maxWatch = time.Minute
 )
 
@@ -67,7 +67,7 @@ func (p *pass) sweepLeases(ctx context.Context) (unproved time.Duration, err err
 		}
 		watched[l.Beat.Nonce] = since
 		left := ttl - time.Since(since)
-		if p.PurgeNow || (p.NoGrace && left <= maxWatch) {
+		if hurried && left <= maxWatch {
 			unproved = max(unproved, left)
 		}
 		return left <= 0

@@ -58,7 +58,7 @@ const (
 	LedgerAsyncObject Profile = iota + 1
 	// LedgerSyncObject commits to a ledger, and returns once it is in a verified object too.
 	LedgerSyncObject
-	// LedgerOnly commits to a ledger and stays there.
+	// LedgerOnly commits to a ledger, and stays there unless moving to an object gives much space back.
 	LedgerOnly
 	// ObjectAsync commits to a shared object and is indexed and rewritten later.
 	// It is the default where there are no ledgers.

@@ -49,7 +49,7 @@ func TestGCWithNoGraceLeavesLittleMoreThanIsLive(t *testing.T) {
 	var space stream.Space
 	check.OK(t, json.Unmarshal([]byte(s.ok("", "stat", "--json")), &space))
 	check.Equal(t, space.Live()>>20, live>>20)
-	s.matches(s.ok("", "stat"), `STORAGE +COUNT +LIVE +DEAD\nobjects +\d+ +10\.\d MiB`)
+	s.matches(s.ok("", "stat"), `STORAGE +COUNT +LIVE +DEAD\nobjects +\d+ +[\d.]+ MiB .*\nledgers `)
 	s.same(s.ok("", "read", "20"), string(value)+"\n")
 }
 

@@ -29,7 +29,7 @@ func TestAMarkerIsFoundInAnyCompressedFrame(t *testing.T) {
 
 func TestAMarkerIsFoundInACompressedTable(t *testing.T) {
 	dir := t.TempDir()
-	db := check.Must(pebble.Open(dir, &pebble.Options{DisableWAL: true}))(t)
+	db := check.Must(pebble.Open(dir, &pebble.Options{DisableWAL: true, Logger: quiet{pebble.DefaultLogger}}))(t)
 	check.OK(t, db.Set([]byte("k"), text, pebble.NoSync))
 	check.OK(t, db.Flush())
 	check.OK(t, db.Close())
@@ -38,3 +38,7 @@ func TestAMarkerIsFoundInACompressedTable(t *testing.T) {
 	check.Equal(t, InDir(t, dir, marker), tables)
 	check.Equal(t, InDir(t, dir, "absent"), nil)
 }
+
+type quiet struct{ pebble.Logger }
+
+func (quiet) Infof(string, ...any) {}
