@@ -70,9 +70,16 @@ func (e *Engine) noteFull(err error) {
 	}
 }
 
-// writesAreRefused reports whether storage has just refused some write of this process, such as
-// an append, for want of space. An engine with nothing to build would not find that out by itself.
-func (e *Engine) writesAreRefused() bool {
+// writesAreRefused reports whether storage has just refused some write of this process for want of space,
+// or the ledgers say that they would. An engine with nothing to build would not find that out by itself.
+func (e *Engine) writesAreRefused(ctx context.Context) bool {
+	if ledgers := e.cat.Ledgers; ledgers != nil && ledgers.Info().Check != nil {
+		ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+		defer cancel()
+		if slices.ContainsFunc(ledgers.Info().Check(ctx), func(trouble *outcome.Error) bool { return trouble.Class == outcome.NoSpace }) {
+			return true
+		}
+	}
 	return slices.ContainsFunc(e.rec.Diagnose(), func(f diagnosis.Finding) bool { return f.Bottleneck == diagnosis.StorageFull })
 }
 
@@ -116,7 +123,7 @@ func (e *Engine) censusIsDue() bool {
 		return true
 	case left > 0 || last.uncounted > 0: // only a census of its own ends this engine's finding
 		return true
-	case e.writesAreRefused():
+	case e.writesAreRefused(ctx):
 		return true
 	case !e.leads():
 		return false

@@ -378,3 +378,25 @@ func TestRetentionKeepsUpWithALedgerOnlyStreamThatHasBeenMoved(t *testing.T) {
 		check.Equal(w, s.MustStatus().Trim, 5)
 	})
 }
+
+// fullLedgers says that it is full, and refuses nothing.
+type fullLedgers struct{ provider.Ledgers }
+
+func (l fullLedgers) Info() provider.Info {
+	info := l.Ledgers.Info()
+	info.Check = func(context.Context) []*outcome.Error { return []*outcome.Error{outcome.New(outcome.NoSpace, "full")} }
+	return info
+}
+
+func TestAProcessThatHasWrittenNothingLearnsThatTheDiskIsFull(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", plain)
+		s.MustAppend(storetest.Kibibytes(1, 1000)...)
+		n.Retire()
+		s.MustTrim(500)
+		check.Equal(w, n.Retire().Generations, 0, "it is within the budget")
+		w.Set.Ledgers = fullLedgers{w.Set.Ledgers}
+		check.Equal(w, w.Open().Retire().Bytes, 500<<10)
+	})
+}

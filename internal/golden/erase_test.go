@@ -3,12 +3,17 @@ package golden
 import (
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/headwater-log/headwater/erase"
 	"github.com/headwater-log/headwater/internal/check"
 )
 
 func TestFormat1GivesBackEveryDeadByteAndStaysWhole(t *testing.T) {
+	at(t, written.Add(time.Minute), eraseFormat1)
+}
+
+func eraseFormat1(t *testing.T) {
 	dir := filepath.Join(unpack(t, format1), "store")
 	h := open(t, dir)
 	before := check.Must(h.store.Space(h.ctx))(t)

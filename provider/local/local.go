@@ -147,7 +147,7 @@ func open(ctx context.Context, fsys vfs.FS, path string, opts Options) (_ *Provi
 	if err != nil {
 		return nil, err
 	}
-	p.infos.meta.Check = p.troubles
+	p.infos.meta.Check, p.infos.ledgers.Check = p.troubles, p.fullness
 	p.startWatching()
 	return p, nil
 }

@@ -147,7 +147,9 @@ func TestAFullDiskGivesUpThePoolForAnyObjectAndTheReserveForOneThatFreesSpace(t 
 	check.OK(t, objects.Put(t.Context(), "a", provider.Body(mebibytes[:1<<20])))
 	r.freeFiles(0)
 
+	check.Equal(t, r.Set().Ledgers.Info().Check(t.Context()), nil)
 	disk.capacity = disk.taken()
+	check.Class(t, r.Set().Ledgers.Info().Check(t.Context())[0], outcome.NoSpace)
 	check.Refused(t, objects.Put(t.Context(), "b", provider.Body(mebibytes[:1])), outcome.NoSpace)
 	check.OK(t, objects.Put(freeing, "b", provider.Body(mebibytes)))
 	check.Refused(t, objects.Put(freeing, "c", provider.Body(mebibytes[:5<<20])), outcome.NoSpace) // the floor

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"io"
@@ -108,6 +109,22 @@ func noRoom(free, need int64) error {
 	full := outcome.New(outcome.NoSpace, "the disk has %d bytes free, and this write needs %d", free, need)
 	full.Size, full.Limit = need, free
 	return full
+}
+
+// fullness is Info.Check for the ledgers. It tells a process that has written nothing yet that the disk has no room for a small one.
+func (p *Provider) fullness(ctx context.Context) []*outcome.Error {
+	if p.enter(ctx) != nil {
+		return nil // every other call reports that
+	}
+	defer p.leave()
+	need := int64(headroomBytes + 1<<20)
+	if _, err := p.dir.fs.Stat(p.dir.at(reserveName)); err != nil {
+		need += reserveBytes
+	}
+	if free, known := p.space.free(); known && free < need {
+		return []*outcome.Error{outcome.New(outcome.NoSpace, "the disk has %d bytes free, and appends need %d", free, need)}
+	}
+	return nil
 }
 
 // short reports whether the disk is so near to refusing writes that no file should be kept for reuse.
