@@ -123,7 +123,7 @@ func (e *Engine) censusIsDue() bool {
 		return true
 	case left > 0 || last.uncounted > 0: // only a census of its own ends this engine's finding
 		return true
-	case e.writesAreRefused(ctx):
+	case e.writesAreRefused(e.ctx):
 		return true
 	case !e.leads():
 		return false
@@ -142,7 +142,7 @@ func (e *Engine) censusIsDue() bool {
 func (p *pass) reclaim(ctx context.Context, patient bool) (err error) {
 	e := p.e
 	p.useReserve = e.storageIsFull()
-	short := p.useReserve || e.writesAreRefused()
+	short := p.useReserve || e.writesAreRefused(ctx)
 	before := e.reclaimer.standing()
 	census, now, err := e.takeCensus(ctx, space.Options{GenerationBytes: e.opts.GenerationBytes, AllCommits: short})
 	if err != nil {
