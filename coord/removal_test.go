@@ -24,6 +24,7 @@ import (
 const (
 	leaderKey = "v\x02nsleader"
 	floorKey  = "v\x00"
+	copyKey   = "v\x00copy"
 )
 
 var erasing = gc.PassOptions{PurgeNow: true, NoGrace: true}
@@ -183,14 +184,33 @@ func TestARollbackToBeforeALeaseIsNotTakenForItsRemoval(t *testing.T) {
 	})
 }
 
+func TestEitherCopyOfTheFloorStandsInForTheOtherAndMendsIt(t *testing.T) {
+	withTwo(t, func(t testing.TB, a, b process) {
+		a.takeTurns(3)
+		b.collect(erasing)
+		for i, key := range []string{floorKey, copyKey} {
+			a.World.Spoil(provider.KV{Key: key})
+			check.Equal(t, a.takeTurns(1).Term(), uint64(4+i))
+			b.collect(erasing)
+		}
+		a.World.Spoil(provider.KV{Key: floorKey})
+		b.collect(gc.PassOptions{}) // there is no lease left
+		a.World.Spoil(provider.KV{Key: copyKey})
+		check.Equal(t, a.takeTurns(1).Term(), 6)
+	})
+}
+
 func TestADamagedFloorStopsOnlyLeasesThatNeedIt(t *testing.T) {
 	withTwo(t, func(t testing.TB, a, _ process) {
 		a.takeTurns(1)
 		a.World.Spoil(provider.KV{Key: floorKey})
+		a.World.Spoil(provider.KV{Key: copyKey})
 		a.collect(gc.PassOptions{NoGrace: true})
 		check.Class(t, check.ErrOf(a.Collect(t.Context(), erasing)), outcome.Damaged)
 		check.Equal(t, a.takeTurns(1).Term(), 2)
-		check.Class(t, check.ErrOf(a.Acquire(t.Context(), "new", coord.LeaseOptions{})), outcome.Damaged)
+		_, err := a.Acquire(t.Context(), "new", coord.LeaseOptions{})
+		check.Class(t, err, outcome.Damaged)
+		check.True(t, strings.Contains(err.Error(), "restore the metadata"))
 	})
 }
 

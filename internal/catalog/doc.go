@@ -35,7 +35,7 @@
 //	share.go      how they divide background work
 //	tasks.go      the materializer's tasks
 //	host.go       a host's own records and blobs
-//	terms.go      a host's leases, and the floor beneath their terms
+//	terms.go      a host's leases, with floor.go for the floor beneath their terms
 //	binding.go    which metadata may delete, with claims.go and renewal.go
 //	rollback.go   metadata that has gone back in time, with witness.go
 //	clock.go      wall clocks that are wrong

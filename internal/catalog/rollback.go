@@ -202,15 +202,15 @@ func (c *Catalog) investigate(ctx context.Context, suspects []suspect) error {
 		same, next Epoch
 	}
 	found := make([]evidence, len(suspects))
-	floor := Term{Stored: at(floorKey)}
-	records := []record{&floor}
+	floor := newTermFloor()
+	records := floor.records()
 	for i, s := range suspects {
 		key := s.record.stored().KV.Key
 		e := &found[i]
 		e.again = blank(key)
 		records = append(records, e.again)
 		if term, isTerm := e.again.(*Term); isTerm {
-			term.floor = &floor
+			term.floor = floor
 		}
 		if key[0] == kindHead {
 			id := stream.ID(number(key, 0))

@@ -9,18 +9,6 @@ import (
 	"github.com/headwater-log/headwater/provider"
 )
 
-// A host's lease is two records, a Term and a Beat. GC removes them when nobody holds the lease, and
-// the lease's terms must still only rise. So the store has one floor, which never falls:
-//
-//   - A lease's records are removed only while the floor is at or above its term.
-//   - A new term is above both the lease's last term and the floor.
-//   - Creating the records is conditional on the floor. Their absence can repeat, but not with the
-//     same floor, because whoever had the lease in between had a term above that floor.
-//
-// The floor is a Term in the empty namespace, which no host can name. The first release does not
-// read it, and starts a removed lease from term 1. The second rule puts that right at the next change of holder.
-var floorKey = hostKey(kindTerm, "", "")
-
 // Term says who has one of a host's leases. It changes only when the holder does, so
 // that transactions can be conditional on it.
 type Term struct {
@@ -32,7 +20,7 @@ type Term struct {
 	Value  []byte
 
 	// floor is the store's floor, from the same read. It is nil in the floor itself.
-	floor *Term
+	floor *termFloor
 }
 
 func (*Term) Kind() byte { return kindTerm }
@@ -49,16 +37,16 @@ func (t *Term) Put() provider.KV { return put(t) }
 
 // highest returns a term that no holder of the lease has been above.
 func (t *Term) highest() uint64 {
-	if t.floor == nil || t.floor.Err != nil {
+	if t.floor == nil {
 		return t.Number
 	}
-	return max(t.Number, t.floor.Number)
+	return max(t.Number, t.floor.number())
 }
 
 // MayHaveBeenRemoved reports whether the floor allows that GC removed the lease after it had a term.
 // A floor that cannot be read rules nothing out.
 func (t *Term) MayHaveBeenRemoved(after uint64) bool {
-	return t.floor != nil && (t.floor.Err != nil || t.floor.Number >= after)
+	return t.floor != nil && (t.floor.err() != nil || t.floor.number() >= after)
 }
 
 // Beat is the last renewal of a term.
@@ -93,7 +81,7 @@ func (l *HostLease) Take(holder uint64, ttl int64, value []byte, now int64) prov
 	t := &l.Term
 	txn := provider.Txn{If: []provider.KV{t.KV, l.Beat.KV}}
 	if !t.Exists() {
-		txn.If = append(txn.If, t.floor.KV)
+		txn.If = append(txn.If, t.floor.conditions()...)
 	}
 	t.Number, t.Holder, t.TTL, t.Value = t.highest()+1, holder, ttl, value
 	txn.Then = []provider.KV{t.Put(), l.Beat.Put(now)}
@@ -101,10 +89,10 @@ func (l *HostLease) Take(holder uint64, ttl int64, value []byte, now int64) prov
 }
 
 // readHostLeases reads leases by the keys of their terms, and the floor, at one moment. A damaged record only has its Err set.
-func (c *Catalog) readHostLeases(ctx context.Context, keys ...string) (leases []HostLease, floor *Term, err error) {
+func (c *Catalog) readHostLeases(ctx context.Context, keys ...string) (leases []HostLease, floor *termFloor, err error) {
 	leases = make([]HostLease, len(keys))
-	floor = &Term{Stored: at(floorKey)}
-	records := []record{floor}
+	floor = newTermFloor()
+	records := floor.records()
 	for i, key := range keys {
 		leases[i] = HostLease{Term{Stored: at(key), floor: floor}, Beat{Stored: at(string(kindBeat) + key[1:])}}
 		records = append(records, &leases[i].Term, &leases[i].Beat)
@@ -117,7 +105,7 @@ func (c *Catalog) HostLease(ctx context.Context, namespace, name string) (HostLe
 	leases, floor, err := c.readHostLeases(ctx, hostKey(kindTerm, namespace, name))
 	l := leases[0]
 	if !l.Term.Exists() {
-		err = cmp.Or(err, floor.Err)
+		err = cmp.Or(err, floor.err())
 	}
 	return l, cmp.Or(err, l.Term.Err, l.Beat.Err)
 }
@@ -125,18 +113,20 @@ func (c *Catalog) HostLease(ctx context.Context, namespace, name string) (HostLe
 // hostLeasePage is how many leases are read at once. Each can have a value of 32 KiB.
 const hostLeasePage = 64
 
-// RemoveHostLeases removes each lease that unheld picks, unless it has changed since. unheld may be asked
-// about a lease again. A lease whose records cannot be read stays, and skipped is the first such error.
+// RemoveHostLeases removes each lease that unheld picks, unless it has changed since, and mends the floor. unheld may be
+// asked about a lease again. A lease whose records cannot be read stays, and skipped is the first such error.
 func (c *Catalog) RemoveHostLeases(ctx context.Context, unheld func(*HostLease) bool) (skipped, err error) {
-	rest := span{floorKey + "\x00", under(kindTerm).end}
+	rest := under(kindTerm)
 	for {
 		page, err := c.Meta.Scan(ctx, rest.start, rest.end, hostLeasePage)
 		if err != nil || len(page) == 0 {
 			return skipped, notWritten(err)
 		}
-		keys := make([]string, len(page))
-		for i := range page {
-			keys[i] = page[i].Key
+		var keys []string
+		for _, kv := range page {
+			if !isFloorKey(kv.Key) {
+				keys = append(keys, kv.Key)
+			}
 		}
 		err = retry(ctx, func(int) error {
 			leases, floor, err := c.readHostLeases(ctx, keys...)
@@ -144,7 +134,7 @@ func (c *Catalog) RemoveHostLeases(ctx context.Context, unheld func(*HostLease) 
 				return err
 			}
 			leases = slices.DeleteFunc(leases, func(l HostLease) bool {
-				damage := cmp.Or(floor.Err, l.Term.Err, l.Beat.Err)
+				damage := cmp.Or(floor.err(), l.Term.Err, l.Beat.Err)
 				skipped = cmp.Or(skipped, damage)
 				return damage != nil || !l.Term.Exists() || !unheld(&l)
 			})
@@ -153,28 +143,24 @@ func (c *Catalog) RemoveHostLeases(ctx context.Context, unheld func(*HostLease) 
 		if err != nil || len(page) < hostLeasePage {
 			return skipped, err
 		}
-		rest.start = keys[len(keys)-1] + "\x00"
+		rest.start = page[len(page)-1].Key + "\x00"
 	}
 }
 
 // removeHostLeases raises the floor first, which does no harm if the removals then fail.
 // Each lease has a transaction of its own, so that one in use does not keep the others.
-func (c *Catalog) removeHostLeases(ctx context.Context, leases []HostLease, floor *Term) error {
+func (c *Catalog) removeHostLeases(ctx context.Context, leases []HostLease, floor *termFloor) error {
 	var highest uint64
 	for i := range leases {
 		highest = max(highest, leases[i].Term.Number)
 	}
-	if highest > floor.Number {
-		before := floor.KV
-		floor.Number = highest
-		if err := c.Apply(ctx, provider.Txn{If: []provider.KV{before}, Then: []provider.KV{floor.Put()}}); err != nil {
-			return err
-		}
+	if err := c.raiseFloor(ctx, floor, highest); err != nil {
+		return err
 	}
 	txns := make([]provider.Txn, len(leases))
 	for i := range leases {
 		t, b := &leases[i].Term, &leases[i].Beat
-		txns[i] = provider.Txn{If: []provider.KV{t.KV, b.KV, floor.KV}, Then: []provider.KV{t.Delete(), b.Delete()}}
+		txns[i] = provider.Txn{If: append(floor.conditions(), t.KV, b.KV), Then: []provider.KV{t.Delete(), b.Delete()}}
 	}
 	return cmp.Or(c.Commit(ctx, txns)...)
 }

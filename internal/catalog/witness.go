@@ -72,7 +72,7 @@ func progressOf(r record) (p progress, witnessed bool) {
 		}
 	case *Term:
 		// If the floor goes back, the leases that it stood for come back with it.
-		return progress{counter: r.Number}, r.KV.Key != floorKey
+		return progress{counter: r.Number}, !isFloorKey(r.KV.Key)
 	default:
 		return p, false
 	}
