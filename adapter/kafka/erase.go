@@ -28,7 +28,7 @@ func PrepareErase(ctx context.Context, store *headwater.Store) (err error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
 		defer cancel()
 		for _, t := range tables {
-			err = cmp.Or(err, t.keepTombstones(ctx, 0))
+			err = cmp.Or(err, restoreTombstoneAge(ctx, t.Stream))
 		}
 	}()
 	if err := compactAll(ctx, store, tables); err != nil {
@@ -84,7 +84,7 @@ func compactAll(ctx context.Context, store *headwater.Store, tables []compactedS
 	const maxPasses = 16
 	for pass := 1; ; pass++ {
 		for _, t := range tables {
-			if err := t.keepTombstones(ctx, time.Nanosecond); err != nil {
+			if err := t.hurryTombstones(ctx); err != nil {
 				return err
 			}
 		}
@@ -112,14 +112,28 @@ func compactAll(ctx context.Context, store *headwater.Store, tables []compactedS
 	}
 }
 
-// keepTombstones sets for how long a table keeps them, where 0 is the default.
-func (c compactedStream) keepTombstones(ctx context.Context, age time.Duration) error {
+// hurriedAge is the tombstone age of a table while it is being prepared.
+const hurriedAge = time.Nanosecond
+
+// hurryTombstones has a table drop its tombstones at once.
+func (c compactedStream) hurryTombstones(ctx context.Context) error {
 	status, err := c.Status(ctx)
-	if err != nil || status.Config.Compaction.TombstoneAge == age {
+	if err != nil || status.Config.Compaction.TombstoneAge == hurriedAge {
 		return err
 	}
-	status.Config.Compaction.TombstoneAge = age
+	status.Config.Compaction.TombstoneAge = hurriedAge
 	return c.Reconfigure(ctx, status.Config)
+}
+
+// restoreTombstoneAge gives a hurried table the default again. Its coordinator does that too, because
+// [PrepareErase] may have been killed. One that is still running hurries the table again in its next pass.
+func restoreTombstoneAge(ctx context.Context, table *headwater.Stream) error {
+	status, err := table.Status(ctx)
+	if err != nil || status.Config.Compaction.TombstoneAge != hurriedAge {
+		return err
+	}
+	status.Config.Compaction.TombstoneAge = 0
+	return table.Reconfigure(ctx, status.Config)
 }
 
 // isClean reports whether a table is compacted up to end, with no tombstone left below that.

@@ -10,6 +10,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/adapter/kafka"
 	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/gc"
@@ -17,6 +18,8 @@ import (
 	"github.com/headwater-log/headwater/internal/kafkatest"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/materialize"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wrap"
@@ -216,5 +219,33 @@ func TestCallsToAServerThatHasDiedAreRemoved(t *testing.T) {
 		check.Must(a.store.Namespace("kafka/calls").Commit(w.Context(), coord.Txn{Changes: []coord.Change{answer}}))(w)
 		time.Sleep(time.Minute)
 		check.Equal(w, a.mentions(), nil)
+	})
+}
+
+func TestACoordinatorRestoresWhatAKilledPrepareEraseHasChanged(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0)
+		s.create("t", 1)
+		coded(w, s.commit("g", "t", 7), nil)
+		hurried := func() (tables int) {
+			for _, status := range check.Must(s.store.List(w.Context(), headwater.ListRequest{}))(w).Streams {
+				if status.Config.Compaction.TombstoneAge == time.Nanosecond {
+					tables++
+				}
+			}
+			return tables
+		}
+
+		n := w.storage().Open()
+		var killed atomic.Bool
+		n.Always(func(c faults.Call) bool {
+			killed.CompareAndSwap(false, c.Op == provider.ObjectPut)
+			return killed.Load()
+		}, storetest.Denial)
+		check.True(w, kafka.PrepareErase(w.Context(), n.Store) != nil)
+		check.Equal(w, hurried(), 1)
+		time.Sleep(6 * time.Minute)
+		check.Equal(w, hurried(), 0)
+		coded(w, s.commit("g", "t", 8), nil)
 	})
 }

@@ -118,7 +118,9 @@ func (t *table) keep(expire func(now time.Time)) {
 				expire(time.Now())
 				t.ages.EndPass(t.rec, t.s.Name(), "of a Kafka coordinator's records")
 			})
-			_ = releaseReplaced(ctx, t.s) // the next round tries again
+			// After a failure, the next round tries again.
+			_ = releaseReplaced(ctx, t.s)
+			_ = restoreTombstoneAge(ctx, t.s)
 			cancel()
 		}
 	})
