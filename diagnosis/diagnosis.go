@@ -23,6 +23,8 @@ type Report struct {
 	Incomplete string  `json:"incomplete,omitempty"`
 	Build      Build   `json:"build"`
 	Limits     []Limit `json:"limits"`
+	// Activity is there even when nothing is past a threshold.
+	Activity Activity `json:"activity,omitzero"`
 }
 
 // Health sums up a report.
