@@ -91,8 +91,10 @@ func storedBatch(value []byte, offset int64) (batch, error) {
 type record struct {
 	// delta is its offset less the batch's, and time is in Unix milliseconds.
 	delta, time int64
-	key         []byte
-	tombstone   bool
+	// key and value are nil if they are null. A record with a null value is a tombstone.
+	key, value []byte
+	// headers is their number and then each name and value, still encoded.
+	headers []byte
 	// raw is all of it, with its length.
 	raw []byte
 }
@@ -176,7 +178,8 @@ func (f *fields) record(r *record, firstTime int64) bool {
 	r.time = firstTime + own.varint(binary.MaxVarintLen64)
 	r.delta = own.varint(binary.MaxVarintLen32)
 	r.key = own.bytes()
-	r.tombstone = own.bytes() == nil
+	r.value = own.bytes()
+	r.headers = own.rest
 	headers := own.varint(binary.MaxVarintLen32)
 	for ; headers > 0 && !own.bad; headers-- {
 		name := own.bytes()

@@ -65,7 +65,7 @@ func (c codec) Records(e stream.Entry) (records []materialize.Record, err error)
 			return nil, err
 		}
 		last := offset+r.delta == c.end-1
-		records = append(records, materialize.Record{Offset: e.Offset + stream.Offset(r.delta), Key: bytes.Clone(r.key), Tombstone: r.tombstone && !last})
+		records = append(records, materialize.Record{Offset: e.Offset + stream.Offset(r.delta), Key: bytes.Clone(r.key), Tombstone: r.value == nil && !last})
 	}
 	return records, nil
 }

@@ -66,12 +66,17 @@ func (e *entry) singles(visit func(*single)) bool {
 	if e.Count == nil || len(e.EncryptionKeys) > 0 || e.PlainSize > maxPlainBytes {
 		return false
 	}
-	rest, err := decompress(e.Compression, e.payload, int(e.PlainSize))
+	plain, err := decompress(e.Compression, e.payload, int(e.PlainSize))
+	return err == nil && eachSingle(plain, *e.Count, visit)
+}
+
+// eachSingle gives visit the first count messages of a batch's uncompressed payload, and reports whether it has that many.
+func eachSingle(rest []byte, count int32, visit func(*single)) bool {
 	var s single
-	for range *e.Count {
+	for range count {
 		metadata, payload, ok := wire.Sized(rest)
 		s = (single{})
-		if err != nil || !ok || wire.Decode(metadata, &s.Single) != nil || s.Size < 0 || int(s.Size) > len(payload) {
+		if !ok || wire.Decode(metadata, &s.Single) != nil || s.Size < 0 || int(s.Size) > len(payload) {
 			return false
 		}
 		s.raw = rest[:4+len(metadata)+int(s.Size)]

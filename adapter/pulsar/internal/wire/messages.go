@@ -408,3 +408,11 @@ type Single struct {
 	OrderingKey  []byte  `pb:"7"`
 	Sequence     *int64  `pb:"8"`
 }
+
+// SingleDetails is more of what comes before a message of a batch, which only an administrator is shown.
+type SingleDetails struct {
+	Properties  []KeyValue `pb:"1"`
+	EventTime   int64      `pb:"5"`
+	KeyInBase64 bool       `pb:"6"`
+	NullValue   bool       `pb:"9"`
+}
