@@ -58,6 +58,10 @@ var bottleneckCases = []struct {
 		n.Always(storetest.Op(provider.LedgerAppend), faults.Fault{Delay: 400 * time.Millisecond})
 		traffic(n, "s", stream.Config{}, 20*time.Second)
 	}},
+	{diagnosis.Finding{Bottleneck: diagnosis.SlowFlush, Severity: diagnosis.Notice}, nil, func(n *storetest.Node) {
+		n.Always(storetest.Op(provider.LedgerAppend), faults.Fault{Delay: 60 * time.Millisecond})
+		traffic(n, "s", stream.Config{}, 10*time.Second)
+	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.SlowWAL, Operation: "object.put"}, nil, func(n *storetest.Node) {
 		n.Always(storetest.Op(provider.ObjectPut), faults.Fault{Delay: 2 * time.Second})
 		traffic(n, "s", storetest.ObjectWAL, 40*time.Second)

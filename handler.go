@@ -18,7 +18,7 @@ const (
 )
 
 // Handler serves the store's [diagnosis.Report] as JSON, wherever it is mounted.
-// A path that ends in /health gets only the findings that need no I/O, which suits a
+// A path that ends in /health gets [Store.Health], which needs no I/O and suits a
 // probe, and status 503 if the store is down. Any other gets [Store.Diagnose], at most
 // one at a time and one a second.
 //
@@ -42,7 +42,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	var report diagnosis.Report
 	if path.Base(r.URL.Path) == "health" {
-		report = h.store.report(h.store.remembered())
+		report = h.store.Health()
 		if report.Health == diagnosis.Down {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}

@@ -56,6 +56,7 @@ func (s *Store) Diagnose(ctx context.Context) (diagnosis.Report, error) {
 	if err := s.open(); err != nil {
 		return s.report(nil), err
 	}
+	s.rec.WantGauges() // so that this report, and those of Health from now on, have the lag
 	// Memory goes first: the survey's own calls would push those that matter out of it.
 	findings := s.remembered()
 	findings = append(s.checked(ctx), findings...)
@@ -78,6 +79,33 @@ func (s *Store) Diagnose(ctx context.Context) (diagnosis.Report, error) {
 	report, err := s.report(findings), cmp.Or(ctx.Err(), err)
 	report.Incomplete = metrics.Redact(err.Error())
 	return report, outcome.Restate(err, outcome.KnownNotCommitted)
+}
+
+// Health is the part of [Store.Diagnose] that needs no I/O, so it suits a probe or a quick poll.
+// It lacks the findings that come from the catalog.
+func (s *Store) Health() diagnosis.Report { return s.report(s.remembered()) }
+
+// Activity returns this process's recent rates and latencies, stage by stage. It does no I/O, and needs no meter
+// provider. Its Limiting stage is that of [Store.Health], so a full diagnosis may name another.
+func (s *Store) Activity() diagnosis.Activity {
+	ranked, _ := diagnosis.Rank(s.remembered())
+	return s.activity(ranked)
+}
+
+func (s *Store) activity(ranked []diagnosis.Finding) diagnosis.Activity {
+	a := s.appender.Activity()
+	a.Reads = s.resolver.Activity()
+	for i := range a.Stages {
+		switch stage := &a.Stages[i]; stage.Stage {
+		case diagnosis.Materialize:
+			stage.Flow = s.materializer.Activity()
+		case diagnosis.Collect:
+			stage.Flow = s.collector.Activity()
+		default:
+		}
+	}
+	a.Limiting = a.LimitedBy(ranked)
+	return a
 }
 
 // checked returns what the providers say of themselves.
@@ -119,7 +147,7 @@ func (s *Store) report(findings []diagnosis.Finding) diagnosis.Report {
 	for i := range r.Findings {
 		r.Findings[i].Evidence = metrics.Redact(r.Findings[i].Evidence)
 	}
-	r.Health = diagnosis.HealthOf(r.Findings)
+	r.Health, r.Activity, r.Lag = diagnosis.HealthOf(r.Findings), s.activity(r.Findings), s.rec.Lag()
 	if s.closed.Load() {
 		r.Health = diagnosis.Down
 	}

@@ -41,6 +41,7 @@ const (
 	WrongTime
 	DeadSpace
 	EraseOverdue
+	SlowFlush
 )
 
 // rank orders bottlenecks of one severity, with causes before the symptoms that they can have.
@@ -51,7 +52,7 @@ func (b Bottleneck) rank() int {
 		return 2*int(StorageFull) - 1
 	case HostPanic, WrongTime:
 		return 2*int(FailedTask) - 1
-	case DeadSpace, EraseOverdue:
+	case DeadSpace, EraseOverdue, SlowFlush:
 		return 2*int(ProviderUpkeep) + 1
 	default:
 		return 2 * int(b)
@@ -135,6 +136,8 @@ var bottlenecks = [...]about{
 		"Space comes back only once the live bytes beside the dead ones are moved. Mend any failure or quarantine, and see that a materializer runs, or run gc --no-grace."},
 	EraseOverdue: {"erase_overdue", Warning, nil,
 		"Deleted data has outlasted EraseWithin. Mend what the evidence names, and see that some process with that option is both materializer and collector, or run gc --erase."},
+	SlowFlush: {"slow_flush", Notice, nil,
+		"Every append waits for this write. If that is too long, use a faster or less busy disk. For a higher rate, append from more goroutines or in larger batches."},
 }
 
 func (b Bottleneck) about() about {
@@ -156,7 +159,7 @@ func (b *Bottleneck) UnmarshalText(text []byte) error { return outcome.Parse(tex
 type Severity uint8
 
 const (
-	Notice   Severity = iota + 1 // space is kept
+	Notice   Severity = iota + 1 // space is kept, or something could be better
 	Warning                      // work is slow, or will stop if this lasts
 	Critical                     // appends or reads fail now
 )

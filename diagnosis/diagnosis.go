@@ -25,6 +25,7 @@ type Report struct {
 	Limits     []Limit `json:"limits"`
 	// Activity is there even when nothing is past a threshold.
 	Activity Activity `json:"activity,omitzero"`
+	Lag      Lag      `json:"lag,omitzero"`
 }
 
 // Health sums up a report.

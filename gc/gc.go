@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/flow"
 	"github.com/headwater-log/headwater/internal/lease"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
@@ -104,6 +105,7 @@ type Engine struct {
 	ownerChecks [catalog.Ledger + 1]ownerCheck
 	frontiers   streamMemo[frontier]
 	cuts        streamMemo[cut]
+	passes      *flow.Meter
 
 	// These take the engine's gauges and findings off the recorder.
 	unobserve, unexamine func()
@@ -131,6 +133,7 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 		opts:    opts,
 		cat:     cat,
 		rec:     opts.Recorder,
+		passes:  flow.NewMeter(flow.Long),
 		passing: semaphore.NewWeighted(1),
 		wake:    make(chan struct{}, 1),
 		flood:   make(chan struct{}, 1),

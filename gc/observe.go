@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
@@ -123,7 +124,11 @@ func (p *pass) countEvent(event outcome.GCEvent) {
 	}
 }
 
+// Activity returns the figures of the passes of about the last 2 minutes, without I/O. The bytes are those freed.
+func (e *Engine) Activity() diagnosis.Flow { return e.passes.Flow() }
+
 func (e *Engine) countDelete(root catalog.RootID, size int64) {
+	e.passes.AddBytes(size)
 	e.rec.Add(metrics.Deletes, 1, metrics.Labels{Kind: root.Kind()})
 	e.rec.Add(metrics.Freed, size, metrics.Labels{Kind: root.Kind()})
 }

@@ -33,6 +33,10 @@ func (e *Engine) collect(ctx context.Context, p *pass) (Report, error) {
 		return Report{}, outcome.Restate(err, outcome.KnownNotCommitted)
 	}
 	defer e.passing.Release(1)
+	if !p.DryRun {
+		piece := e.passes.Begin()
+		defer func() { e.passes.End(piece, 0, p.err != nil) }()
+	}
 	p.cache.beginPass(p.thorough)
 	ctx, span := e.rec.Span(ctx, "headwater.gc.pass", "")
 	if p.thorough {

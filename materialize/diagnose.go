@@ -55,6 +55,7 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 	due := catalog.Suspects{Weight: func(s *catalog.Snapshot) int64 { return -s.Layout.Due }}
 	behind := catalog.Suspects{Weight: lagBytes}
 	d.err = e.cat.VisitAll(ctx, func(s *catalog.Snapshot) {
+		e.trackSeen(s)
 		l := &s.Layout
 		if l.Deleted {
 			return

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/flow"
 	"github.com/headwater-log/headwater/internal/lease"
 	"github.com/headwater-log/headwater/internal/space"
 	"github.com/headwater-log/headwater/metrics"
@@ -101,6 +102,7 @@ type Engine struct {
 	planFailures planFailures
 	refusals     refusals
 	reclaimer    reclaimer
+	tasksRun     *flow.Meter
 	codecs       sync.Map // of OpenCodec, by name
 	running      sync.Map // of runningTask, by the keys of the tasks that this engine is working on
 
@@ -128,7 +130,7 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder}
+	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder, tasksRun: flow.NewMeter(flow.Long)}
 	e.rewriting, e.compacting, e.reclaiming = semaphore.NewWeighted(1), semaphore.NewWeighted(1), semaphore.NewWeighted(1)
 	e.reclaimer.counter, e.reclaimer.wake = space.NewCounter(cat), make(chan struct{}, 1)
 	e.reclaimer.last.levels = space.Levels{}

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/idmap"
 	"github.com/headwater-log/headwater/internal/wait"
@@ -14,7 +15,7 @@ import (
 )
 
 // progress is what the gauges show, kept from hints and from the engine's own reads so
-// that a collection needs no I/O. It is empty unless there is a meter provider.
+// that a collection needs no I/O. It is empty until somebody wants the gauges.
 type progress struct {
 	mu       sync.Mutex
 	backlogs idmap.Map[*backlog] // only of streams that are behind
@@ -91,10 +92,25 @@ func waiting(s *catalog.Snapshot) stream.Range {
 
 // track brings a stream's gauges up to a snapshot.
 func (e *Engine) track(ctx context.Context, s *catalog.Snapshot) {
-	if !e.rec.Metering() {
+	if e.rec.Gauging() {
+		e.progress.track(s, func(r stream.Range) time.Time { return e.waitingSince(ctx, s, r) })
+	}
+}
+
+// trackSeen is track for a diagnosis, which reads every stream. It tells gauges that have only just been
+// wanted of the lag from before then. It makes no request, so the age of that lag counts from now.
+func (e *Engine) trackSeen(s *catalog.Snapshot) {
+	if e.rec.Metering() || !e.rec.Gauging() {
 		return
 	}
-	p, l := &e.progress, &s.Layout
+	if share := e.share.Load(); share == nil || share.Has(uint64(s.ID)) || e.progress.has(s.ID) {
+		e.progress.track(s, func(stream.Range) time.Time { return time.Now() })
+	}
+}
+
+// track takes in a snapshot. It calls waitingSince, without the lock, if it does not know the age of the lag.
+func (p *progress) track(s *catalog.Snapshot, waitingSince func(stream.Range) time.Time) {
+	l := &s.Layout
 	now := backlog{
 		name: l.Name, Range: waiting(s), total: s.Head.Total, drained: l.MaterializedTotal,
 		unretired: max(l.Materialized-max(l.Checkpoint, l.Trim), 0), layout: l.Counter,
@@ -105,7 +121,7 @@ func (e *Engine) track(ctx context.Context, s *catalog.Snapshot) {
 	}
 	p.mu.Unlock()
 	if now.since.IsZero() {
-		now.since = e.waitingSince(ctx, s, now.Range)
+		now.since = waitingSince(now.Range)
 	}
 
 	p.mu.Lock()
@@ -157,7 +173,7 @@ func (e *Engine) trackTask(t *catalog.Task) {
 
 // trackTasks notes a scan of all tasks. For those that this engine runs, its own moves are the later news.
 func (e *Engine) trackTasks(records []catalog.Task) {
-	if !e.rec.Metering() {
+	if !e.rec.Gauging() {
 		return
 	}
 	tasks := map[string]outcome.TaskState{}
@@ -223,6 +239,9 @@ func (e *Engine) observe(g *metrics.Gauges) {
 	g.Set(metrics.StagingLimit, e.opts.StagingBytes, metrics.Labels{})
 	e.observeSpace(g)
 }
+
+// Activity returns the figures of the tasks of about the last 2 minutes, without I/O. The bytes are the payload published.
+func (e *Engine) Activity() diagnosis.Flow { return e.tasksRun.Flow() }
 
 // countEvent counts an event, unless it is 0.
 func (e *Engine) countEvent(event outcome.MaterializeEvent) {

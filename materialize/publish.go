@@ -104,6 +104,7 @@ func (p *pass) publish(ctx context.Context, part *catalog.Part, root catalog.Roo
 		labels.Level = metrics.Merged
 	}
 	e.rec.Add(metrics.MaterializedPayload, section.Payload, labels)
+	e.tasksRun.AddBytes(section.Payload)
 	e.track(ctx, s)
 	p.count(1, section.Payload, 0)
 	return nil

@@ -46,6 +46,7 @@ func (t *task) move(ctx context.Context, state outcome.TaskState) error {
 // there, and whoever finds the record next takes it over.
 func (t *task) run(ctx context.Context, staged *spool) {
 	ctx, span := t.p.e.rec.Span(ctx, "headwater.materialize.task", "")
+	piece := t.p.e.tasksRun.Begin()
 	if len(t.jobs) == 1 {
 		span.About(t.jobs[0].snap.Layout.Name)
 	}
@@ -71,7 +72,9 @@ func (t *task) run(ctx context.Context, staged *spool) {
 			}
 		}
 	}
-	span.End(t.finish(ctx))
+	cause := t.finish(ctx)
+	t.p.e.tasksRun.End(piece, 0, cause != nil)
+	span.End(cause)
 }
 
 func (t *task) parts() (parts []catalog.Part) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -16,14 +17,16 @@ type Gauges struct {
 	r        *Recorder
 	observer metric.Observer
 	streams  map[Instrument]map[subject]int64
+	// sampling is set in place of those two if the collection is for a sample.
+	sampling *sampling
 }
 
 // subject is whose share of a gauge something is. The zero one is the rest.
 type subject struct{ stream, cursor string }
 
-// Observe has observe called at each collection, until stop. It must do no I/O.
+// Observe has observe called at each collection and sample, until stop. It must do no I/O.
 func (r *Recorder) Observe(observe func(*Gauges)) (stop func()) {
-	if !r.Metering() {
+	if r == nil {
 		return func() {}
 	}
 	r.mu.Lock()
@@ -38,6 +41,14 @@ func (r *Recorder) Observe(observe func(*Gauges)) (stop func()) {
 
 // Set gives a gauge its value.
 func (g *Gauges) Set(i Instrument, value int64, labels Labels) {
+	if g.sampling != nil {
+		kind := labels.Protocol
+		if labels.Kind != nil {
+			kind = labels.Kind.String()
+		}
+		g.sampling.add(Sample{Instrument: i, Kind: kind, Value: value})
+		return
+	}
 	g.observe(i, value, labels.attributes(g.r.store, &g.r.catalogue[i]))
 }
 
@@ -47,22 +58,37 @@ func (g *Gauges) Stream(i Instrument, name string, value int64) { g.Cursor(i, na
 
 // Cursor is Stream for a cursor's share. A name that is "" is left out of the labels.
 func (g *Gauges) Cursor(i Instrument, stream, cursor string, value int64) {
+	if g.sampling != nil {
+		g.sampling.add(Sample{Instrument: i, Stream: stream, Cursor: cursor, Value: max(value, 0)})
+		return
+	}
 	shares := g.streams[i]
 	if shares == nil {
 		shares = map[subject]int64{}
 		g.streams[i] = shares
 	}
 	if s := (subject{stream, cursor}); value > 0 {
-		shares[s] = g.combine(i, shares[s], value)
+		shares[s] = combine(i, shares[s], value)
 	}
 }
 
-// combine sums, except where a sum would mean nothing.
-func (g *Gauges) combine(i Instrument, a, b int64) int64 {
-	if g.r.series[i].age != nil || i == Watermark || i == LargestShard {
-		return max(a, b)
+// Partition is Cursor for a group's share of one partition. A sample keeps a topic's partitions apart, and a meter provider is given their sum.
+func (g *Gauges) Partition(i Instrument, topic, group string, partition int32, value int64) {
+	if g.sampling == nil {
+		g.Cursor(i, topic, group, value)
+		return
 	}
-	return a + b
+	g.sampling.add(Sample{Instrument: i, Stream: topic, Cursor: group, Kind: strconv.Itoa(int(partition)), Value: max(value, 0)})
+}
+
+// combine sums, except where a sum would mean nothing: for the gauges in seconds, and two more.
+func combine(i Instrument, a, b int64) int64 {
+	switch i {
+	case LagAge, EraseOverdue, InventoryAge, ProviderStall, WatermarkStall, Watermark, LargestShard:
+		return max(a, b)
+	default:
+		return a + b
+	}
 }
 
 func (g *Gauges) observe(i Instrument, value int64, attributes []attribute.KeyValue) {
@@ -75,14 +101,18 @@ func (g *Gauges) observe(i Instrument, value int64, attributes []attribute.KeyVa
 	})
 }
 
-func (r *Recorder) collect(_ context.Context, observer metric.Observer) error {
+func (r *Recorder) callObservers(g *Gauges) {
 	r.mu.Lock()
 	observers := slices.Collect(maps.Keys(r.observers))
 	r.mu.Unlock()
-	g := &Gauges{r, observer, map[Instrument]map[subject]int64{}}
 	for _, observe := range observers {
 		r.contain("a gauge's observer", func() { (*observe)(g) })
 	}
+}
+
+func (r *Recorder) collect(_ context.Context, observer metric.Observer) error {
+	g := &Gauges{r: r, observer: observer, streams: map[Instrument]map[subject]int64{}}
+	r.callObservers(g)
 	for i, shares := range g.streams {
 		g.observeWorst(i, shares)
 	}
@@ -111,7 +141,7 @@ func (g *Gauges) observeWorst(i Instrument, shares map[subject]int64) {
 			labels := []attribute.KeyValue{g.r.store, attribute.String(streamKey, s.stream), attribute.String(cursorKey, s.cursor)}
 			g.observe(i, s.value, slices.DeleteFunc(labels, func(l attribute.KeyValue) bool { return l.Value.AsString() == "" && l != g.r.store }))
 		} else {
-			rest = g.combine(i, rest, s.value)
+			rest = combine(i, rest, s.value)
 		}
 	}
 	g.Set(i, rest, Labels{})

@@ -16,6 +16,8 @@ const (
 	// A verdict on a provider's method rests on its last few calls, not on a rate:
 	// the good calls of a busy minute must not outvote the few that an outage allows.
 	lastCalls, leastCalls = 16, 3
+	// A ledger whose writes mostly take a sluggishPart-th of SlowLedger is worth a notice. By default, that is more than a spinning disk needs.
+	sluggishPart = 4
 	// perByte is the time allowed for moving data, at 10 MB/s.
 	perByte = 100 * time.Nanosecond
 	// maxNotes bounds the streams remembered for each bottleneck.
@@ -255,7 +257,7 @@ func (r *Recorder) judge(m *method, op provider.Op, slow diagnosis.Bottleneck, l
 		})
 	}
 	var times []time.Duration
-	var failed, late int
+	var failed, late, sluggish int
 	// streak counts the failures in a row up to the latest call, however old; healed, the good calls.
 	var streak, healed int
 	var class outcome.Class
@@ -274,6 +276,9 @@ func (r *Recorder) judge(m *method, op provider.Op, slow diagnosis.Bottleneck, l
 			}
 			if c.took-time.Duration(c.bytes)*perByte >= limit {
 				late++
+			}
+			if c.took-time.Duration(c.bytes)*perByte >= limit/sluggishPart {
+				sluggish++
 			}
 		}
 	}
@@ -300,6 +305,10 @@ func (r *Recorder) judge(m *method, op provider.Op, slow diagnosis.Bottleneck, l
 		slices.Sort(times)
 		median := times[len(times)/2]
 		found(slow, 0, int64(median), fmt.Sprintf("the last %d calls took a median of %v, and %v counts as slow", len(times), median.Round(time.Millisecond), limit))
+	case op == provider.LedgerAppend && len(times) == lastCalls && 4*sluggish >= 3*lastCalls:
+		slices.Sort(times)
+		median := times[len(times)/2]
+		found(diagnosis.SlowFlush, 0, int64(median), fmt.Sprintf("the last %d writes took a median of %v, so no append is faster", len(times), median.Round(time.Millisecond)))
 	}
 	return findings
 }

@@ -67,6 +67,8 @@ type Recorder struct {
 	log       *slog.Logger
 	series    [instruments]series
 	recent    recent
+	// wanted is when WantGauges was last called.
+	wanted atomic.Pointer[time.Time]
 
 	mu        sync.Mutex
 	observers map[*func(*Gauges)]struct{}
@@ -122,8 +124,8 @@ func New(sinks Sinks, opts Options) (*Recorder, error) {
 		if refusal != nil {
 			return nil, outcome.Wrap(outcome.Invalid, refusal, "the meter provider refused an instrument")
 		}
-		r.Observe(r.observeStalls)
 	}
+	r.Observe(r.observeStalls)
 	return r, nil
 }
 

@@ -11,6 +11,15 @@ import (
 	"github.com/headwater-log/headwater/outcome"
 )
 
+// Activity returns the figures of the reads of about the last 10 s, without I/O. A scan makes one read for each batch.
+func (e *Engine) Activity() diagnosis.Flow { return e.reads.Flow() }
+
+// isFailure reports whether a read's error is other than an answer or its caller's own doing.
+func isFailure(err error) bool {
+	class := outcome.ClassOf(err)
+	return err != nil && class != outcome.EndOfStream && class != outcome.Canceled
+}
+
 // report measures a finished read. If the read has found a rollback, it also tells the stream's watches.
 func (r *reading) report(start time.Time, err error) {
 	rec := r.e.rec

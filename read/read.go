@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/flow"
 	"github.com/headwater-log/headwater/internal/lease"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
@@ -70,6 +71,7 @@ type Engine struct {
 	repairs repairs
 	paging  paging
 	work    workspaces
+	reads   *flow.Meter
 	// decoded has the latest snapshots, by stream ID modulo its length. Readers share them, so none is ever modified.
 	decoded [256]atomic.Pointer[catalog.Snapshot]
 
@@ -99,7 +101,7 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder}
+	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder, reads: flow.NewMeter(flow.Short)}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	forCommits := opts.CacheBytes / 32
 	if set.Ledgers != nil && set.Ledgers.Info().Cached && set.Objects.Info().Cached {
@@ -170,7 +172,7 @@ func (e *Engine) Read(ctx context.Context, id stream.ID, req stream.ReadRequest)
 // run makes the read, and measures it. A read that fails returns no entries, but still has the bounds of the stream.
 func (r *reading) run(ctx context.Context) (stream.ReadResult, error) {
 	e := r.e
-	start := e.rec.Start()
+	start, piece := e.rec.Start(), e.reads.Begin()
 	ctx, span := e.rec.Span(ctx, "headwater.read", "")
 	err := r.do(ctx)
 	if err != nil {
@@ -182,6 +184,7 @@ func (r *reading) run(ctx context.Context) (stream.ReadResult, error) {
 	if r.room != nil {
 		*r.room = refilled(*r.room, r.result.Entries)
 	}
+	e.reads.End(piece, r.bytes, isFailure(err))
 	r.report(start, err)
 	span.About(r.name())
 	span.End(err)

@@ -239,6 +239,7 @@ func (s *scanner) readTail(ctx context.Context, req stream.ReadRequest) stream.R
 		return stream.ReadResult{}
 	}
 	r := s.reading(req)
+	start := s.e.reads.Now()
 	r.until = cmp.Or(req.Until, math.MaxInt64)
 	r.result.Next = req.From
 	err := r.check()
@@ -252,6 +253,7 @@ func (s *scanner) readTail(ctx context.Context, req stream.ReadRequest) stream.R
 	s.fit(&r)
 	s.inTail = r.inTail
 	s.seen.end = max(s.seen.end, r.result.Next)
+	s.e.reads.Record(start, r.bytes)
 	s.e.rec.Add(metrics.ReadPayload, r.bytes, metrics.Labels{View: r.req.View})
 	r.result.End = s.seen.end
 	return r.result

@@ -55,6 +55,7 @@ func TestZeroValuesComeBackFromJSON(t *testing.T) {
 		GC         outcome.GCEvent
 		Bottleneck diagnosis.Bottleneck
 		Severity   diagnosis.Severity
+		Stage      diagnosis.Stage
 	}
 	text, err := json.Marshal(zero)
 	got := zero

@@ -55,7 +55,7 @@ func (w *Writer) start(ctx context.Context, r *request, batch *stream.Batch, spa
 	r.cost = size + int64(len(batch.State)) + requestCost
 	var waited bool
 	if err == nil {
-		waited, err = w.admit(ctx, r.cost)
+		waited, err = w.admit(ctx, r)
 	}
 	if err != nil {
 		err = w.restate(err, outcome.KnownNotCommitted)
@@ -67,6 +67,9 @@ func (w *Writer) start(ctx context.Context, r *request, batch *stream.Batch, spa
 	// Encoding here, outside the lock, spreads the work over the callers.
 	r.span = span
 	r.admittedAt = e.cat.Now()
+	if !waited {
+		r.calledAt = r.admittedAt
+	}
 	if r.pipelined {
 		r.Data = e.batches.get(size)
 	}
@@ -99,9 +102,9 @@ func (w *Writer) start(ctx context.Context, r *request, batch *stream.Batch, spa
 	return nil
 }
 
-// admit takes cost from the buffer, waiting for room unless FailFast is set.
+// admit takes r.cost from the buffer, waiting for room unless FailFast is set.
 // If it waited and succeeded, the caller must call passTurn.
-func (w *Writer) admit(ctx context.Context, cost int64) (waited bool, err error) {
+func (w *Writer) admit(ctx context.Context, r *request) (waited bool, err error) {
 	if err := ctx.Err(); err != nil {
 		return false, err
 	}
@@ -114,7 +117,7 @@ func (w *Writer) admit(ctx context.Context, cost int64) (waited bool, err error)
 	obstacle := w.obstacle()
 	othersFirst := w.waiters.Len() > 0 || w.entering
 	if obstacle == noObstacle && !othersFirst {
-		w.take(cost)
+		w.take(r.cost)
 		return false, nil
 	}
 
@@ -126,12 +129,13 @@ func (w *Writer) admit(ctx context.Context, cost int64) (waited bool, err error)
 		e.blame(w.name, w.restate(reason, outcome.KnownNotCommitted))
 		defer e.rec.Since(metrics.AdmissionDuration, e.rec.Start(), metrics.Labels{Class: reason.Class})
 	}
-	if err := w.awaitTurn(ctx, cost); err != nil {
+	r.calledAt = e.cat.Now()
+	if err := w.awaitTurn(ctx, r.cost, r.calledAt); err != nil {
 		return false, w.gaveUp(reason, err)
 	}
 	// The lane may have changed during the wait.
 	if err := w.gate(ctx); err != nil {
-		w.release(cost)
+		w.release(r.cost)
 		w.passTurn()
 		return false, err
 	}

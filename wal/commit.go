@@ -30,10 +30,12 @@ import (
 func (e *Engine) commit(g *group) (rootLost bool) {
 	e.buildTransactions(g)
 	if len(g.batch.Txns) == 0 {
+		e.dropGroup(g)
 		e.releaseObject(g)
 		g.span.End(g.err)
 		return false
 	}
+	e.advance(g, beingCommitted)
 	ctx, cancel := e.callContext()
 	defer cancel()
 	start := e.rec.Start()
@@ -99,7 +101,9 @@ type tally struct {
 func (e *Engine) finish(g *group, results []error) (rootLost bool) {
 	g.span.End(cmp.Or(results...))
 	var t tally
+	failed := slices.ContainsFunc(results, func(err error) bool { return err != nil && outcome.ClassOf(err) != outcome.Conflict })
 	e.mu.Lock()
+	e.pace.finished(g, failed)
 	for i := range g.parts {
 		if p := &g.parts[i]; p.sent {
 			p.finish(results[0], &t)

@@ -70,6 +70,7 @@ type Engine struct {
 	starved []*Writer
 	// decided is the appends whose callers are to be woken once mu is released.
 	decided requestList
+	pace    pace
 }
 
 // New starts an engine. ctx covers only the start.
@@ -84,6 +85,7 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.lease = lease.New(cat, nil)
+	e.pace.init(cat.Now, cat.OneFlush())
 	e.ledgers = startLedgerPipe(e)
 	e.objects = startObjectPipe(e)
 	e.wg.Go(e.watchIdle)

@@ -33,6 +33,8 @@ type group struct {
 	oldest  int64
 	traced  []metrics.Span
 	span    metrics.Span
+	payload int64
+	passage
 
 	// After the write, either root and base say where the frame is, or err says why it is not there.
 	root *catalog.Root
@@ -73,7 +75,11 @@ func (g *group) reset(q *readyQueue) {
 func (q *readyQueue) form(g *group, forLedger bool) bool {
 	g.reset(q)
 	q.e.mu.Lock()
+	q.e.pace.tick()
 	q.serve(g, forLedger)
+	if len(g.parts) > 0 {
+		q.e.pace.formed(q.traffic, g)
+	}
 	q.e.unlock()
 	if len(g.parts) == 0 {
 		return false
@@ -147,6 +153,7 @@ func (g *group) addPart(w *Writer, limit int64) (more bool) {
 			state = r.state
 		}
 		g.addAppend(r)
+		w.e.pace.placed(r)
 		w.grouped++
 	}
 	if blocks > 0 {
@@ -165,6 +172,7 @@ func (g *group) addAppend(r *request) {
 		g.oldest = r.admittedAt
 	}
 	g.appends++
+	g.payload += r.Payload
 	if r.span.Recording() && len(g.traced) < maxLinks {
 		g.traced = append(g.traced, r.span)
 	}

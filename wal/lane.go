@@ -163,7 +163,13 @@ func (w *Writer) suspend(cause error) {
 		tries = w.suspensions
 		w.suspensions++
 	}
-	e.wg.Go(func() { w.runRecovery(tries) })
+	traffic := w.traffic()
+	e.pace.tick()
+	traffic.recovering++
+	e.wg.Go(func() {
+		w.runRecovery(tries)
+		e.recovered(traffic)
+	})
 }
 
 // stall fails all of a recovering lane's appends, for a cause that they should not wait out. Those in doubt are MayHaveCommitted.

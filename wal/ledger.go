@@ -45,7 +45,7 @@ type ledgerPipe struct {
 
 func startLedgerPipe(e *Engine) *ledgerPipe {
 	p := &ledgerPipe{
-		readyQueue:  newReadyQueue(e, ledgerGroupBytes),
+		readyQueue:  newReadyQueue(e, &e.pace.ledgers, ledgerGroupBytes),
 		oneFlush:    e.cat.OneFlush(),
 		rolls:       make(chan chan struct{}),
 		rootChanged: make(chan struct{}, 1),
@@ -54,9 +54,8 @@ func startLedgerPipe(e *Engine) *ledgerPipe {
 		rotation:    rotation{nextSize: min(firstLedgerBytes, e.opts.LedgerBytes), reviews: time.NewTimer(reviewEvery)},
 	}
 	p.reviews.Stop()
-	groups := 1
+	groups := ledgerGroups(p.oneFlush)
 	if !p.oneFlush {
-		groups = 2
 		e.wg.Go(func() {
 			for step := range p.steps {
 				step()
@@ -69,6 +68,14 @@ func startLedgerPipe(e *Engine) *ledgerPipe {
 	}
 	e.wg.Go(p.run)
 	return p
+}
+
+// ledgerGroups returns how many groups can be between forming and commit.
+func ledgerGroups(oneFlush bool) int {
+	if oneFlush {
+		return 1
+	}
+	return 2
 }
 
 func (p *ledgerPipe) lockWriting()   { p.writing <- struct{}{} }
@@ -205,6 +212,7 @@ func (p *ledgerPipe) writeThenCommit(g *group, l *ledger) error {
 	err := l.Append(ctx, g.frame)
 	p.e.wrote(catalog.Ledger, start, err)
 	g.err = err
+	p.e.advance(g, awaitingCommit)
 	p.afterCommits(func() {
 		if rootLost := p.e.commit(g); rootLost {
 			l.lost.Store(true)

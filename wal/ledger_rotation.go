@@ -63,6 +63,8 @@ func (p *ledgerPipe) ensureLedger(size int64) error {
 		}
 		p.retire()
 	}
+	p.e.setPreparing(p.traffic, true)
+	defer p.e.setPreparing(p.traffic, false)
 	return p.e.retry(p.nextLedger)
 }
 

@@ -40,7 +40,7 @@ type objectPipe struct {
 
 func startObjectPipe(e *Engine) *objectPipe {
 	p := &objectPipe{
-		readyQueue: newReadyQueue(e, e.opts.ObjectBytes),
+		readyQueue: newReadyQueue(e, &e.pace.objects, e.opts.ObjectBytes),
 		roots:      rootSupply{e: e, unused: time.NewTimer(unusedFor)},
 		slots:      make(chan struct{}, objectsInFlight),
 		puts:       make(chan chan *group, objectsInFlight),
@@ -116,6 +116,8 @@ func (p *objectPipe) nextRoot() (*catalog.Root, error) {
 		err.RetryAfter = noSpaceFor - since
 		return nil, err
 	}
+	p.e.setPreparing(p.traffic, true)
+	defer p.e.setPreparing(p.traffic, false)
 	p.roots.checkIfStale()
 	return p.roots.take()
 }
@@ -138,6 +140,7 @@ func (p *objectPipe) put(g *group, root *catalog.Root) {
 	start := time.Now()
 	g.root, g.err = p.hedgedPut(g.span.Into(ctx), g.frame, root)
 	e.wrote(catalog.Object, start, g.err)
+	e.advance(g, awaitingCommit)
 	if outcome.ClassOf(g.err) == outcome.NoSpace {
 		p.noSpaceAt.Store(e.cat.Now())
 	}

@@ -15,6 +15,9 @@ import (
 // Refused counts an append that was turned away. Writers count their own: this is for
 // a caller that refuses one before it has a writer.
 func (e *Engine) Refused(stream string, err error) {
+	e.mu.Lock()
+	e.pace.tell(outcome.KnownNotCommitted)
+	e.unlock()
 	class := outcome.ClassOf(err)
 	e.rec.Add(metrics.Refusals, 1, metrics.Labels{Class: class})
 	e.rec.Add(metrics.Appends, 1, metrics.Labels{Outcome: outcome.KnownNotCommitted, Class: class})
@@ -37,7 +40,9 @@ func (e *Engine) blame(stream string, err error) {
 	e.rec.Note(f, err)
 }
 
+// countCommitted counts appends whose callers are to be told so. The caller holds mu.
 func (e *Engine) countCommitted(profile stream.Profile, appends, payload int64) {
+	e.pace.current.told.committed += appends
 	e.rec.Add(metrics.Appends, appends, metrics.Labels{Profile: profile, Outcome: outcome.KnownCommitted})
 	e.rec.Add(metrics.AppendPayload, payload, metrics.Labels{Profile: profile})
 }

@@ -17,6 +17,8 @@ const maxOffset = 1 << 62
 
 // enqueue has an admitted append join the lane. It was encoded outside the lock, so the lane may have changed since its admission.
 func (w *Writer) enqueue(r *request) {
+	r.traffic = w.traffic()
+	w.e.pace.join(r.traffic, r.admittedAt)
 	switch {
 	case w.state == ended:
 		w.decide(r, w.cause)
@@ -81,7 +83,7 @@ func (w *Writer) conflict(r *request) offerResult {
 }
 
 // committed decides the offered appends that end at or below end. It returns how many are
-// to be counted as committed: an exposed one has been counted already, as MayHaveCommitted.
+// to be counted as committed: an exposed one has been counted already, as MayHaveCommitted. It follows a tick of the pace.
 func (w *Writer) committed(end stream.Offset) (uncounted int64) {
 	n := 0
 	for ; n < w.offered && w.pending[n].attempt.Range.End <= end; n++ {
@@ -169,6 +171,7 @@ func (w *Writer) abandon(r *request, cause error) (attempt stream.Attempt, undec
 	}
 	if !r.exposed {
 		r.exposed = true
+		w.e.pace.tell(outcome.MayHaveCommitted)
 		w.e.rec.Add(metrics.Appends, 1, metrics.Labels{Profile: w.head.Profile, Outcome: outcome.MayHaveCommitted, Class: outcome.ClassOf(cause)})
 	}
 	return r.attempt, true
@@ -177,7 +180,14 @@ func (w *Writer) abandon(r *request, cause error) (attempt stream.Attempt, undec
 // decide gives r its outcome, which is nil for a commit. The caller takes it out of pending.
 func (w *Writer) decide(r *request, err error) {
 	r.decided, r.err, r.profile = true, err, w.head.Profile
+	if err == nil {
+		w.e.pace.committed(r)
+	} else {
+		w.e.pace.tick()
+		w.e.pace.leave(r.traffic)
+	}
 	if err != nil && !r.exposed {
+		w.e.pace.tell(outcome.Of(err))
 		w.e.rec.Add(metrics.Appends, 1, metrics.Labels{Profile: r.profile, Outcome: outcome.Of(err), Class: outcome.ClassOf(err)})
 		w.e.blame(w.name, err)
 	}

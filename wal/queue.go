@@ -2,7 +2,8 @@ package wal
 
 // readyQueue is the lanes that have appends for one kind of primary WAL. The pipe that writes that kind forms its groups from them.
 type readyQueue struct {
-	e *Engine
+	e       *Engine
+	traffic *traffic
 	// groupBytes is the size at which a group is full.
 	groupBytes int64
 	// wake is signalled when the first lane comes, and again when there is enough for a full group.
@@ -17,8 +18,8 @@ type readyQueue struct {
 	callerLeads bool
 }
 
-func newReadyQueue(e *Engine, groupBytes int64) readyQueue {
-	return readyQueue{e: e, groupBytes: groupBytes, wake: make(chan struct{}, 1)}
+func newReadyQueue(e *Engine, t *traffic, groupBytes int64) readyQueue {
+	return readyQueue{e: e, traffic: t, groupBytes: groupBytes, wake: make(chan struct{}, 1)}
 }
 
 // add notes that a lane has some more bytes waiting. The caller holds Engine.mu.

@@ -145,6 +145,7 @@ func (w *Writer) acknowledgeCommitted(s *catalog.Standing, ours bool) (found str
 			found.Total = r.total
 		}
 	}
+	w.e.pace.tick()
 	appends := w.committed(end)
 	w.e.countCommitted(known.Profile, appends, found.Bytes)
 	if ours { // a lane that has stalled no longer has the appends, but the heads tell as much

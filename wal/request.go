@@ -26,6 +26,12 @@ type request struct {
 	admittedAt int64
 	span       metrics.Span
 
+	// calledAt is before admittedAt if it had to wait. traffic is where it is counted until it is decided.
+	calledAt int64
+	traffic  *traffic
+	// placed and completed say that its first group, and the last step of a sync profile, have been measured.
+	placed, completed bool
+
 	// attempt is set when it is offered offsets. total and latest are what the head's
 	// Total and Latest will be once it has committed.
 	attempt       stream.Attempt

@@ -65,11 +65,13 @@ func (w *Writer) explain(o obstacle) *outcome.Error {
 
 // awaitTurn releases mu until cost has been taken from the buffer, or ctx ends. If it returns
 // nil, the caller must call passTurn once its append has joined the lane or been refused.
-func (w *Writer) awaitTurn(ctx context.Context, cost int64) error {
+func (w *Writer) awaitTurn(ctx context.Context, cost, since int64) error {
 	e := w.e
 	me := &waiter{cost: cost, turn: make(chan struct{})}
 	place := w.waiters.PushBack(me)
 	e.waiting++
+	traffic := w.traffic()
+	e.pace.join(traffic, since)
 	w.wakeNext()
 	e.unlock()
 	select {
@@ -78,6 +80,8 @@ func (w *Writer) awaitTurn(ctx context.Context, cost int64) error {
 	}
 	e.mu.Lock()
 	e.waiting--
+	e.pace.tick()
+	e.pace.leave(traffic)
 	// The turn may have come after ctx ended. The cost has been taken then, so the append goes on.
 	select {
 	case <-me.turn:

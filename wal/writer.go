@@ -188,6 +188,9 @@ func (w *Writer) await(ctx context.Context, r *request) (result stream.Result, d
 	if r.err != nil {
 		return stream.Result{Attempt: r.attempt}, true, r.err
 	}
+	if r.profile.Sync() {
+		defer w.e.awaitCompletion(r)()
+	}
 	result, err = w.e.complete(ctx, r.attempt, r.profile)
 	return result, true, outcome.About(err, w.name)
 }

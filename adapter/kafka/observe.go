@@ -10,21 +10,51 @@ import (
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/adapter/kafka/partition"
 	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/internal/wait"
 	"github.com/headwater-log/headwater/metrics"
 )
 
 // longTransaction is how long one may hold a partition back before a diagnosis reports it: twice the clients' default timeout.
 const longTransaction = 2 * time.Minute
 
-type groupTopic struct{ group, topic string }
+type groupPartition struct {
+	group, topic string
+	index        int32
+}
 
 // lags has those of this server's groups, as last measured.
-type lags = atomic.Pointer[map[groupTopic]int64]
+type lags = atomic.Pointer[map[groupPartition]int64]
+
+// followLag measures the groups' lag: every 15 s for a meter provider, and every 2 s while somebody takes samples.
+func (s *Server) followLag() {
+	const step, stepsForSamples, stepsForMeters = time.Second, 2, 15
+	// rest keeps the measuring of very many partitions to a tenth of the time.
+	var rest time.Duration
+	for steps := 1; wait.Sleep(s.ctx, step+rest); steps++ {
+		rest = 0
+		sampled := s.rec.GaugesWanted()
+		if !sampled && !s.rec.Metering() {
+			s.lags.Store(nil) // it would only grow stale
+			continue
+		}
+		if steps < stepsForSamples || (!sampled && steps < stepsForMeters) {
+			continue
+		}
+		start := time.Now()
+		ctx, cancel := context.WithTimeout(s.ctx, time.Minute)
+		err := s.measureLag(ctx)
+		cancel()
+		if err != nil && s.ctx.Err() == nil {
+			s.rec.Log().Warn("measuring the lag of Kafka groups failed", "error", fmt.Sprint(err))
+		}
+		steps, rest = 0, min(9*time.Since(start), stepsForMeters*step)
+	}
+}
 
 // measureLag reads the partitions' ends from the store, because other servers lead some.
 func (s *Server) measureLag(ctx context.Context) error {
 	type commit struct {
-		groupTopic
+		groupPartition
 		offset int64
 	}
 	commits := map[string][]commit{} // by stream
@@ -33,12 +63,12 @@ func (s *Server) measureLag(ctx context.Context) error {
 			for _, g := range gs.byID {
 				for p, o := range g.offsets {
 					key := partition.ID{Topic: p.Topic, TopicID: o.TopicID, Index: p.Index}.Stream()
-					commits[key] = append(commits[key], commit{groupTopic{strings.ToValidUTF8(g.id, "?"), p.Topic}, o.Offset})
+					commits[key] = append(commits[key], commit{groupPartition{strings.ToValidUTF8(g.id, "?"), p.Topic, p.Index}, o.Offset})
 				}
 			}
 		})
 	}
-	lag := map[groupTopic]int64{}
+	lag := map[groupPartition]int64{}
 	for req, more := (headwater.ListRequest{Prefix: partition.StreamPrefix}), len(commits) > 0; more; more = req.After != "" {
 		page, err := s.store.List(ctx, req)
 		if err != nil {
@@ -46,7 +76,7 @@ func (s *Server) measureLag(ctx context.Context) error {
 		}
 		for _, status := range page.Streams {
 			for _, c := range commits[status.Name] {
-				lag[c.groupTopic] += max(int64(status.End)-max(c.offset, int64(status.Compacted.Start)), 0)
+				lag[c.groupPartition] += max(int64(status.End)-max(c.offset, int64(status.Compacted.Start)), 0)
 			}
 		}
 		req.After = page.Next
@@ -62,7 +92,7 @@ func (s *Server) observe(g *metrics.Gauges) {
 	}
 	if lags := s.lags.Load(); lags != nil {
 		for of, lag := range *lags {
-			g.Cursor(metrics.GroupLag, of.topic, of.group, lag)
+			g.Partition(metrics.GroupLag, of.topic, of.group, of.index, lag)
 		}
 	}
 }

@@ -121,6 +121,7 @@ func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, o
 	s.wg.Go(func() { s.topics.follow(s.ctx) })
 	s.wg.Go(s.keepOpen)
 	s.wg.Go(s.keepHouse)
+	s.wg.Go(s.followLag)
 	s.front.Serve(s.serve)
 	return s, nil
 }
@@ -222,7 +223,7 @@ func prepare[T cluster.Resource](s *Server, owned *cluster.Owned[T], view *clust
 	return open || !s.node.Owns(view, key)
 }
 
-// keepHouse finishes what others have left half done, and measures lag.
+// keepHouse finishes what others have left half done.
 func (s *Server) keepHouse() {
 	defer s.rec.Observe(s.observe)()
 	defer s.rec.Examine(s.examine)()
@@ -236,9 +237,6 @@ func (s *Server) keepHouse() {
 			if round%int(time.Hour/interval) == 0 {
 				err = cmp.Or(err, s.topics.sweep(ctx, ""))
 			}
-		}
-		if s.rec.Metering() {
-			err = cmp.Or(err, s.measureLag(ctx))
 		}
 		cancel()
 		if err != nil && s.ctx.Err() == nil {
