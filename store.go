@@ -50,6 +50,9 @@ type Store struct {
 
 	mu     sync.Mutex
 	shared idmap.Map[*sharedWriter]
+	// beforeClose is what Close calls first, and closing says that it has taken the list.
+	beforeClose []func(context.Context)
+	closing     bool
 
 	closed    atomic.Bool
 	closeOnce sync.Once
@@ -200,6 +203,7 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 // then fail as class Closed.
 func (s *Store) Close(ctx context.Context) error {
 	s.closeOnce.Do(func() {
+		s.callBeforeClose(ctx)
 		s.closed.Store(true)
 		note := func(err error) { s.closeErr = cmp.Or(s.closeErr, err) }
 		if s.eraser != nil { // first, because it drives the others
@@ -226,6 +230,39 @@ func (s *Store) Close(ctx context.Context) error {
 		}
 	})
 	return s.closeErr
+}
+
+// BeforeClose has Close call stop first, while the store still works, so that something which is built on
+// the store ends with it. The last to be added is called first. stop must not call Close.
+// It is class Closed once Close has begun.
+func (s *Store) BeforeClose(stop func(context.Context)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closing {
+		return outcome.New(outcome.Closed, "the store is closed")
+	}
+	s.beforeClose = append(s.beforeClose, stop)
+	return nil
+}
+
+func (s *Store) callBeforeClose(ctx context.Context) {
+	s.mu.Lock()
+	s.closing = true
+	stops := s.beforeClose
+	s.mu.Unlock()
+	for _, stop := range slices.Backward(stops) {
+		if err := guard.Do("BeforeClose", func() { stop(ctx) }); err != nil {
+			s.closeErr = cmp.Or[error](s.closeErr, err)
+		}
+	}
+}
+
+// Dir returns the absolute path of the directory that [Open] opened, or "" for a store from [New].
+func (s *Store) Dir() string {
+	if s.dir == nil {
+		return ""
+	}
+	return s.dir.Dir()
 }
 
 func (s *Store) open() error {

@@ -44,6 +44,7 @@ type Cursor struct {
 	// saving is held for a write, by a lock that a context can give up on.
 	saving    *semaphore.Weighted
 	unobserve func()
+	release   func() // ends the bookmark's use
 
 	mu   sync.Mutex
 	acks *acks
@@ -138,6 +139,7 @@ func newCursor(ctx context.Context, s *headwater.Stream, name string, opts Curso
 		c.watch.Close()
 		return nil, outcome.About(err, s.Name())
 	}
+	c.release = bookmark.Use()
 	c.unobserve = c.rec.Observe(func(g *metrics.Gauges) {
 		status := c.Status()
 		c.mu.Lock()
@@ -170,6 +172,7 @@ func (c *Cursor) overtaken(ctx context.Context, wanted stream.Offset) (skipped s
 
 // Close ends the ownership, and leaves the cursor as it was last stored. It may be repeated.
 func (c *Cursor) Close() {
+	c.release()
 	c.unobserve()
 	c.watch.Close()
 	c.mu.Lock()

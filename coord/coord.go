@@ -54,6 +54,8 @@ type Engine struct {
 	// watches maps what wakes each to its namespace.
 	watches           map[chan struct{}]string
 	listening, hinted bool
+	// inUse has the ownerships that [Bookmark.Use] has been called on.
+	inUse map[bookmarkName]*Bookmark
 }
 
 // New starts an engine. ctx covers only the start.
@@ -63,6 +65,7 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 		return nil, err
 	}
 	e := &Engine{opts: opts, cat: cat, roots: lease.New(cat, nil), id: catalog.NewID() >> 31, watches: map[chan struct{}]string{}}
+	e.inUse = map[bookmarkName]*Bookmark{}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	return e, nil
 }

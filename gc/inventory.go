@@ -17,7 +17,7 @@ const maxOrphans = 100_000
 //
 // An orphan comes from a write that landed after its root's record was removed, or from
 // restoring an old backup of the metadata. In the second case it may be the only copy of its
-// entries, so orphans are only reported unless Options.DeleteOrphans is set.
+// entries, so orphans are only reported unless the engine or the pass has DeleteOrphans.
 //
 // A listing can be stale or short. So the inventory never concludes that something is missing,
 // and it deletes only after every page was listed and checked.
@@ -94,7 +94,7 @@ func (p *pass) findOrphans(ctx context.Context, page, toDelete []catalog.Found) 
 		}
 		inv.Orphans++
 		inv.OrphanBytes += found.Size
-		wanted := p.e.opts.DeleteOrphans && p.barred[found.Root.Kind()] == nil
+		wanted := (p.e.opts.DeleteOrphans || p.DeleteOrphans) && p.barred[found.Root.Kind()] == nil
 		if wanted && over(p.waits.orphan, found.Modified.UnixNano(), p.e.cat.Now()) && len(toDelete) < maxOrphans {
 			toDelete = append(toDelete, found)
 			continue

@@ -13,6 +13,8 @@ type PassOptions struct {
 	// PurgeNow skips only the waits before records go: those of a deleted stream, which ends the settling
 	// of its attempts, and those of a host's lease that nobody holds.
 	PurgeNow bool
+	// DeleteOrphans is [Options.DeleteOrphans] for this pass alone.
+	DeleteOrphans bool
 	// OnItem is told, one at a time, of each root that is deleted and each orphan.
 	OnItem func(Item)
 	// OnProgress is given the totals so far, now and then. If either function panics,

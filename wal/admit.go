@@ -85,6 +85,7 @@ func (w *Writer) start(ctx context.Context, r *request, batch *stream.Batch, spa
 	_, hasDeadline := ctx.Deadline()
 	leads := false
 	e.mu.Lock()
+	w.exclusive = w.exclusive || r.hasExpectedEnd || batch.State != nil
 	if !hasDeadline && !r.pipelined && w.head.Profile.UsesLedgers() {
 		leads = e.ledgers.tryLead()
 	}

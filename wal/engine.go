@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/guard"
@@ -45,6 +47,8 @@ type Engine struct {
 	requests  sync.Pool // of *request
 	batches   batchPool
 	unobserve func()
+	// takeovers is held by each NewWriter: one part of it, or by a guest the whole.
+	takeovers *semaphore.Weighted
 
 	// ctx is that of the engine's goroutines, which wg counts. Close ends it after the drain.
 	ctx       context.Context
@@ -82,7 +86,7 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder}
+	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder, takeovers: semaphore.NewWeighted(allTakeovers)}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.lease = lease.New(cat, nil)
 	e.pace.init(cat.Now, cat.OneFlush())

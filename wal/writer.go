@@ -2,6 +2,7 @@ package wal
 
 import (
 	"context"
+	"math"
 
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
@@ -21,7 +22,12 @@ type WriterOptions struct {
 	// that it returns. That must call next at most once, before it returns, and be true to next's outcome.
 	// Package wrap has one that checks all this. One that does not call next is a fake of the writer.
 	Wrap func(next BatchAppender) BatchAppender
+	// Guest fences no writer of this engine. If the engine has one for the stream, NewWriter is class Exists.
+	Guest bool
 }
+
+// allTakeovers is the size of Engine.takeovers.
+const allTakeovers = math.MaxInt32
 
 // Writer is the one appender of a stream, until a newer one fences it. Its appends
 // commit in the order of their admission. It is safe for concurrent use.
@@ -40,12 +46,35 @@ type Writer struct {
 	admission
 	// watched says that the host has asked for the fenced channel.
 	watched bool
+	// exclusive says that the writer's owner counts on being the stream's only appender. See [Engine.Writer].
+	exclusive bool
+}
+
+// Writer returns the writer that this engine has for a stream, or nil. exclusive says that its owner counts
+// on being the only one to append: it has given a term other than as a guest, an expected end or caller state.
+func (e *Engine) Writer(id stream.ID) (w *Writer, exclusive bool) {
+	e.mu.Lock()
+	defer e.unlock()
+	w = e.writers.Get(id)
+	return w, w != nil && w.exclusive
 }
 
 // NewWriter takes a stream over, fencing its previous writer in whatever process.
 func (e *Engine) NewWriter(ctx context.Context, id stream.ID, opts WriterOptions) (*Writer, error) {
 	if e.isClosed() {
 		return nil, errClosed()
+	}
+	// A guest takes over alone, or it could miss a writer that has the head and is not in e.writers yet.
+	weight := int64(1)
+	if opts.Guest {
+		weight = allTakeovers
+	}
+	if err := e.takeovers.Acquire(ctx, weight); err != nil {
+		return nil, outcome.Restate(err, outcome.KnownNotCommitted)
+	}
+	defer e.takeovers.Release(weight)
+	if present, _ := e.Writer(id); present != nil && opts.Guest {
+		return nil, present.restate(outcome.New(outcome.Exists, "it has a writer in this process"), outcome.KnownNotCommitted)
 	}
 	token := catalog.NewID()
 	s, err := e.cat.Acquire(ctx, id, opts.Term, token)
@@ -54,6 +83,7 @@ func (e *Engine) NewWriter(ctx context.Context, id stream.ID, opts WriterOptions
 	}
 	w := &Writer{e: e, id: id, name: s.Layout.Name, token: token, wrap: opts.Wrap, fenced: make(chan struct{})}
 	w.head = s.Head
+	w.exclusive = opts.Term > 0 && !opts.Guest
 	w.materialized = s.Layout.MaterializedTotal
 
 	e.mu.Lock()

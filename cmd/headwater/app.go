@@ -30,6 +30,8 @@ type app struct {
 	// args is the command line, and wrap, if set, goes round the providers.
 	args []string
 	wrap func(provider.Set) provider.Set
+	// resident says that the command is serve, which keeps its store until it is stopped.
+	resident bool
 }
 
 // command returns a command with the flags that choose a store.
@@ -75,6 +77,11 @@ func (a *app) withStream(ctx context.Context, name string, do func(*headwater.St
 		}
 		return do(s)
 	})
+}
+
+// warn tells of something that does not end the command.
+func (a *app) warn(format string, args ...any) {
+	_, _ = fmt.Fprintln(a.stderr, "headwater:", a.redact(fmt.Sprintf(format, args...))) // there is nowhere else to tell of a failure
 }
 
 // report prints value as JSON, or else the text.

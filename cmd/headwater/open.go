@@ -16,8 +16,7 @@ import (
 	"github.com/headwater-log/headwater/provider/local"
 )
 
-// withStore opens the store that the flags name, and closes it and its providers after do.
-func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*headwater.Store) error) error {
+func (a *app) checkStoreFlags() error {
 	switch {
 	case (a.dir == "") == (a.meta == ""):
 		return outcome.New(outcome.Invalid, "name one store: --store DIR, or --meta URL with --objects URL")
@@ -26,11 +25,20 @@ func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*he
 	case a.meta == "" && a.ledgers != "":
 		return outcome.New(outcome.Invalid, "--ledgers needs --meta, because a directory has ledgers of its own")
 	}
+	return nil
+}
+
+// withOwnStore opens the store that the flags name, and closes it and its providers after do.
+// It waits for its turn at a directory, unless enough returns true.
+func (a *app) withOwnStore(ctx context.Context, opts headwater.Options, enough func() bool, do func(*headwater.Store) error) (opened bool, err error) {
+	if err := a.checkStoreFlags(); err != nil {
+		return false, err
+	}
 	var set provider.Set
 	if a.ledgers != "" {
 		ledgers, err := openLedgers(ctx, a.ledgers)
 		if err != nil {
-			return err
+			return false, err
 		}
 		defer ledgers.Close()
 		set.Ledgers = ledgers
@@ -38,7 +46,7 @@ func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*he
 	if a.meta != "" {
 		meta, done, err := openMeta(ctx, a.meta, opts.MustExist)
 		if err != nil {
-			return err
+			return false, err
 		}
 		defer done()
 		set.Meta = meta
@@ -46,7 +54,7 @@ func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*he
 	if a.objects != "" {
 		objects, done, err := openBucket(ctx, a.objects)
 		if err != nil {
-			return err
+			return false, err
 		}
 		defer done()
 		set.Objects = objects
@@ -54,23 +62,25 @@ func (a *app) withStore(ctx context.Context, opts headwater.Options, do func(*he
 	if a.dir != "" && a.wrap != nil {
 		dir, err := local.Open(ctx, a.dir, local.Options{})
 		if err != nil {
-			return err
+			return false, err
 		}
 		defer func() { _ = dir.Close() }() // after the store's own Close, whose error is the one to report
 		own := dir.Set()
 		set = provider.Set{Meta: own.Meta, Objects: cmp.Or(set.Objects, own.Objects), Ledgers: own.Ledgers}
 	}
-	store, err := a.open(ctx, set, opts)
+	store, err := a.open(ctx, set, opts, enough)
 	if err != nil {
-		return err
+		return false, err
 	}
 	partition.RegisterCodec(store)
 	topic.RegisterCodec(store)
+	stop := a.serveCommands(store)
 	err = do(store)
-	return cmp.Or(err, store.Close(context.WithoutCancel(ctx)))
+	stop()
+	return true, cmp.Or(err, store.Close(context.WithoutCancel(ctx)))
 }
 
-func (a *app) open(ctx context.Context, set provider.Set, opts headwater.Options) (*headwater.Store, error) {
+func (a *app) open(ctx context.Context, set provider.Set, opts headwater.Options, enough func() bool) (*headwater.Store, error) {
 	if a.wrap != nil {
 		set = a.wrap(set)
 	}
@@ -79,11 +89,12 @@ func (a *app) open(ctx context.Context, set provider.Set, opts headwater.Options
 	}
 	// Another command, such as a follower, may have the directory for a moment.
 	opts.Objects = set.Objects
-	store, err := headwater.Open(ctx, a.dir, opts)
-	for until := time.Now().Add(2 * time.Second); outcome.ClassOf(err) == outcome.Locked && time.Now().Before(until) && wait.Sleep(ctx, 20*time.Millisecond); {
-		store, err = headwater.Open(ctx, a.dir, opts)
+	for until := time.Now().Add(turnWait); ; {
+		store, err := headwater.Open(ctx, a.dir, opts)
+		if outcome.ClassOf(err) != outcome.Locked || enough() || time.Now().After(until) || !wait.Sleep(ctx, 20*time.Millisecond) {
+			return store, err
+		}
 	}
-	return store, err
 }
 
 // redact is metrics.Redact that also knows the --meta URL, whose password may be malformed enough to match no pattern.

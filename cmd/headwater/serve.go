@@ -96,6 +96,7 @@ func (s *serving) listen(ctx context.Context, address string) (net.Listener, err
 }
 
 func (a *app) serve(ctx context.Context, s *serving) error {
+	a.resident = true
 	if err := s.loadCredentials(); err != nil {
 		return err
 	}

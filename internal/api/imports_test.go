@@ -11,7 +11,8 @@ import (
 var layers = []string{
 	`(cmd|examples)/.*`,
 	`provider/providertest|internal/(sim|bench|api|golden|kafkatest|storetest|servertest)`, // they drive whole stores
-	`adapter(/.*)?`,
+	`adapter(/.*)?|control`,
+	`internal/live`,
 	`consume`,
 	`headwater`,
 	`wrap|erase`,

@@ -208,6 +208,9 @@ func (p *Provider) activate(ctx context.Context, labelled bool, recovered *recov
 	return nil
 }
 
+// Dir returns the directory's absolute path, without symbolic links.
+func (p *Provider) Dir() string { return p.dir.path }
+
 // Set returns the three providers.
 func (p *Provider) Set() provider.Set {
 	return provider.Set{Meta: meta{p}, Objects: objects{p}, Ledgers: ledgers{p}}

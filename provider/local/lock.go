@@ -2,6 +2,7 @@ package local
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -74,13 +75,31 @@ func (l *storeLock) refusal(err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, errHeld) || errors.Is(err, fs.ErrExist) || (!l.dir.onDisk && errors.Is(err, syscall.EAGAIN)):
-		return outcome.New(outcome.Locked, "%s is already open; stop the process that has it (a lock ends with its process, so %s is never stale)", l.dir.path, lockName)
+		return outcome.New(outcome.Locked, "%s is already open in %s (a lock ends with its process, so %s is never stale)", l.dir.path, l.holder(), lockName)
 	case errors.Is(err, errNoLocks):
 		return outcome.Wrap(outcome.Unsupported, err, "the file system of %s cannot lock files, so nothing would keep a second process out; mount it with locking, or use another", l.dir.path)
 	case errors.Is(err, syscall.ENOLCK):
 		return outcome.Wrap(outcome.Unavailable, err, "the system has no lock to give for %s, which does not mean that it is open; on NFS, see that the lock service runs", l.dir.path)
 	}
 	return failure(err, "locking "+l.dir.path)
+}
+
+// holder names the process that has the directory, as far as the system tells.
+func (l *storeLock) holder() string {
+	var pid int
+	var program string
+	if l.dir.onDisk {
+		pid, program = lockHolder(l.dir.at(lockName))
+	}
+	switch {
+	case pid == 0:
+		return "this or another process"
+	case pid == os.Getpid():
+		return fmt.Sprintf("process %d (%q), which is this one", pid, program)
+	case program == "":
+		return fmt.Sprintf("process %d", pid)
+	}
+	return fmt.Sprintf("process %d (%q)", pid, program)
 }
 
 // lockDirs locks the directory, and those of meta/ and logs/ that exist by now.
