@@ -22,6 +22,8 @@ const (
 	batchEntries = 16 << 10
 )
 
+const splitAdvice = "split it into several lines, or store the bytes in pieces with --format raw"
+
 // parse passes the input to emit in batches, until emit returns false. The entries
 // before a bad line are emitted before its error is returned.
 func (f format) parse(input io.Reader, emit func([]stream.Entry) bool) error {
@@ -41,6 +43,9 @@ func (f format) parse(input io.Reader, emit func([]stream.Entry) bool) error {
 		if b.stopped || errors.Is(err, io.EOF) {
 			return nil
 		}
+		if err != nil && b.emitted { // sending the whole input again would repeat those entries
+			return fmt.Errorf("line %d: %w (nothing from line %[1]d on was appended, so send only that part again)", number, err)
+		}
 		if err != nil {
 			return fmt.Errorf("line %d: %w", number, err)
 		}
@@ -54,8 +59,8 @@ type batcher struct {
 	emit  func([]stream.Entry) bool
 	batch []stream.Entry
 	bytes int64
-	// stopped says that emit has returned false.
-	stopped bool
+	// emitted says that emit has been called, and stopped that it has returned false.
+	emitted, stopped bool
 }
 
 func (b *batcher) add(entry stream.Entry) {
@@ -68,7 +73,7 @@ func (b *batcher) add(entry stream.Entry) {
 
 func (b *batcher) flush() {
 	if len(b.batch) > 0 && !b.stopped {
-		b.stopped = !b.emit(b.batch)
+		b.emitted, b.stopped = true, !b.emit(b.batch)
 	}
 	b.batch, b.bytes = nil, 0
 }
@@ -135,7 +140,7 @@ func (f format) parseLine(r *bufio.Reader) (entry stream.Entry, ok bool, err err
 		}
 	}
 	if entry.Size() > maxEntryBytes {
-		return entry, false, outcome.Exceeds("the entry's size", entry.Size(), maxEntryBytes)
+		return entry, false, fmt.Errorf("%w; %s", outcome.Exceeds("the entry's size", entry.Size(), maxEntryBytes), splitAdvice)
 	}
 	return entry, true, err
 }
@@ -149,7 +154,7 @@ func readLine(r *bufio.Reader) (line []byte, err error) {
 			return line, err
 		}
 		if len(line) > maxLineBytes {
-			return nil, outcome.New(outcome.TooLarge, "it is longer than any entry of at most %d bytes", maxEntryBytes)
+			return nil, outcome.New(outcome.TooLarge, "it is longer than any entry of at most %d bytes; %s", maxEntryBytes, splitAdvice)
 		}
 	}
 }

@@ -26,21 +26,35 @@ type jsonEntry struct {
 	Headers jsonHeaders `json:"headers,omitempty"`
 }
 
-// jsonTime is RFC 3339. On input it also takes a space for the T, and an offset without its colon.
+// jsonTime is RFC 3339. On input it also takes the spellings that can mean only one instant:
+// either case, a space for the T or before the zone, an offset without its colon, and UTC for the Z.
 type jsonTime struct{ time.Time }
+
+const zonelessLayout = "2006-01-02T15:04:05"
+
+var zoneLayouts = []string{"Z07:00", "Z0700", "Z07", " Z07:00", " Z0700", " UTC"}
 
 func (t *jsonTime) UnmarshalJSON(data []byte) (err error) {
 	var text string
 	if err := json.Unmarshal(data, &text); err != nil || string(data) == "null" {
 		return err
 	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07"} {
-		t.Time, err = time.Parse(layout, strings.Replace(text, " ", "T", 1))
+	t.Time, err = parseZonedTime(text)
+	return err
+}
+
+func parseZonedTime(text string) (t time.Time, err error) {
+	text = strings.ToUpper(text)
+	if !strings.Contains(strings.TrimSuffix(text, "UTC"), "T") {
+		text = strings.Replace(text, " ", "T", 1)
+	}
+	for _, zone := range zoneLayouts {
+		t, err = time.Parse(zonelessLayout+zone, text)
 		if err == nil {
-			return nil
+			break
 		}
 	}
-	return fmt.Errorf("time %.50q is not like 2026-01-02T03:04:05Z, with its zone", text)
+	return t, err
 }
 
 type jsonValue struct {
@@ -61,19 +75,33 @@ func (h *jsonHeaders) UnmarshalJSON(data []byte) error {
 	if data[0] != '{' {
 		return decodeStrictly(data, (*[]jsonHeader)(h))
 	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	_, err := decoder.Token()
+	fields, err := fieldsOf(data)
+	for _, f := range fields {
+		*h = append(*h, jsonHeader{Name: f.name, jsonValue: jsonValue{Value: f.value}})
+	}
+	return err
+}
+
+type jsonField struct {
+	name  string
+	value json.RawMessage
+}
+
+// fieldsOf returns an object's fields in order, repeated ones included.
+func fieldsOf(object []byte) (fields []jsonField, err error) {
+	decoder := json.NewDecoder(bytes.NewReader(object))
+	_, err = decoder.Token()
 	for err == nil && decoder.More() {
-		var header jsonHeader
+		var f jsonField
 		var name json.Token
 		name, err = decoder.Token()
 		if err == nil {
-			header.Name, _ = name.(string)
-			err = decoder.Decode(&header.Value)
+			f.name, _ = name.(string)
+			err = decoder.Decode(&f.value)
 		}
-		*h = append(*h, header)
+		fields = append(fields, f)
 	}
-	return err
+	return fields, err
 }
 
 func decodeStrictly[T any](data []byte, into *T) error {
@@ -91,8 +119,7 @@ func decodeStrictly[T any](data []byte, into *T) error {
 func parseJSON(line []byte) (stream.Entry, error) {
 	entry, err := decodeEntry(line)
 	if err != nil {
-		return entry, outcome.New(outcome.Invalid,
-			"%v (a line is one object of key, value, headers and time; --format lines stores any line whole)", err)
+		return entry, outcome.New(outcome.Invalid, "%v", err)
 	}
 	return entry, nil
 }
@@ -100,33 +127,35 @@ func parseJSON(line []byte) (stream.Entry, error) {
 func decodeEntry(line []byte) (entry stream.Entry, err error) {
 	var j jsonEntry
 	if !utf8.Valid(line) { // package json would quietly replace the bytes
-		return entry, errors.New("it is not UTF-8; binary data goes in key_base64 and value_base64")
+		return entry, errors.New(whyRefused(line))
 	}
 	if err := decodeStrictly(line, &j); err != nil {
-		return entry, err
+		return entry, errors.New(whyRefused(line))
 	}
 	if hasLoneSurrogate(line) { // and these too
-		return entry, errors.New(`it has half of a surrogate pair in a \u escape`)
+		return entry, errors.New(`it has half of a surrogate pair in a \u escape; restore the other half, or remove this one`)
 	}
 	switch {
 	case j.Value == nil && j.ValueBase64 == nil: // an omission must not delete a key
-		return entry, errors.New(`it has no value; a tombstone is "value":null`)
-	case j.Span < 0 || j.Span > stream.MaxSpan || len(j.Headers) > stream.MaxHeaders:
-		return entry, errors.New("its span or number of headers is out of range")
+		return entry, errors.New(`it has no "value" field; add one, which is "value":null for a tombstone`)
+	case j.Span < 0 || j.Span > stream.MaxSpan:
+		return entry, fmt.Errorf(`"span" is %d; write %s`, j.Span, wantSpan)
+	case len(j.Headers) > stream.MaxHeaders:
+		return entry, fmt.Errorf("it has %d headers; keep at most %d", len(j.Headers), stream.MaxHeaders)
 	case !j.Time.IsZero() && !j.Time.Equal(time.Unix(0, j.Time.UnixNano())):
-		return entry, errors.New("its time is outside the years 1678 to 2261")
+		return entry, fmt.Errorf(`"time" is in the year %d; give one from 1678 to 2261, or leave it out`, j.Time.Year())
 	}
 	entry = stream.Entry{Span: j.Span, Time: j.Time.Time}
 	field := func(name string, text json.RawMessage, binary []byte) []byte {
 		value, bad := fromJSON(text, binary)
 		if bad != nil && err == nil {
-			err = fmt.Errorf("%s: %w", name, bad)
+			err = fmt.Errorf("%s %w", name, bad)
 		}
 		return value
 	}
-	entry.Key, entry.Value = field("key", j.Key, j.KeyBase64), field("value", j.Value, j.ValueBase64)
+	entry.Key, entry.Value = field("the key", j.Key, j.KeyBase64), field("the value", j.Value, j.ValueBase64)
 	for _, h := range j.Headers {
-		entry.Headers = append(entry.Headers, stream.Header{Name: h.Name + string(h.NameBase64), Value: field("header", h.Value, h.ValueBase64)})
+		entry.Headers = append(entry.Headers, stream.Header{Name: h.Name + string(h.NameBase64), Value: field("a header's value", h.Value, h.ValueBase64)})
 	}
 	return entry, err
 }
@@ -159,7 +188,7 @@ func fromJSON(text json.RawMessage, binary []byte) ([]byte, error) {
 	case len(text) == 0 || string(text) == "null":
 		return binary, nil
 	case binary != nil:
-		return nil, errors.New("it is given both as text and in base64")
+		return nil, errors.New("is given both as text and in base64; keep one of the two")
 	case text[0] != '"':
 		return text, nil
 	}
