@@ -106,6 +106,20 @@ func TestAnotherProcessErasesWhileTheWriterGoesOn(t *testing.T) {
 	}
 }
 
+// Engines that are built alone share one process's providers, and an eraser among them cannot roll the writer's ledger.
+func TestAnIdleWriterOnTheSameMachineLetsGoOfItsLedger(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		writer := w.Open()
+		planted := writer.PlantSecrets(storetest.Profiles...)
+		check.False(w, w.Set.Meta.Info().Shared)
+		began := time.Now()
+		mustErase(w.Open())
+		check.True(w, time.Since(began) < 20*time.Second, "it waits for one review of the ledger")
+		check.Equal(w, w.Remains(secret), nil)
+		planted.Check(writer)
+	})
+}
+
 type sharedObjects struct{ provider.Objects }
 
 func (o sharedObjects) Info() provider.Info { return shared(o.Objects.Info()) }

@@ -35,14 +35,13 @@ func (p *ledgerPipe) review() {
 		p.expire(max(p.nextSize/4, firstLedgerBytes))
 	default:
 		p.reviews.Reset(reviewEvery)
-		if p.e.cat.Meta.Info().Shared {
-			p.e.wg.Go(func() { p.checkRoot(l) })
-		}
+		p.e.wg.Go(func() { p.checkRoot(l) })
 	}
 }
 
 // checkRoot reads a ledger's root record, and has the ledger let go if that has changed. A busy engine finds that
-// out from its next commit. This is for an idle one, so that another process can get a ledger released by touching its record.
+// out from its next commit. This is for an idle one, so that an erasure can get a ledger released by touching its record.
+// That holds for unshared metadata too, on which a host may have built other engines.
 func (p *ledgerPipe) checkRoot(l *ledger) {
 	ctx, cancel := context.WithTimeout(p.e.ctx, reviewEvery)
 	defer cancel()
