@@ -55,6 +55,19 @@ func TestAMergedGenerationIsTrimmedInPartOnceItIsAQuarterOver(t *testing.T) {
 	}
 }
 
+func TestAYoungEntryThatHasBeenTrimmedKeepsNoOldOneBehindIt(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := merged(n, []stream.Entry{dated(0), dated(-2 * time.Hour), dated(0), dated(-2 * time.Hour)})
+		check.OK(w, s.Reconfigure(w.Context(), stream.Config{Retention: stream.Retention{Age: time.Hour}}))
+		n.MustCollect()
+		check.Equal(w, s.MustStatus().Trim, 0)
+		s.MustTrim(1)
+		n.MustCollect()
+		check.Equal(w, s.MustStatus().Trim, 2)
+	})
+}
+
 func TestBackgroundPassesReadAGenerationOnlyWhenItIsOverdue(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		s := merged(w.Open(), hourly())

@@ -60,7 +60,11 @@ func (o *op) String() string {
 	var what string
 	switch o.kind {
 	case appending:
-		what = fmt.Sprintf("%d entries → %v", len(o.batch.Entries), o.result.Attempt)
+		var dates []float64
+		for _, e := range o.batch.Entries {
+			dates = append(dates, e.Time.Sub(o.node.r.began).Seconds())
+		}
+		what = fmt.Sprintf("entries dated %.3f → %v", dates, o.result.Attempt)
 		if o.batch.ExpectedEnd != nil {
 			what = fmt.Sprint("expecting ", *o.batch.ExpectedEnd, ", ", what)
 		}

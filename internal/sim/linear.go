@@ -63,7 +63,7 @@ func (l *log) checkLinearizable() {
 			default:
 			}
 		}
-		class, aged := outcome.ClassOf(o.err), l.aged(o.to)
+		class := outcome.ClassOf(o.err)
 		switch class {
 		case outcome.NotFound:
 			add(func(s *state) bool { return s.deleted })
@@ -87,7 +87,7 @@ func (l *log) checkLinearizable() {
 			if class == 0 || slices.Contains(answers[reading], class) {
 				add(func(s *state) bool {
 					view := &s.committed
-					s.allow(aged, 0)
+					l.age(s, o.to)
 					if o.request.View == stream.Compacted {
 						view = &s.compacted
 					}
@@ -103,7 +103,7 @@ func (l *log) checkLinearizable() {
 				add(func(s *state) bool { s.allow(o.offset, o.view); return true })
 			}
 			if class == outcome.Held || class == 0 {
-				add(func(s *state) bool { s.allow(aged, 0); return s.sees(&s.committed, o.start) })
+				add(func(s *state) bool { l.age(s, o.to); return s.sees(&s.committed, o.start) })
 			}
 		case sealing:
 			effect(outcome.Of(o.err), o, func(s *state) bool { s.sealed = true; return !s.deleted })
@@ -137,15 +137,18 @@ func (l *log) retained(end stream.Offset) stream.Offset {
 	return 0
 }
 
-// aged returns how far retention by age may have trimmed by some time.
-func (l *log) aged(by time.Duration) stream.Offset {
+// age allows what retention by age may have trimmed by some time. That stops at the first young entry
+// that some view must still hold. One that may have been trimmed already keeps no older one behind it.
+func (l *log) age(s *state, by time.Duration) {
 	if l.config.Retention.Age == 0 {
-		return 0
+		return
 	}
+	cutoff := l.began.Add(by - l.config.Retention.Age)
 	for _, e := range l.entries {
-		if !l.timeless() && e.Time.After(l.began.Add(by-l.config.Retention.Age)) {
-			return e.Offset
+		if !l.timeless() && e.End() > s.compacted.allowed && e.Time.After(cutoff) {
+			s.allow(e.Offset, 0)
+			return
 		}
 	}
-	return math.MaxInt64
+	s.allow(math.MaxInt64, 0)
 }
