@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
+	"path"
 	"strconv"
 	"strings"
 	"time"
@@ -30,21 +32,14 @@ func (a *app) doctorCommand() *cobra.Command {
 	var cmd *cobra.Command
 	cmd = a.command("doctor {DIR | URL | --store DIR}", "Say what is holding a store back", cobra.MaximumNArgs(1),
 		func(ctx context.Context, args []string) error {
-			if len(args) == 1 && (a.dir != "" || cmd.Flags().Changed("meta")) {
-				return errors.New("name one store: a directory, or the URL at which a running one serves its Handler")
+			if err := a.chooseStore(cmd, args); err != nil {
+				return err
 			}
-			if len(args) == 1 {
-				a.dir, a.meta = args[0], ""
-			}
-			examine := a.examineStore
-			if scheme, _, _ := strings.Cut(strings.ToLower(a.dir), "://"); scheme == "http" || scheme == "https" {
-				examine = a.examineURL
-			}
-			r, err := examine(ctx)
+			r, running, err := a.examine(ctx)
 			if r.Health == "" {
 				return err
 			}
-			err = cmp.Or(report(a, r, describe(&r, limits)), err)
+			err = cmp.Or(report(a, r, a.describe(&r, running, limits)), err)
 			if err == nil && r.Health != diagnosis.Healthy {
 				err = fmt.Errorf("the store is %s", plain(string(r.Health)))
 			} else if err == nil && r.Incomplete != "" {
@@ -57,19 +52,67 @@ func (a *app) doctorCommand() *cobra.Command {
 	return a.reporting(cmd)
 }
 
-func (a *app) examineStore(ctx context.Context) (r diagnosis.Report, err error) {
+// chooseStore takes the store from a command's argument, if it has one.
+func (a *app) chooseStore(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	if a.dir != "" || cmd.Flags().Changed("meta") {
+		return errors.New("name one store: a directory, or the URL at which a running one serves its Handler")
+	}
+	a.dir, a.meta = args[0], ""
+	return nil
+}
+
+func isURL(store string) bool {
+	scheme, _, _ := strings.Cut(strings.ToLower(store), "://")
+	return scheme == "http" || scheme == "https"
+}
+
+// examine returns a diagnosis, and whether that is from a process that runs the store.
+func (a *app) examine(ctx context.Context) (r diagnosis.Report, running bool, err error) {
+	if isURL(a.dir) {
+		r, err = handlerURL(a.dir).Diagnose(ctx)
+		return r, true, err
+	}
+	// HOLDER
 	err = a.withStore(ctx, existing(), func(store *headwater.Store) error {
 		_, _ = store.Collect(ctx, gc.PassOptions{DryRun: true}) // the diagnosis tells what this found, a failure too
 		r, err = store.Diagnose(ctx)
 		return err
 	})
-	return r, err
+	forgetActivity(&r)
+	return r, false, err
 }
 
-func (a *app) examineURL(ctx context.Context) (r diagnosis.Report, err error) {
+// forgetActivity drops what a store that the command has opened itself cannot know: its own calls are not the store's traffic.
+func forgetActivity(r *diagnosis.Report) {
+	r.Activity = diagnosis.Activity{}
+	if r.Lag.Unmaterialized != nil {
+		r.Lag.Unmaterialized.Age = 0
+	}
+}
+
+// handlerURL is where a store serves its Handler.
+type handlerURL string
+
+// Health asks at the path that does no I/O.
+func (h handlerURL) Health(ctx context.Context) (diagnosis.Report, error) {
+	address, err := url.Parse(string(h))
+	if err != nil {
+		return diagnosis.Report{}, err
+	}
+	if path.Base(address.Path) != "health" {
+		address = address.JoinPath("health")
+	}
+	return handlerURL(address.String()).Diagnose(ctx)
+}
+
+// Diagnose asks at the URL itself.
+func (h handlerURL) Diagnose(ctx context.Context) (r diagnosis.Report, err error) {
 	ctx, cancel := context.WithTimeout(ctx, doctorTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, a.dir, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, string(h), nil)
 	if err != nil {
 		return r, err
 	}
@@ -88,9 +131,28 @@ func (a *app) examineURL(ctx context.Context) (r diagnosis.Report, err error) {
 	return r, nil
 }
 
-func describe(r *diagnosis.Report, limits bool) string {
+func (a *app) describe(r *diagnosis.Report, running, limits bool) string {
+	text := fmt.Sprintf("store %s is %s (Headwater %s)", display(r.Store), plain(string(r.Health)), plain(r.Build.Version))
+	switch {
+	case running:
+		text += "\n" + describeFindings(r) + "\n" + describeActivity(&r.Activity) + describeLag(&r.Lag)
+	case a.meta != "":
+		text += "\n" + describeFindings(r) + "\n" + sharedRates
+	default:
+		text += " (not running, so it has no rates)\n" + describeFindings(r)
+	}
+	if !limits {
+		return text
+	}
+	var rows []string
+	for _, l := range r.Limits {
+		rows = append(rows, display(l.Name)+"\t"+limitValue(l))
+	}
+	return text + "\n" + table(rows)
+}
+
+func describeFindings(r *diagnosis.Report) string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "store %s is %s (Headwater %s)\n", display(r.Store), plain(string(r.Health)), plain(r.Build.Version))
 	for i, f := range r.Findings {
 		fmt.Fprintf(&text, "\n%d. %s: %s", i+1, f.Severity, f.Bottleneck)
 		for _, subject := range [][2]string{{"stream", f.Stream}, {"hold", f.Hold}, {"root", f.Root}, {"provider", f.Provider}, {"operation", f.Operation}} {
@@ -106,13 +168,6 @@ func describe(r *diagnosis.Report, limits bool) string {
 		fmt.Fprintf(&text, "\nand %d more like those\n", r.Omitted)
 	} else if len(r.Findings) == 0 {
 		text.WriteString("nothing is holding it back\n")
-	}
-	if limits {
-		var rows []string
-		for _, l := range r.Limits {
-			rows = append(rows, display(l.Name)+"\t"+limitValue(l))
-		}
-		text.WriteString("\n" + table(rows))
 	}
 	return text.String()
 }
