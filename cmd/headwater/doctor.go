@@ -17,9 +17,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/gc"
+	"github.com/headwater-log/headwater/internal/live"
 )
 
 const (
@@ -47,7 +47,7 @@ func (a *app) doctorCommand() *cobra.Command {
 			}
 			return err
 		})
-	cmd.Long = cmd.Short + ". A store that is open in another process is reached by its URL.\nThe exit status is 1 unless the store is healthy."
+	cmd.Long = cmd.Short + ". For a store that is running, it also gives each stage's rate and latency.\nThe exit status is 1 unless the store is healthy."
 	cmd.Flags().BoolVar(&limits, "limits", false, "also list the limits in force")
 	return a.reporting(cmd)
 }
@@ -75,14 +75,20 @@ func (a *app) examine(ctx context.Context) (r diagnosis.Report, running bool, er
 		r, err = handlerURL(a.dir).Diagnose(ctx)
 		return r, true, err
 	}
-	// HOLDER
-	err = a.withStore(ctx, existing(), func(store *headwater.Store) error {
+	err = a.reach(ctx, existing(), func(store live.Store) error {
+		_, running = store.(*live.Client)
+		if running {
+			ctx, cancel := context.WithTimeout(ctx, doctorTimeout)
+			defer cancel()
+			r, err = store.Diagnose(ctx)
+			return err
+		}
 		_, _ = store.Collect(ctx, gc.PassOptions{DryRun: true}) // the diagnosis tells what this found, a failure too
 		r, err = store.Diagnose(ctx)
+		forgetActivity(&r)
 		return err
 	})
-	forgetActivity(&r)
-	return r, false, err
+	return r, running, err
 }
 
 // forgetActivity drops what a store that the command has opened itself cannot know: its own calls are not the store's traffic.

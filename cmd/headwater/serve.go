@@ -195,6 +195,7 @@ func (s *serving) start(ctx context.Context, store *headwater.Store, listeners m
 func (s *serving) route(mux *http.ServeMux, reports http.Handler) {
 	mux.Handle("GET /{$}", s.guard(reports))
 	mux.Handle("GET /diagnosis", s.guard(reports))
+	mux.Handle("GET /diagnosis/health", s.guard(reports))
 	// A probe has no password, so it is given the status, and not the report.
 	mux.HandleFunc("GET /health", func(w http.ResponseWriter, r *http.Request) {
 		if !s.Admits(r) {

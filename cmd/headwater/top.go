@@ -18,6 +18,7 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/internal/live"
 	"github.com/headwater-log/headwater/internal/wait"
 	"github.com/headwater-log/headwater/outcome"
 )
@@ -71,13 +72,15 @@ func (t *top) run(ctx context.Context) error {
 	if isURL(t.dir) {
 		return t.watch(ctx, handlerURL(t.dir))
 	}
-	// HOLDER
-	return t.withStore(ctx, existing(), func(store *headwater.Store) error {
+	return t.reach(ctx, existing(), func(store live.Store) error {
+		if holder, ok := store.(*live.Client); ok {
+			return t.watch(ctx, holder)
+		}
 		if t.meta == "" { // to keep the directory open would only lock its program out
 			return outcome.New(outcome.NotFound, "no process has %s open, so there is nothing to watch: start serve, or ask doctor", display(t.dir))
 		}
 		t.shared = true
-		return t.watch(ctx, ownStore{store})
+		return t.watch(ctx, ownStore{store.(live.Local).Store})
 	})
 }
 
@@ -102,7 +105,7 @@ func (t *top) watch(ctx context.Context, store reporter) error {
 	case <-ctx.Done():
 	}
 	for frame := 1; ; frame++ {
-		r, err := store.Health(ctx)
+		r, err := askHealth(ctx, store)
 		if err != nil {
 			return err
 		}
@@ -118,6 +121,12 @@ func (t *top) watch(ctx context.Context, store reporter) error {
 			return nil
 		}
 	}
+}
+
+func askHealth(ctx context.Context, store reporter) (diagnosis.Report, error) {
+	ctx, cancel := context.WithTimeout(ctx, doctorTimeout)
+	defer cancel()
+	return store.Health(ctx)
 }
 
 // survey is what a full diagnosis has that Health lacks.

@@ -61,6 +61,22 @@ func TestTopAndDoctorShowARunningStoresStages(t *testing.T) {
 	}
 }
 
+func TestTopAndDoctorReachServeByItsDirectoryAndByEachURL(t *testing.T) {
+	s := newShell(t)
+	at, stop := s.serve(1, "--http", "127.0.0.1:0")
+	defer stop()
+	s.ok("a\nb\n", "append", "s")
+	outputs := []string{s.ok("", "top", "--count", "1"), s.ok("", "doctor")}
+	for _, path := range []string{"", "/diagnosis", "/health"} {
+		var out strings.Builder
+		check.Equal(t, run(t.Context(), []string{"top", "--count", "1", "http://" + at["http"] + path}, nil, &out, &out), 0)
+		outputs = append(outputs, out.String())
+	}
+	for _, text := range outputs {
+		s.matches(text, `(?s)slowest stage: .*not materialized: +2 offsets`)
+	}
+}
+
 func TestAStoreThatIsNotRunningHasNoRates(t *testing.T) {
 	s := newShell(t)
 	s.fails("", "not found", "top")

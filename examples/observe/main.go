@@ -1,6 +1,6 @@
 // Observe runs a store under load with the OpenTelemetry SDK, gives it one fault after
 // another, and prints what a diagnosis makes of each. Meanwhile it serves Prometheus
-// metrics at /metrics and the store's report at /headwater/, for `headwater doctor`.
+// metrics at /metrics and the store's report at /headwater/, for `headwater doctor` and `headwater top`.
 package main
 
 import (
@@ -107,6 +107,7 @@ func run(ctx context.Context, mux *http.ServeMux, each time.Duration, out io.Wri
 		if report.Health != diagnosis.Healthy && len(report.Findings) > 0 {
 			first := report.Findings[0]
 			line += fmt.Sprintf(", %s at %s\n    %s\n    %s", first.Bottleneck, first.Operation, first.Evidence, first.Advice)
+			line += fmt.Sprintf("\n    The limiting stage is %s.", report.Activity.Limiting)
 		}
 		if _, err := fmt.Fprintln(out, line); err != nil {
 			return err

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -25,6 +26,10 @@ a full disk: degraded, storage_full at ledger.append
 no fault: healthy
 `
 		if regexp.MustCompile(`(?m)^    .*\n`).ReplaceAllString(out.String(), "") != want {
+			t.Error(out.String())
+		}
+		stages := regexp.MustCompile(`limiting stage is (\w+)`).FindAllStringSubmatch(out.String(), -1)
+		if !slices.EqualFunc(stages, []string{"wal", "commit", "commit", "wal"}, func(match []string, want string) bool { return match[1] == want }) {
 			t.Error(out.String())
 		}
 		response := httptest.NewRecorder()
