@@ -54,6 +54,7 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 	// These checks take further requests, so only the worst streams get them.
 	due := catalog.Suspects{Weight: func(s *catalog.Snapshot) int64 { return -s.Layout.Due }}
 	behind := catalog.Suspects{Weight: lagBytes}
+	survey := e.progress.beginSurvey()
 	d.err = e.cat.VisitAll(ctx, func(s *catalog.Snapshot) {
 		e.trackSeen(s)
 		l := &s.Layout
@@ -83,6 +84,9 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 			d.findings = append(d.findings, diagnosis.Finding{Bottleneck: diagnosis.Damage, Stream: "ID " + id.String(), Class: class, Evidence: err.Error()})
 		}
 	})
+	if d.err == nil && !e.rec.Metering() { // trackSeen has then met every stream that there is
+		e.progress.endSurvey(survey)
+	}
 	parallel.Each(concurrency, due.Worst(), func(s *catalog.Snapshot) { d.note(s, d.generations(ctx, s)) })
 	parallel.Each(concurrency, behind.Worst(), func(s *catalog.Snapshot) { d.note(s, d.lag(ctx, s)) })
 	if d.err == nil {

@@ -67,6 +67,12 @@ func TestADiagnosisStartsTheCountOfWhatIsNotMaterialized(t *testing.T) {
 		check.Equal(w, *n.Health().Lag.Unmaterialized, diagnosis.Unmaterialized{Offsets: 3, Bytes: 6, Age: time.Second})
 		n.Retire()
 		check.Equal(w, *n.Health().Lag.Unmaterialized, diagnosis.Unmaterialized{})
+
+		s.Add("g")
+		other := w.Open()
+		check.OK(w, other.Stream("s", stream.Config{}).Delete(w.Context()))
+		other.Retire()
+		check.Equal(w, *n.Diagnosis().Lag.Unmaterialized, diagnosis.Unmaterialized{})
 	})
 }
 

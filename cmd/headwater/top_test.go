@@ -63,9 +63,8 @@ func TestTopAndDoctorShowARunningStoresStages(t *testing.T) {
 
 func TestTopAndDoctorReachServeByItsDirectoryAndByEachURL(t *testing.T) {
 	s := newShell(t)
-	at, stop := s.serve(1, "--http", "127.0.0.1:0")
+	at, stop := s.serve(2, "--kafka", "127.0.0.1:0", "--http", "127.0.0.1:0")
 	defer stop()
-	s.ok("a\nb\n", "append", "s")
 	outputs := []string{s.ok("", "top", "--count", "1"), s.ok("", "doctor")}
 	for _, path := range []string{"", "/diagnosis", "/health"} {
 		var out strings.Builder
@@ -73,7 +72,7 @@ func TestTopAndDoctorReachServeByItsDirectoryAndByEachURL(t *testing.T) {
 		outputs = append(outputs, out.String())
 	}
 	for _, text := range outputs {
-		s.matches(text, `(?s)slowest stage: .*not materialized: +2 offsets`)
+		s.matches(text, `(?s)\nLAST \d+s .*\n  wal .*not materialized: `)
 	}
 }
 
