@@ -7,14 +7,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/internal/live"
 )
 
 func (a *app) adoptCommand() *cobra.Command {
 	cmd := a.command("adopt --store DIR", "Let a moved or restored store delete from its bucket and ledgers", cobra.NoArgs,
 		func(ctx context.Context, _ []string) error {
-			return a.withStore(ctx, existing(), func(store *headwater.Store) error { return a.adopt(ctx, store) })
+			return a.reach(ctx, existing(), func(store live.Store) error { return a.adopt(ctx, store) })
 		})
 	cmd.Long = `Only the metadata that owns a bucket or a ledger cluster deletes from it. This makes the store
 that you name the owner, and the former owner stops. It also accepts what a rollback has lost.
@@ -24,7 +24,7 @@ a copy, such as a restore drill, that shares its storage with a store that is st
 	return a.reporting(cmd)
 }
 
-func (a *app) adopt(ctx context.Context, store *headwater.Store) error {
+func (a *app) adopt(ctx context.Context, store live.Store) error {
 	result := struct {
 		// Resolved is the findings that kept the store from deleting.
 		Resolved []diagnosis.Finding `json:"resolved"`

@@ -69,16 +69,6 @@ func existing() headwater.Options {
 	return headwater.Options{MustExist: true, Materialize: materialize.Options{Manual: true}, GC: gc.Options{Manual: true}}
 }
 
-func (a *app) withStream(ctx context.Context, name string, do func(*headwater.Stream) error) error {
-	return a.withStore(ctx, existing(), func(store *headwater.Store) error {
-		s, err := store.Open(ctx, name)
-		if err != nil {
-			return err
-		}
-		return do(s)
-	})
-}
-
 // warn tells of something that does not end the command.
 func (a *app) warn(format string, args ...any) {
 	_, _ = fmt.Fprintln(a.stderr, "headwater:", a.redact(fmt.Sprintf(format, args...))) // there is nowhere else to tell of a failure

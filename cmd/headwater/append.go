@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/internal/live"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
@@ -37,11 +39,7 @@ func (a *app) appendCommand() *cobra.Command {
 				}
 				input = file
 			}
-			// A file is finite and its owner is waiting, so lag is no reason to refuse it.
-			opts := headwater.Options{Append: wal.Options{MaxLagBytes: math.MaxInt64}}
-			return a.withStore(ctx, opts, func(store *headwater.Store) error {
-				return a.append(ctx, store, args[0], config, f, input)
-			})
+			return a.append(ctx, args[0], config, f, input)
 		})
 	flags := cmd.Flags()
 	flags.Var(textFlag{&f, "format"}, "format", "lines, jsonl or raw")
@@ -59,42 +57,98 @@ type appended struct {
 	Start   stream.Offset `json:"start"`
 	End     stream.Offset `json:"end"`
 	Entries int           `json:"entries"`
-	// Unsettled is a batch after End of which it is not known whether it committed.
-	Unsettled stream.Attempt `json:"unsettled,omitzero"`
+	// Interleaved says that the range has others' entries too.
+	Interleaved bool `json:"interleaved,omitempty"`
+	// Of the next UnsettledEntries entries it is not known whether they committed.
+	// Unsettled is their attempt, unless the process that gave them offsets has not lived to tell of it.
+	Unsettled        stream.Attempt `json:"unsettled,omitzero"`
+	UnsettledEntries int            `json:"unsettled_entries,omitempty"`
 }
 
-func (a *app) append(ctx context.Context, store *headwater.Store, name string, config stream.Config, f format, input io.Reader) error {
-	s, err := store.OpenOrCreate(ctx, name, config)
+// add counts the result of the next batch.
+func (r *appended) add(entries int, res stream.Result, err error) {
+	switch outcome.Of(err) {
+	case outcome.KnownCommitted:
+		if r.Entries == 0 {
+			r.Start, r.End = res.Range.Start, res.Range.Start
+		}
+		r.Interleaved = r.Interleaved || res.Range.Start != r.End
+		r.End = res.Range.End
+		r.Entries += entries
+	case outcome.MayHaveCommitted:
+		r.UnsettledEntries += entries
+		if !r.Unsettled.Valid() {
+			r.Unsettled = res.Attempt
+		}
+		r.Unsettled.Range.End = max(r.Unsettled.Range.End, res.Attempt.Range.End)
+	}
+}
+
+func (r *appended) describe() string {
+	text := fmt.Sprintf("committed %v to %s: %s", stream.Range{Start: r.Start, End: r.End}, display(r.Stream), count(r.Entries, "entry", "entries"))
+	if r.Interleaved {
+		text += ", with others' in between"
+	}
+	switch {
+	case r.Unsettled.Valid():
+		text += fmt.Sprintf("\nmay have committed %v: check the stream's end before sending the rest", r.Unsettled.Range)
+	case r.UnsettledEntries > 0:
+		text += fmt.Sprintf("\nmay have committed the next %s, at or after offset %d: read the stream before sending the rest",
+			count(r.UnsettledEntries, "entry", "entries"), r.End)
+	}
+	return text + "\n"
+}
+
+func (a *app) append(ctx context.Context, name string, config stream.Config, f format, input io.Reader) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	// A file is finite and its owner is waiting, so lag is no reason to refuse it.
+	opts := headwater.Options{Append: wal.Options{MaxLagBytes: math.MaxInt64}}
+	result := appended{Stream: name}
+	var target live.Ref
+	var in *feed // nil until the stream is ready
+	for {
+		var again bool
+		err := a.reach(ctx, opts, func(store live.Store) (err error) {
+			// An append does not go on after a server, which would then find its directory taken when it starts again.
+			defer func() { again = isPassing(store) && errors.Is(err, live.ErrGone) && outcome.Retryable(err) }()
+			if in == nil {
+				target, err = ensure(ctx, store, name, config)
+			}
+			if err != nil {
+				return err
+			}
+			w, err := store.Writer(ctx, target)
+			if err != nil {
+				return err
+			}
+			if in == nil {
+				status, err := store.Status(ctx, target) // until now another could move the end
+				if err != nil {
+					return err
+				}
+				result.Start, result.End = status.End, status.End
+				in = startFeed(ctx, f, input)
+			}
+			return a.pipe(ctx, w, in, &result)
+		})
+		if again {
+			continue
+		}
+		if in == nil {
+			return err
+		}
+		return cmp.Or(report(a, result, result.describe()), err)
+	}
+}
+
+// ensure returns the stream of a name, which it creates if need be.
+func ensure(ctx context.Context, store live.Store, name string, config stream.Config) (live.Ref, error) {
+	status, err := store.Ensure(ctx, name, config)
 	if err != nil {
-		return err
+		return live.Ref{}, err
 	}
-	status, err := s.Status(ctx)
-	if err != nil {
-		return err
-	}
-	if err := sameConfig(config, status.Config); err != nil {
-		return err
-	}
-	// The directory's lock makes us the only writer, so we may continue the last one's term.
-	// In a shared store that writer may be alive, and a host's leader is not ours to fence.
-	var writer wal.WriterOptions
-	if a.meta == "" {
-		writer.Term = status.Term
-	}
-	w, err := s.NewWriter(ctx, writer)
-	if err == nil { // until now another could move the end
-		status, err = s.Status(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	result := appended{Stream: name, Start: status.End, End: status.End}
-	err = a.pipe(ctx, w, f, input, &result)
-	text := fmt.Sprintf("committed %v to %s: %s\n", stream.Range{Start: result.Start, End: result.End}, display(name), count(result.Entries, "entry", "entries"))
-	if result.Unsettled.Valid() {
-		text += fmt.Sprintf("may have committed %v: check the stream's end before sending the rest\n", result.Unsettled.Range)
-	}
-	return cmp.Or(report(a, result, text), err)
+	return live.RefOf(&status), sameConfig(config, status.Config)
 }
 
 // sameConfig refuses flags that an existing stream would silently ignore.
@@ -107,59 +161,75 @@ func sameConfig(asked, has stream.Config) error {
 	return nil
 }
 
-type submitted struct {
-	future  *wal.Future
-	entries int
+// feed is an input that is being parsed.
+type feed struct {
+	batches chan []stream.Entry
+	// parsed gets the parser's result, after the last batch has been taken.
+	parsed chan error
+	// held is a batch that has been taken, and not yet submitted.
+	held []stream.Entry
 }
 
-// pipe parses, submits and waits side by side. After an interrupt it stops reading,
-// but still waits for what it has submitted, so that its report is true.
-func (a *app) pipe(ctx context.Context, w *wal.Writer, f format, input io.Reader, result *appended) error {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	batches, parsed := make(chan []stream.Entry), make(chan error, 1)
+func startFeed(ctx context.Context, f format, input io.Reader) *feed {
+	in := &feed{batches: make(chan []stream.Entry), parsed: make(chan error, 1)}
 	go func() { // may stay blocked on its input until the process ends
-		parsed <- f.parse(input, func(batch []stream.Entry) bool {
+		in.parsed <- f.parse(input, func(batch []stream.Entry) bool {
 			select {
-			case batches <- batch:
+			case in.batches <- batch:
 				return true
 			case <-ctx.Done():
 				return false
 			}
 		})
 	}()
+	return in
+}
+
+type submitted struct {
+	wait    func() (stream.Result, error)
+	entries int
+}
+
+// submit hands the batches to a writer until the input ends. One that the writer refuses is kept for the next call.
+func (in *feed) submit(ctx context.Context, w live.Writer, pending chan<- submitted) error {
+	for {
+		if in.held == nil {
+			select {
+			case in.held = <-in.batches:
+			case err := <-in.parsed:
+				return cmp.Or(err, ctx.Err())
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+		wait, err := w.Submit(ctx, in.held)
+		if err != nil {
+			return err
+		}
+		pending <- submitted{wait, len(in.held)}
+		in.held = nil
+	}
+}
+
+// pipe parses, submits and waits side by side. After an interrupt it stops reading,
+// but still waits for what it has submitted, so that its report is true.
+func (a *app) pipe(ctx context.Context, w live.Writer, in *feed, result *appended) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	pending := make(chan submitted, 64)
 	var inputErr error
 	go func() {
 		defer close(pending)
-		for inputErr == nil {
-			select {
-			case batch := <-batches:
-				var future *wal.Future
-				future, inputErr = w.Submit(ctx, stream.Batch{Entries: batch})
-				if inputErr == nil {
-					pending <- submitted{future, len(batch)}
-				}
-			case inputErr = <-parsed:
-				inputErr = cmp.Or(inputErr, ctx.Err())
-				return
-			case <-ctx.Done():
-				inputErr = ctx.Err()
-			}
-		}
+		inputErr = in.submit(ctx, w, pending)
 	}()
 
 	bar := a.progress()
 	defer bar.clear()
 	var appendErr error
 	for batch := range pending {
-		res, err := batch.future.Wait(context.WithoutCancel(ctx))
-		if o := outcome.Of(err); o == outcome.KnownCommitted {
-			result.End, result.Entries = res.Range.End, result.Entries+batch.entries
-			bar.show("%d entries committed", result.Entries)
-		} else if o == outcome.MayHaveCommitted {
-			result.Unsettled, result.Unsettled.Range.Start = res.Attempt, result.End
-		}
+		res, err := batch.wait()
+		result.add(batch.entries, res, err)
+		bar.show("%d entries committed", result.Entries)
 		appendErr = cmp.Or(appendErr, err)
 		if err != nil {
 			stop()

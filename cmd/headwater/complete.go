@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/spf13/cobra"
@@ -49,17 +51,21 @@ func (a *app) complete(cmd *cobra.Command) {
 	}
 }
 
-// streamNames looks only in a directory that is free now: a key press must not wait, or reach for a network.
+// streamNames looks only in a directory that is free or served now: a key press must not wait, or reach for a network.
 func (a *app) streamNames(cmd *cobra.Command, prefix string) (found []string) {
 	if a.dir == "" {
 		return nil
 	}
-	store, err := headwater.Open(cmd.Context(), a.dir, existing())
-	if err != nil {
-		return nil
+	ctx, cancel := context.WithTimeout(cmd.Context(), time.Second)
+	defer cancel()
+	var page headwater.ListResult
+	req := headwater.ListRequest{Prefix: prefix}
+	if holder := a.holder(ctx); holder != nil {
+		page, _ = holder.List(ctx, req)
+	} else if store, err := headwater.Open(cmd.Context(), a.dir, existing()); err == nil {
+		page, _ = store.List(cmd.Context(), req)
+		_ = store.Close(cmd.Context()) // it was only read
 	}
-	defer func() { _ = store.Close(cmd.Context()) }()
-	page, _ := store.List(cmd.Context(), headwater.ListRequest{Prefix: prefix})
 	for _, s := range page.Streams {
 		// A tab or a newline would be taken for the protocol's own.
 		if !strings.ContainsFunc(s.Name, func(r rune) bool { return !unicode.IsPrint(r) }) {

@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/headwater-log/headwater"
-	"github.com/headwater-log/headwater/consume"
+	"github.com/headwater-log/headwater/internal/live"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -41,37 +39,41 @@ func (a *app) cursorsCommand() *cobra.Command {
 		},
 	}
 	list := a.command("list --store DIR STREAM", "List a stream's cursors, with their lag", cobra.ExactArgs(1), func(ctx context.Context, args []string) error {
-		return a.withStream(ctx, args[0], func(s *headwater.Stream) error { return a.listCursors(ctx, s) })
+		return a.reach(ctx, existing(), func(store live.Store) error { return a.listCursors(ctx, store, args[0]) })
 	})
 	var to string
+	var force bool
 	reset := a.command("reset --store DIR STREAM CURSOR --to POSITION", "Move a cursor, and fence its consumer", cobra.ExactArgs(2), func(ctx context.Context, args []string) error {
 		position, err := parsePosition(to)
 		if err != nil {
 			return err
 		}
-		return a.withStream(ctx, args[0], func(s *headwater.Stream) error {
-			at, err := consume.Reset(ctx, s, args[1], position)
+		return a.reach(ctx, existing(), func(store live.Store) error {
+			at, err := store.ResetCursor(ctx, live.Named(args[0]), args[1], position, force)
 			if err != nil {
 				return err
 			}
 			return report(a, cursorChange{args[0], args[1], &at}, fmt.Sprintf("%s is at offset %d\n", display(args[1]), at))
 		})
 	})
-	reset.Flags().StringVar(&to, "to", "", "oldest, newest, an offset, or an RFC 3339 time")
+	reset.Flags().StringVar(&to, "to", "", "oldest, newest, an offset, or a time: "+timeForms)
 	remove := a.command("delete --store DIR STREAM CURSOR", "Delete a cursor, and fence its consumer", cobra.ExactArgs(2), func(ctx context.Context, args []string) error {
-		return a.withStream(ctx, args[0], func(s *headwater.Stream) error {
-			if err := consume.Delete(ctx, s, args[1]); err != nil {
+		return a.reach(ctx, existing(), func(store live.Store) error {
+			if err := store.DeleteCursor(ctx, live.Named(args[0]), args[1], force); err != nil {
 				return err
 			}
 			return report(a, cursorChange{Stream: args[0], Cursor: args[1]}, fmt.Sprintf("deleted %s\n", display(args[1])))
 		})
 	})
+	for _, change := range []*cobra.Command{reset, remove} {
+		change.Flags().BoolVar(&force, "force", false, "do it though a consumer in the process that has --store open is using the cursor")
+	}
 	cmd.AddCommand(a.reporting(list), a.reporting(reset), a.reporting(remove))
 	return cmd
 }
 
-func (a *app) listCursors(ctx context.Context, s *headwater.Stream) error {
-	cursors, err := consume.List(ctx, s)
+func (a *app) listCursors(ctx context.Context, store live.Store, name string) error {
+	cursors, err := store.Cursors(ctx, live.Named(name))
 	if err != nil && outcome.ClassOf(err) != outcome.Damaged {
 		return err
 	}
@@ -83,19 +85,19 @@ func (a *app) listCursors(ctx context.Context, s *headwater.Stream) error {
 	return cmp.Or(report(a, list, table(rows)), err)
 }
 
-func parsePosition(text string) (consume.Position, error) {
+func parsePosition(text string) (live.Position, error) {
 	text = strings.TrimSpace(text)
-	if offset, err := strconv.ParseUint(text, 10, 63); err == nil {
-		return consume.At(stream.Offset(offset)), nil
+	if offset, ok := parseOffset(text); ok {
+		return live.Position{Offset: offset}, nil
 	}
-	if t, err := time.Parse(time.RFC3339, text); err == nil {
-		return consume.Since(t), nil
+	if t, ok := parseMoment(text, time.Now()); ok {
+		return live.Position{Time: &t}, nil
 	}
 	switch named[edge](text) {
 	case oldest:
-		return consume.Oldest(), nil
+		return live.Position{Offset: stream.Oldest}, nil
 	case newest:
-		return consume.Newest(), nil
+		return live.Position{Newest: true}, nil
 	}
-	return consume.Position{}, outcome.New(outcome.Invalid, "--to takes oldest, newest, an offset, or a time like 2026-01-02T15:04:05Z, and not %.60q", text)
+	return live.Position{}, outcome.New(outcome.Invalid, "--to takes oldest, newest, an offset, or a time like 2026-01-02T15:04:05Z, and not %.60q", text)
 }

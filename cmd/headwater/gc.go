@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,16 +12,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/headwater-log/headwater"
-	"github.com/headwater-log/headwater/adapter/kafka"
 	"github.com/headwater-log/headwater/erase"
 	"github.com/headwater-log/headwater/gc"
+	"github.com/headwater-log/headwater/internal/live"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 )
 
 func (a *app) gcCommand() *cobra.Command {
-	opts := existing()
 	var pass gc.PassOptions
 	var erasing bool
 	cmd := a.command("gc --store DIR", "Apply retention, and delete what nothing needs", cobra.NoArgs,
@@ -28,13 +27,13 @@ func (a *app) gcCommand() *cobra.Command {
 			if erasing && pass.DryRun {
 				return outcome.New(outcome.Invalid, "--erase has no dry run")
 			}
-			return a.withStore(ctx, opts, func(store *headwater.Store) error {
+			return a.reach(ctx, existing(), func(store live.Store) error {
 				c := &collection{DryRun: pass.DryRun, Items: []gc.Item{}}
 				err := a.collect(ctx, store, pass, c)
 				if pass.NoGrace && !pass.DryRun && err == nil {
 					err = a.reclaim(ctx, store, pass, c)
 				}
-				if erasing { // it collects too, so it meets again any failure that lasts
+				if erasing && !errors.Is(err, live.ErrGone) { // it collects too, so it meets again any failure that lasts
 					err = a.erase(ctx, store, c)
 				}
 				slices.SortFunc(c.Items, func(x, y gc.Item) int { return cmp.Compare(x.Root, y.Root) })
@@ -45,7 +44,7 @@ func (a *app) gcCommand() *cobra.Command {
 	flags.BoolVar(&pass.DryRun, "dry-run", false, "change nothing, and list what a real pass would delete")
 	flags.BoolVar(&pass.NoGrace, "no-grace", false, "skip the waits, but no proof, and move live entries out of what is mostly dead")
 	flags.BoolVar(&erasing, "erase", false, "leave no byte of what was deleted, trimmed or compacted away, or say why not")
-	flags.BoolVar(&opts.GC.DeleteOrphans, "delete-orphans", false, "also delete the store's objects and ledgers that the catalog does not know")
+	flags.BoolVar(&pass.DeleteOrphans, "delete-orphans", false, "also delete the store's objects and ledgers that the catalog does not know")
 	cmd.AddCommand(a.explainCommand())
 	return a.reporting(cmd)
 }
@@ -61,7 +60,7 @@ type collection struct {
 }
 
 // collect runs a pass of GC, and adds its work to c. What is kept and listed is as the last pass found it.
-func (a *app) collect(ctx context.Context, store *headwater.Store, opts gc.PassOptions, c *collection) error {
+func (a *app) collect(ctx context.Context, store live.Store, opts gc.PassOptions, c *collection) error {
 	bar := a.progress()
 	defer bar.clear()
 	c.Items = slices.DeleteFunc(c.Items, func(item gc.Item) bool { return !item.Deleted })
@@ -82,7 +81,7 @@ func (a *app) collect(ctx context.Context, store *headwater.Store, opts gc.PassO
 
 // reclaim rewrites what keeps dead bytes from GC, and collects again. On a full disk
 // each turn frees only a little, so it goes on for as long as that helps.
-func (a *app) reclaim(ctx context.Context, store *headwater.Store, opts gc.PassOptions, c *collection) error {
+func (a *app) reclaim(ctx context.Context, store live.Store, opts gc.PassOptions, c *collection) error {
 	for {
 		bar := a.progress()
 		rewritten, rewriteErr := store.Materialize(ctx, materialize.PassOptions{
@@ -96,16 +95,16 @@ func (a *app) reclaim(ctx context.Context, store *headwater.Store, opts gc.PassO
 			continue
 		}
 		if rewriteErr != nil { // GC has done its own part, and the exit status is for that
-			_, _ = fmt.Fprintln(a.stderr, "headwater: some space is kept, because rewriting failed:", a.redact(rewriteErr.Error()))
+			a.warn("some space is kept, because rewriting failed: %v", rewriteErr)
 		}
 		return err
 	}
 }
 
-func (a *app) erase(ctx context.Context, store *headwater.Store, c *collection) error {
+func (a *app) erase(ctx context.Context, store live.Store, c *collection) error {
 	bar := a.progress()
 	defer bar.clear()
-	kafkaErr := kafka.PrepareErase(ctx, store)
+	kafkaErr := store.PrepareErase(ctx)
 	r, err := store.Erase(ctx, erase.PassOptions{OnProgress: func(r erase.Report) {
 		bar.show("erasing: %d of %d objects and ledgers are left", r.Left, r.Suspects)
 	}})
@@ -172,7 +171,7 @@ func describeErasure(r *erase.Report) string {
 func (a *app) explainCommand() *cobra.Command {
 	return a.reporting(a.command("explain --store DIR [ROOT]", "Say why an object or ledger is kept, or each of them", cobra.MaximumNArgs(1),
 		func(ctx context.Context, args []string) error {
-			return a.withStore(ctx, existing(), func(store *headwater.Store) error {
+			return a.reach(ctx, existing(), func(store live.Store) error {
 				all := store.ExplainAll(ctx)
 				if len(args) == 1 {
 					all = func(yield func(gc.Explanation, error) bool) { yield(store.Explain(ctx, args[0])) }

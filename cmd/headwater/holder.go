@@ -78,6 +78,12 @@ func unserved(locked, dialErr error) error {
 		"\terr = control.Serve(store, control.Options{}) // github.com/headwater-log/headwater/control", locked)
 }
 
+// isPassing reports whether a store is reached through another command, which exits when its own work is done.
+func isPassing(store live.Store) bool {
+	holder, ok := store.(*live.Client)
+	return ok && holder.Holder.Tenure == live.Passing
+}
+
 func direct(store *headwater.Store) live.Local {
 	return live.Local{Store: store, Prepare: kafka.PrepareErase}
 }

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"unicode/utf16"
 
+	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -61,6 +62,16 @@ func (s shell) matches(got, pattern string) {
 	if !regexp.MustCompile(pattern).MatchString(got) {
 		s.Fatalf("%q does not match %q", got, pattern)
 	}
+}
+
+func (a *app) withStream(ctx context.Context, name string, do func(*headwater.Stream) error) error {
+	return a.withStore(ctx, existing(), func(store *headwater.Store) error {
+		s, err := store.Open(ctx, name)
+		if err != nil {
+			return err
+		}
+		return do(s)
+	})
 }
 
 func utf16LE(text string) (encoded string) {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/internal/live"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -19,7 +19,7 @@ func (a *app) materializeCommand() *cobra.Command {
 	var opts materialize.PassOptions
 	cmd := a.command("materialize --store DIR", "Rewrite, merge and compact until caught up", cobra.NoArgs,
 		func(ctx context.Context, _ []string) error {
-			return a.withStore(ctx, existing(), func(store *headwater.Store) error {
+			return a.reach(ctx, existing(), func(store live.Store) error {
 				bar := a.progress()
 				opts.OnProgress = func(r materialize.Report) { bar.show("%d generations, %s", r.Generations, size(r.Bytes)) }
 				result, err := store.Materialize(ctx, opts)
@@ -57,16 +57,16 @@ func (a *app) trimCommand() *cobra.Command {
 	var before int64
 	cmd := a.command("trim --store DIR STREAM --before N", "Drop a stream's offsets below N", cobra.ExactArgs(1),
 		func(ctx context.Context, args []string) error {
-			return a.withStream(ctx, args[0], func(s *headwater.Stream) error {
-				start, err := s.Trim(ctx, stream.Offset(before))
+			return a.reach(ctx, existing(), func(store live.Store) error {
+				start, err := store.Trim(ctx, live.Named(args[0]), stream.Offset(before))
 				if err != nil && outcome.ClassOf(err) != outcome.Held {
 					return err
 				}
 				result := struct {
 					Stream string        `json:"stream"`
 					Trim   stream.Offset `json:"trim"`
-				}{s.Name(), start}
-				return cmp.Or(report(a, result, fmt.Sprintf("%s starts at %d\n", display(s.Name()), start)), err)
+				}{args[0], start}
+				return cmp.Or(report(a, result, fmt.Sprintf("%s starts at %d\n", display(args[0]), start)), err)
 			})
 		})
 	cmd.Flags().Int64Var(&before, "before", 0, "the first `offset` to keep")
@@ -77,11 +77,11 @@ func (a *app) trimCommand() *cobra.Command {
 func (a *app) deleteCommand() *cobra.Command {
 	return a.reporting(a.command("delete --store DIR STREAM", "Delete a stream", cobra.ExactArgs(1),
 		func(ctx context.Context, args []string) error {
-			return a.withStream(ctx, args[0], func(s *headwater.Stream) error {
-				if err := s.Delete(ctx); err != nil {
+			return a.reach(ctx, existing(), func(store live.Store) error {
+				if err := store.Delete(ctx, live.Named(args[0])); err != nil {
 					return err
 				}
-				return report(a, map[string]string{"deleted": s.Name()}, fmt.Sprintf("deleted %s\n", display(s.Name())))
+				return report(a, map[string]string{"deleted": args[0]}, fmt.Sprintf("deleted %s\n", display(args[0])))
 			})
 		}))
 }
@@ -89,7 +89,7 @@ func (a *app) deleteCommand() *cobra.Command {
 func (a *app) backupCommand() *cobra.Command {
 	return a.reporting(a.command("backup --store DIR DEST", "Copy the store to an empty directory", cobra.ExactArgs(1),
 		func(ctx context.Context, args []string) error {
-			return a.withStore(ctx, existing(), func(store *headwater.Store) error {
+			return a.reach(ctx, existing(), func(store live.Store) error {
 				done := a.progress().tick("copying")
 				err := store.Backup(ctx, args[0])
 				done()

@@ -5,102 +5,211 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
+	"math"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
-	"github.com/headwater-log/headwater"
-	"github.com/headwater-log/headwater/internal/wait"
+	"github.com/headwater-log/headwater/internal/live"
 	"github.com/headwater-log/headwater/outcome"
-	"github.com/headwater-log/headwater/provider/local"
 	"github.com/headwater-log/headwater/stream"
 )
 
+// readFlags is what the read command is told.
+type readFlags struct {
+	format            format
+	view              stream.View
+	from, tail, limit int64
+	since, until      string
+	follow            bool
+}
+
 func (a *app) readCommand() *cobra.Command {
-	f, req := formatLines, stream.ScanRequest{View: stream.Committed}
-	var follow bool
+	given := readFlags{format: formatLines, view: stream.Committed}
 	var cmd *cobra.Command
 	cmd = a.command("read --store DIR STREAM", "Print a stream's entries", cobra.ExactArgs(1),
 		func(ctx context.Context, args []string) error {
-			if !cmd.Flags().Changed("from") {
-				req.From = stream.Oldest
-			}
-			req.Follow = follow && a.meta != ""
-			if follow && !req.Follow {
-				return a.follow(ctx, args[0], &req, f)
-			}
-			return a.withStream(ctx, args[0], func(s *headwater.Stream) error { return a.read(ctx, s, &req, f) })
-		})
-	flags := cmd.Flags()
-	flags.Int64Var((*int64)(&req.From), "from", 0, "the first `offset` (default: the oldest kept)")
-	flags.BoolVar(&follow, "follow", false, "wait for more, until interrupted or the stream is sealed")
-	flags.Var(textFlag{&req.View, "view"}, "view", "committed or compacted")
-	flags.Var(textFlag{&f, "format"}, "format", "lines, jsonl or raw")
-	return cmd
-}
-
-// follow reads in turns. One process at a time can have a directory open, so it lets
-// go between them, and comes back when somebody else has had it and written.
-func (a *app) follow(ctx context.Context, name string, req *stream.ScanRequest, f format) error {
-	var id stream.ID
-	for seen := "never"; ctx.Err() == nil; wait.Sleep(ctx, 100*time.Millisecond) {
-		if local.Stamp(a.dir) == seen {
-			continue
-		}
-		var status stream.Status
-		err := a.withStream(ctx, name, func(s *headwater.Stream) (err error) {
-			id = cmp.Or(id, s.ID())
-			if id != s.ID() {
-				return outcome.About(outcome.New(outcome.NotFound, "it has been deleted, and its name used again"), name)
-			}
-			status, err = s.Status(ctx)
+			r, err := given.reader(cmd.Flags(), time.Now())
 			if err != nil {
 				return err
 			}
-			seen = local.Stamp(a.dir)
-			return a.read(ctx, s, req, f)
+			r.app, r.stream = a, live.Named(args[0])
+			return r.run(ctx)
 		})
-		// An interrupt is how following ends.
-		if ctx.Err() == nil && outcome.ClassOf(err) != outcome.Locked && (err != nil || status.Sealed) {
+	flags := cmd.Flags()
+	flags.Int64Var(&given.from, "from", 0, "the first `offset` (default: the oldest kept)")
+	flags.StringVar(&given.since, "since", "", "begin at the first entry of this `time` or later: "+timeForms)
+	flags.StringVar(&given.until, "until", "", "stop before this `offset`, or before the first entry of this time or later")
+	flags.Int64Var(&given.tail, "tail", 0, "begin this `number` of entries before the end")
+	flags.Int64Var(&given.limit, "limit", 0, "stop after this `number` of entries")
+	flags.BoolVar(&given.follow, "follow", false, "wait for more, until interrupted or the stream is sealed")
+	flags.Var(textFlag{&given.view, "view"}, "view", "committed or compacted")
+	flags.Var(textFlag{&given.format, "format"}, "format", "lines, jsonl or raw")
+	return cmd
+}
+
+// reader checks the flags. Their durations count back from now.
+func (f *readFlags) reader(flags *pflag.FlagSet, now time.Time) (*reader, error) {
+	switch {
+	case f.tail < 0 || f.limit < 0:
+		return nil, outcome.New(outcome.Invalid, "--tail and --limit take a number of entries, which cannot be negative")
+	case flags.Changed("from") && flags.Changed("since"):
+		return nil, outcome.New(outcome.Invalid, "--from and --since both say where to begin: give one")
+	}
+	r := &reader{format: f.format, follow: f.follow, left: math.MaxInt64}
+	r.wanted = live.Selection{View: f.view, Bounds: live.Bounds{From: stream.Oldest, Until: live.NoEnd}}
+	if flags.Changed("from") {
+		r.wanted.From = stream.Offset(f.from)
+	}
+	if flags.Changed("tail") {
+		r.wanted.Last = &f.tail
+	}
+	if flags.Changed("limit") {
+		r.left = f.limit
+	}
+	if flags.Changed("since") {
+		since, ok := parseMoment(f.since, now)
+		if !ok {
+			return nil, outcome.New(outcome.Invalid, "--since takes a time, and not %.60q: %s; --from takes an offset", f.since, timeForms)
+		}
+		r.wanted.Since = &since
+	}
+	if !flags.Changed("until") {
+		return r, nil
+	}
+	if offset, ok := parseOffset(f.until); ok {
+		r.wanted.Until = offset
+		return r, nil
+	}
+	before, ok := parseMoment(f.until, now)
+	if !ok {
+		return nil, outcome.New(outcome.Invalid, "--until takes an offset or a time, and not %.60q: %s", f.until, timeForms)
+	}
+	r.wanted.Before = &before
+	return r, nil
+}
+
+// reader is a read command in progress. It keeps its place, so that it can go on through another process.
+type reader struct {
+	*app
+	format format
+	follow bool
+	wanted live.Selection
+	// stream gets its ID at the first turn.
+	stream live.Ref
+
+	// rest is the offsets that are yet to be printed. It is nil until the selection has been located.
+	rest *live.Bounds
+	// early says that the entry at which --since begins has yet to come.
+	early bool
+	// left is how many more entries may be printed.
+	left int64
+	// done says that no more are wanted, or can come.
+	done bool
+}
+
+func (r *reader) run(ctx context.Context) error {
+	if r.follow {
+		err := r.followInTurns(ctx)
+		if ctx.Err() != nil {
+			return nil // an interrupt is how following ends
+		}
+		return err
+	}
+	for {
+		var passing bool
+		err := r.reach(ctx, existing(), func(store live.Store) error {
+			passing = isPassing(store)
+			return r.catchUp(ctx, store)
+		})
+		if !passing || !errors.Is(err, live.ErrGone) {
 			return err
 		}
 	}
+}
+
+// catchUp prints what the stream has now.
+func (r *reader) catchUp(ctx context.Context, store live.Store) error {
+	overdue := r.overdue()
+	status, err := store.Status(ctx, r.stream)
+	if err != nil {
+		return err
+	}
+	r.stream.ID = status.ID
+	if r.rest == nil {
+		bounds, err := store.Locate(ctx, r.stream, r.wanted)
+		if err != nil {
+			return err
+		}
+		r.rest = &bounds
+		r.early = r.wanted.Since != nil && bounds.From >= status.End && r.wanted.Since.After(time.Now())
+	}
+	if err := r.print(ctx, store, false); err != nil {
+		return err
+	}
+	// All three were so before the scan began, so it has missed nothing.
+	r.done = r.done || status.Sealed || status.End >= r.rest.Until || overdue
 	return nil
 }
 
-// read prints entries, and moves the request past them.
-func (a *app) read(ctx context.Context, s *headwater.Stream, req *stream.ScanRequest, f format) error {
-	out := bufio.NewWriterSize(a.stdout, 256<<10)
+// overdue reports whether the time of --until has come.
+func (r *reader) overdue() bool {
+	return r.wanted.Before != nil && !time.Now().Before(*r.wanted.Before)
+}
+
+// print prints entries, and moves past them. If it follows, it returns nil only when it is done.
+func (r *reader) print(ctx context.Context, store live.Store, follow bool) error {
+	if r.left == 0 || r.rest.Empty() {
+		r.done = true
+		return nil
+	}
+	req := stream.ScanRequest{From: r.rest.From, View: r.wanted.View, Follow: follow, Borrow: true}
+	if r.rest.Until != live.NoEnd {
+		req.Until = r.rest.Until
+	}
+	out := bufio.NewWriterSize(r.stdout, 256<<10)
 	encoder := json.NewEncoder(out)
 	encoder.SetEscapeHTML(false)
-	bar := a.progress()
+	bar := r.progress()
 	defer bar.clear()
-	quiet := isTerminal(a.stdout) // the entries themselves show progress there
-	for entry, err := range s.Scan(ctx, *req) {
-		if err != nil && req.Follow && ctx.Err() != nil { // an interrupt is how following ends
-			break
-		}
+	quiet := isTerminal(r.stdout) // the entries themselves show progress there
+	for entry, err := range store.Scan(ctx, r.stream, req) {
 		if err != nil {
 			return cmp.Or(out.Flush(), err)
 		}
-		if f == formatJSONL {
+		if r.wanted.Before != nil && !entry.Time.Before(*r.wanted.Before) {
+			r.done = true
+			break
+		}
+		r.rest.From = entry.End()
+		r.early = r.early && entry.Time.Before(*r.wanted.Since)
+		if r.early {
+			continue
+		}
+		if r.format == formatJSONL {
 			err = encoder.Encode(encodeEntry(&entry))
 		} else {
 			_, err = out.Write(entry.Value)
 		}
-		if err == nil && f == formatLines {
+		if err == nil && r.format == formatLines {
 			err = out.WriteByte('\n')
 		}
-		if req.Follow && err == nil { // the next may be long in coming
+		if follow && err == nil { // the next may be long in coming
 			err = out.Flush()
 		}
-		req.From = entry.End()
 		if err != nil {
 			return err
+		}
+		r.left--
+		if r.left == 0 {
+			break
 		}
 		if !quiet && entry.Offset%256 == 0 {
 			bar.show("at offset %d", entry.Offset)
 		}
 	}
+	r.done = r.done || r.left == 0 || follow
 	return out.Flush()
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/internal/live"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -55,7 +56,7 @@ func table(rows []string) string {
 func (a *app) streamsCommand() *cobra.Command {
 	var req headwater.ListRequest
 	cmd := a.command("streams --store DIR", "List the streams", cobra.NoArgs, func(ctx context.Context, _ []string) error {
-		return a.withStore(ctx, existing(), func(store *headwater.Store) error {
+		return a.reach(ctx, existing(), func(store live.Store) error {
 			list, rows := []status{}, []string{"NAME\tPROFILE\tTRIM\tEND\tAPPENDED"}
 			var damage error
 			for more := true; more; more = req.After != "" {
@@ -80,14 +81,16 @@ func (a *app) streamsCommand() *cobra.Command {
 func (a *app) statCommand() *cobra.Command {
 	return a.reporting(a.command("stat --store DIR [STREAM]", "Show one stream's state, or the store's live and dead bytes", cobra.MaximumNArgs(1),
 		func(ctx context.Context, args []string) error {
-			if len(args) == 1 {
-				return a.withStream(ctx, args[0], func(s *headwater.Stream) error { return a.statStream(ctx, s) })
-			}
-			return a.withStore(ctx, existing(), func(store *headwater.Store) error { return a.statStore(ctx, store) })
+			return a.reach(ctx, existing(), func(store live.Store) error {
+				if len(args) == 1 {
+					return a.statStream(ctx, store, args[0])
+				}
+				return a.statStore(ctx, store)
+			})
 		}))
 }
 
-func (a *app) statStore(ctx context.Context, store *headwater.Store) error {
+func (a *app) statStore(ctx context.Context, store live.Store) error {
 	space, err := store.Space(ctx)
 	if err != nil {
 		return err
@@ -98,8 +101,8 @@ func (a *app) statStore(ctx context.Context, store *headwater.Store) error {
 	return report(a, space, table([]string{"STORAGE\tCOUNT\tLIVE\tDEAD", row("objects", space.Objects), row("ledgers", space.Ledgers)}))
 }
 
-func (a *app) statStream(ctx context.Context, found *headwater.Stream) error {
-	s, err := found.Status(ctx)
+func (a *app) statStream(ctx context.Context, store live.Store, name string) error {
+	s, err := store.Status(ctx, live.Named(name))
 	if err != nil {
 		return err
 	}
@@ -127,9 +130,9 @@ func (a *app) statStream(ctx context.Context, found *headwater.Stream) error {
 		rows = append(rows, "retain bytes\t"+size(keep.Bytes))
 	}
 	// The state needs only the metadata, so it is shown even if the storage cannot be listed.
-	space, err := found.Space(ctx)
+	space, err := store.StreamSpace(ctx, live.RefOf(&s))
 	if err != nil {
-		_, _ = fmt.Fprintln(a.stderr, "headwater: its space could not be counted:", a.redact(err.Error()))
+		a.warn("its space could not be counted: %v", err)
 		return report(a, result, table(rows))
 	}
 	result.Space = &space

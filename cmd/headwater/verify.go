@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/internal/live"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/read"
 )
@@ -24,11 +24,11 @@ type damage struct {
 func (a *app) verifyCommand() *cobra.Command {
 	return a.reporting(a.command("verify --store DIR", "Check the catalog against the stored bytes, and name all damage", cobra.NoArgs,
 		func(ctx context.Context, _ []string) error {
-			return a.withStore(ctx, existing(), func(store *headwater.Store) error { return a.verify(ctx, store) })
+			return a.reach(ctx, existing(), func(store live.Store) error { return a.verify(ctx, store) })
 		}))
 }
 
-func (a *app) verify(ctx context.Context, store *headwater.Store) (err error) {
+func (a *app) verify(ctx context.Context, store live.Store) (err error) {
 	result := struct {
 		read.VerifyReport
 		Damage []damage `json:"damage"`

@@ -57,11 +57,14 @@ func listen(store string) (_ net.Listener, err error) {
 	if err := os.Chmod(path, 0o600); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
-	return ownerOnly{listener}, nil
+	return ownerOnly{listener, os.Geteuid()}, nil
 }
 
 // ownerOnly turns away every user but this process's own, and root.
-type ownerOnly struct{ net.Listener }
+type ownerOnly struct {
+	net.Listener
+	owner int
+}
 
 func (l ownerOnly) Accept() (net.Conn, error) {
 	for {
@@ -70,7 +73,7 @@ func (l ownerOnly) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		user, err := peerUser(conn)
-		if err == nil && (user == os.Geteuid() || user == rootUser) {
+		if err == nil && (user == l.owner || user == rootUser) {
 			return conn, nil
 		}
 		_ = conn.Close() // nothing has been read or written

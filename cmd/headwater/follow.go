@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/live"
+	"github.com/headwater-log/headwater/internal/wait"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider/local"
+)
+
+// followInTurns follows a stream through whichever process has its directory.
+//
+// While none has, it opens the directory only to catch up, and comes back when somebody else has
+// had it and written. If it kept the directory, no server or program could start meanwhile.
+func (r *reader) followInTurns(ctx context.Context) error {
+	const never = "never"
+	seen := never
+	var toldLocked bool
+	for !r.done && ctx.Err() == nil {
+		if local.Stamp(r.dir) == seen && !r.overdue() {
+			wait.Sleep(ctx, 100*time.Millisecond)
+			continue
+		}
+		seen = never
+		var reached, passing bool
+		err := r.reach(ctx, existing(), func(store live.Store) error {
+			reached, passing, toldLocked = true, isPassing(store), false
+			if _, own := store.(live.Local); own && r.dir != "" {
+				seen = local.Stamp(r.dir)
+				return r.catchUp(ctx, store)
+			}
+			return r.stay(ctx, store)
+		})
+		switch {
+		case errors.Is(err, live.ErrGone) && passing:
+		case errors.Is(err, live.ErrGone):
+			r.warn("%v; still following", err)
+			r.awaitSuccessor(ctx)
+		case !reached && outcome.ClassOf(err) == outcome.Locked:
+			if !toldLocked && ctx.Err() == nil {
+				r.warn("%v\nwaiting until it closes the directory, or serves it", err)
+			}
+			toldLocked = true
+		case err != nil:
+			return err
+		}
+	}
+	return nil
+}
+
+// stay follows a stream in a store that can be kept.
+func (r *reader) stay(ctx context.Context, store live.Store) error {
+	// A follower flushes each entry, which would be slow for those that are there already.
+	if err := r.catchUp(ctx, store); err != nil || r.done {
+		return err
+	}
+	if r.wanted.Before == nil {
+		return r.print(ctx, store, true)
+	}
+	timed, cancel := context.WithDeadline(ctx, *r.wanted.Before)
+	defer cancel()
+	if err := r.print(timed, store, true); timed.Err() == nil {
+		return err
+	}
+	return r.catchUp(ctx, store)
+}
+
+// awaitSuccessor leaves the directory alone for a while, because a program that is started again would not wait for its turn.
+func (r *reader) awaitSuccessor(ctx context.Context) {
+	until := time.Now().Add(turnWait)
+	for time.Now().Before(until) && ctx.Err() == nil && r.holder(ctx) == nil {
+		wait.Sleep(ctx, 50*time.Millisecond)
+	}
+}
