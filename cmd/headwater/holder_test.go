@@ -5,6 +5,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -56,7 +57,11 @@ func (s shell) start(args ...string) *running {
 	output, stdout := io.Pipe()
 	r := &running{s, input, bufio.NewScanner(output), interrupt, make(chan int, 1)}
 	go func() {
-		r.status <- run(ctx, append(args, "--store", s.dir), stdin, stdout, stdout)
+		status := run(ctx, append(args, "--store", s.dir), stdin, stdout, stdout)
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			status = -1 // it has hung
+		}
+		r.status <- status
 		_ = stdout.Close()
 	}()
 	s.Cleanup(func() {

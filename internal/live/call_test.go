@@ -40,8 +40,8 @@ func TestEntriesCrossAsTheyAre(t *testing.T) {
 	rng := rand.New(rand.NewPCG(1, 2))
 	at := time.Unix(-5, 6).UTC()
 	sent := []stream.Entry{
-		{Time: at}, {Time: at, Key: []byte{}, Value: []byte{}, Headers: []stream.Header{{}, {Name: "\xff", Value: []byte{}}}},
-		{Time: at, Value: storetest.Noise(1, 1<<20)},
+		{Time: at, Span: 1}, {Time: at, Span: 2, Key: []byte{}, Value: []byte{}, Headers: []stream.Header{{}, {Name: "\xff", Value: []byte{}}}},
+		{Time: at, Span: 1, Value: storetest.Noise(1, 1<<20)},
 	}
 	for range 10 {
 		sent = append(sent, storetest.RandomBatch(rng)...)
