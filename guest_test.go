@@ -60,7 +60,7 @@ func TestAGuestDoesNotFenceAWriterThatIsJustTakingOver(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		host := w.Open()
 		s := host.Stream("s", stream.Config{})
-		paused, resume := host.PauseAt(storetest.Op(provider.OpCommit))
+		paused, resume := host.PauseAt(storetest.Op(provider.MetaCommit))
 		var writer *wal.Writer
 		var wg sync.WaitGroup
 		wg.Go(func() { writer = s.Writer(0) })

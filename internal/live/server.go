@@ -136,7 +136,9 @@ func (s *server) close(ctx context.Context) {
 	}
 	// Neither failure matters: a socket that nobody listens on is ignored, and the next Open removes it.
 	_ = s.listener.Close()
-	_ = os.RemoveAll(socketDir(s.store.Dir()))
+	if _, inode, err := identify(s.store.Dir()); err == nil && inode == s.holder.Inode { // another store may have been moved there
+		_ = os.RemoveAll(socketDir(s.store.Dir()))
+	}
 	s.stopFollowing(errClosing)
 
 	idle := make(chan struct{})

@@ -122,6 +122,15 @@ func TestAStaleSocketIsIgnoredAndReplaced(t *testing.T) {
 	hold(t, dir)
 }
 
+func TestCloseSparesTheSocketOfAStoreThatHasTakenItsPlace(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "store")
+	moved, _ := hold(t, dir)
+	check.OK(t, os.Rename(dir, dir+"-moved"))
+	hold(t, dir)
+	check.Class(t, moved.Close(t.Context()), outcome.Stopped)
+	check.True(t, check.Must(Dial(t.Context(), dir))(t) != nil, "there is a holder")
+}
+
 func TestALinkToAnotherStoresSocketIsRefused(t *testing.T) {
 	served, other := t.TempDir(), t.TempDir()
 	hold(t, served)
