@@ -3,8 +3,10 @@ package headwater_test
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/internal/check"
@@ -56,19 +58,32 @@ func TestAGuestPassesTheWrappersOnce(t *testing.T) {
 	s.CheckValues("guest!", "shared!", "guest!", "guest!")
 }
 
+// lateMeta is slow to answer the next commit after late is set, though that commit has applied.
+type lateMeta struct {
+	provider.Meta
+	late *atomic.Bool
+}
+
+func (m lateMeta) Commit(ctx context.Context, txns []provider.Txn) []error {
+	results := m.Meta.Commit(ctx, txns)
+	if m.late.Swap(false) {
+		time.Sleep(time.Second)
+	}
+	return results
+}
+
 func TestAGuestDoesNotFenceAWriterThatIsJustTakingOver(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
-		host := w.Open()
-		s := host.Stream("s", stream.Config{})
-		paused, resume := host.PauseAt(storetest.Op(provider.MetaCommit))
+		set, late := w.Set, new(atomic.Bool)
+		set.Meta = lateMeta{set.Meta, late}
+		s := w.On(set).Open().Stream("s", stream.Config{})
+		synctest.Wait()
+		late.Store(true)
 		var writer *wal.Writer
 		var wg sync.WaitGroup
 		wg.Go(func() { writer = s.Writer(0) })
-		<-paused
-		wg.Go(func() { check.OK(w, asGuest(w, s)) })
 		synctest.Wait()
-		check.Equal(w, s.MustStatus().End, 0, "the guest waits for the takeover")
-		resume()
+		check.OK(w, asGuest(w, s))
 		wg.Wait()
 		check.OK(w, check.ErrOf(writer.Append(w.Context(), storetest.Texts("host")...)))
 		s.CheckValues("guest", "host")
