@@ -165,6 +165,10 @@ func TestGCThroughAHolderErasesAndDeletesOrphansOnlyWhenAsked(t *testing.T) {
 	s.matches(s.ok("", "gc", "--no-grace"), "kept orphan object-")
 	s.matches(s.ok("", "gc", "--no-grace", "--delete-orphans"), "deleted orphan object-")
 
+	s.ok("more\n", "append", "other")
+	s.ok("", "delete", "other")
+	s.matches(s.ok("", "gc", "--no-grace"), "inventory complete: 0 objects and 0 ledgers")
+
 }
 
 func TestAnAppendFencesNoWriterOfTheHosts(t *testing.T) {

@@ -73,6 +73,8 @@ func (c *Client) otherVersion() error {
 type request[Body any] struct {
 	path string
 	body Body
+	// attached follows the body's JSON.
+	attached []byte
 	// changes says that the call may change the store, so that its outcome is unknown if its answer is lost.
 	changes bool
 	// onEvent, if it returns an error, ends the call with it.
@@ -113,6 +115,7 @@ func exchange[Result, Body any](ctx context.Context, c *Client, req request[Body
 	if err != nil {
 		return result, outcome.Wrap(outcome.Invalid, err, "encoding the request")
 	}
+	body = append(body, req.attached...)
 	if len(body) > maxRequestBytes {
 		return result, outcome.Exceeds("the request's size", int64(len(body)), maxRequestBytes)
 	}

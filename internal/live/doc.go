@@ -13,6 +13,7 @@
 // # The protocol
 //
 // Each request is HTTP/1.1 on a connection of its own: a POST of JSON to /VERSION/NAME.
+// An append's entries follow the JSON as bytes.
 //
 //	client                            holder
 //	headers, Expect: 100-continue  →

@@ -82,5 +82,8 @@ func decodeRequest[Request any](w http.ResponseWriter, r *http.Request) (req Req
 	if err := decoder.Decode(&req); err != nil {
 		return req, outcome.Wrap(outcome.Unsupported, err, "the process that has the store open does not understand the request, and may be of an older version")
 	}
+	if taker, ok := any(&req).(interface{ attach([]byte) }); ok {
+		taker.attach(body[decoder.InputOffset():])
+	}
 	return req, nil
 }

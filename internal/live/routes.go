@@ -64,6 +64,10 @@ func (s *server) materialize(ctx context.Context, req materializeRequest, out *r
 }
 
 func (s *server) collect(ctx context.Context, req collectRequest, out *reply) (gc.Report, error) {
+	if req.NoGrace && !req.DryRun {
+		// Otherwise the ledger that is being written keeps its dead bytes. If this fails, the report says that a lease keeps it.
+		_ = s.store.Roll(ctx)
+	}
 	return s.store.Collect(ctx, gc.PassOptions{
 		DryRun: req.DryRun, NoGrace: req.NoGrace, DeleteOrphans: req.DeleteOrphans,
 		OnItem:     func(item gc.Item) { emit(out, collectEvent{Item: &item}) },
@@ -103,7 +107,7 @@ func (s *server) append(ctx context.Context, req appendRequest) (stream.Result, 
 	if err := s.spareAdapters(req.Stream.Name, appending); err != nil {
 		return stream.Result{}, err
 	}
-	entries, err := decodeEntries(req.Entries)
+	entries, err := decodeEntries(req.entries)
 	if err != nil {
 		return stream.Result{}, err
 	}

@@ -118,7 +118,15 @@ type sentError struct {
 func (e *sentError) Error() string { return e.text }
 func (e *sentError) Unwrap() error { return e.typed }
 
-// The requests and events that are not types of the library's own.
+// appendRequest has its entries attached, because JSON would take several times as long as the append.
+type appendRequest struct {
+	Stream  Ref
+	entries []byte
+}
+
+func (r *appendRequest) attach(rest []byte) { r.entries = rest }
+
+// The other requests and events that are not types of the library's own.
 type (
 	none        struct{}
 	listRequest struct {
@@ -128,10 +136,6 @@ type (
 	ensureRequest struct {
 		Name   Text
 		Config stream.Config
-	}
-	appendRequest struct {
-		Stream  Ref
-		Entries []byte
 	}
 	locateRequest struct {
 		Stream    Ref

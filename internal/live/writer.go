@@ -40,13 +40,13 @@ func (w *guestWriter) Submit(ctx context.Context, entries []stream.Entry) (func(
 
 // append waits out the holder's backpressure, which is there for the host's sake and so cannot be turned off.
 func (w *guestWriter) append(ctx context.Context, entries []stream.Entry) (stream.Result, error) {
-	req := appendRequest{Stream: w.stream}
+	req := request[appendRequest]{path: pathOf("append"), body: appendRequest{Stream: w.stream}, changes: true}
 	for i := range entries {
-		req.Entries = appendEntry(req.Entries, &entries[i])
+		req.attached = appendEntry(req.attached, &entries[i])
 	}
 	for until := time.Now().Add(maxBackpressure); ; {
 		// An interrupt must not leave the batch in doubt.
-		result, err := tell[stream.Result](context.WithoutCancel(ctx), w.c, "append", req)
+		result, err := exchange[stream.Result](context.WithoutCancel(ctx), w.c, req)
 		refusal, ours := errors.AsType[*outcome.Error](err)
 		if !ours || !isBackpressure(refusal) || time.Now().After(until) || !wait.Sleep(ctx, refusal.RetryAfter) {
 			return result, err
