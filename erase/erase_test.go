@@ -231,6 +231,31 @@ func TestAListingThatMissesAnObjectDoesNotHideIt(t *testing.T) {
 	})
 }
 
+// By itself GC would look again only after its grace, and at a ledger that it has never seen after six hours.
+func TestAWriteThatLandsAfterItsRootWasDeletedIsErasedAtOnce(t *testing.T) {
+	for write, config := range map[provider.Op]stream.Config{provider.ObjectPut: storetest.ObjectWAL, provider.LedgerCreate: storetest.LedgerOnly} {
+		t.Run(write.String(), func(t *testing.T) {
+			storetest.Run(t, func(w *storetest.World) {
+				writer := w.Open()
+				writer.Once(storetest.Op(write), faults.Fault{Kind: faults.LandLate})
+				s := writer.Stream("s", config)
+				s.Add(secret)
+				check.OK(w, s.Delete(w.Context()))
+				writer.MustClose()
+				n := w.Open()
+				mustErase(n)
+				check.Equal(w, writer.Land(w.Context()), 1)
+				check.Equal(w, len(w.Objects())+len(w.Ledgers()), 1)
+
+				began := time.Now()
+				check.Equal(w, mustErase(n).Suspects, 1)
+				check.True(w, time.Since(began) < time.Second, "it waits for no grace")
+				check.Equal(w, len(w.Objects())+len(w.Ledgers()), 0)
+			})
+		})
+	}
+}
+
 func TestAnOrphanIsAnObstacleAndKeepsItsGrace(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		n := w.Open(func(o *headwater.Options) { o.GC.DeleteOrphans = true })

@@ -139,6 +139,7 @@ func (r *run) touch(ctx context.Context, ids []catalog.RootID, lease uint64) err
 // dropAbsent keeps only the suspects that are not proved absent. It looks for the bytes of those that GC is done with.
 func (r *run) dropAbsent(ctx context.Context) error {
 	var left, done []catalog.RootID
+	deleted := map[catalog.RootID]*catalog.Root{}
 	for some := range slices.Chunk(r.suspects, rootPage) {
 		step, cancel := context.WithTimeout(ctx, stepTimeout)
 		roots, err := r.e.cat.Roots(step, some...)
@@ -147,9 +148,12 @@ func (r *run) dropAbsent(ctx context.Context) error {
 			return err
 		}
 		for i := range roots {
-			if root := &roots[i]; !root.Exists() || root.State == outcome.RootDeleted {
+			switch root := &roots[i]; {
+			case !root.Exists():
 				done = append(done, some[i])
-			} else {
+			case root.State == outcome.RootDeleted:
+				done, deleted[some[i]] = append(done, some[i]), root
+			default:
 				left = append(left, some[i])
 			}
 		}
@@ -157,7 +161,29 @@ func (r *run) dropAbsent(ctx context.Context) error {
 	present, err := r.present(ctx, done)
 	r.suspects = append(left, present...)
 	slices.Sort(r.suspects)
+	if err != nil {
+		return err
+	}
+	for _, id := range present {
+		if root := deleted[id]; root != nil && root.Err == nil {
+			err = cmp.Or(err, r.deleteAgain(ctx, root))
+		}
+	}
 	return err
+}
+
+// deleteAgain hands back to GC a Deleted root whose write has landed late. GC takes the same step
+// when it next looks, but that may be hours away. It needs no new proof, because such a root can gain no ref.
+func (r *run) deleteAgain(ctx context.Context, root *catalog.Root) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	var txn provider.Txn
+	root.State = outcome.RootDeleting
+	root.Move(&txn, outcome.RootDeleted, r.e.cat.Now())
+	if err := r.e.cat.Apply(ctx, txn); outcome.ClassOf(err) != outcome.Conflict { // the next turn reads the record afresh
+		return err
+	}
+	return nil
 }
 
 // explain finds out why the first suspects are kept. It drops those that are live blobs: a
