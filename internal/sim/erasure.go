@@ -30,10 +30,19 @@ func (r *run) vacate(d dice) {
 	_, _ = r.nodes[d.IntN(len(r.nodes))].Load().Materialize(ctx, opts) // under faults it may fail
 }
 
-// eraseAtLast demands that an erasure succeed, now that the faults have stopped.
+// eraseWithin bounds an erasure once the faults have stopped. It outlasts a lease from a clock
+// that ran ahead, and is well short of the ten minutes after which a writer ends its ledger unasked.
+const eraseWithin = 5 * time.Minute
+
+// eraseAtLast demands that an erasure succeed soon, now that the faults have stopped.
 func (r *run) eraseAtLast(nodes []*node) {
-	if r.erasures {
-		r.eventually("an erasure is not complete", nodes, nodes[0].erase)
+	if !r.erasures {
+		return
+	}
+	began := time.Now()
+	r.eventually("an erasure is not complete", nodes, nodes[0].erase)
+	if took := time.Since(began); took > eraseWithin && !r.RealTime {
+		r.fail("after the faults, erasing took %v", took)
 	}
 }
 
