@@ -159,7 +159,7 @@ func FuzzEntries(f *testing.F) {
 		f.Add(whole[:n])
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		entries, err := decodeEntries(data)
+		entries, err := decodeEntries(nil, data)
 		if err != nil {
 			check.Refused(t, err, outcome.Invalid)
 		}
@@ -167,6 +167,6 @@ func FuzzEntries(f *testing.F) {
 		for i := range entries {
 			again = appendEntry(again, &entries[i])
 		}
-		check.Equal(t, check.Must(decodeEntries(again))(t), entries)
+		check.Equal(t, check.Must(decodeEntries(nil, again))(t), entries)
 	})
 }

@@ -83,10 +83,10 @@ func (c *Client) Explain(ctx context.Context, root string) (gc.Explanation, erro
 
 // ExplainAll implements [Store].
 func (c *Client) ExplainAll(ctx context.Context) iter.Seq2[gc.Explanation, error] {
-	return sequence(ctx, c, "explain-all", none{}, func(payload []byte) ([]gc.Explanation, error) {
+	return sequence(ctx, c, "explain-all", none{}, func(room []gc.Explanation, payload []byte) ([]gc.Explanation, error) {
 		var x gc.Explanation
 		err := json.Unmarshal(payload, &x)
-		return []gc.Explanation{x}, err
+		return append(room[:0], x), err
 	})
 }
 
@@ -99,10 +99,11 @@ func (c *Client) Scan(ctx context.Context, s Ref, req stream.ScanRequest) iter.S
 var errEnough = errors.New("the loop has ended")
 
 // sequence yields the items in a call's events, and then its error if it has one.
-func sequence[Item, Body any](ctx context.Context, c *Client, name string, body Body, decode func([]byte) ([]Item, error)) iter.Seq2[Item, error] {
+func sequence[Item, Body any](ctx context.Context, c *Client, name string, body Body, decode func(room []Item, payload []byte) ([]Item, error)) iter.Seq2[Item, error] {
 	return func(yield func(Item, error) bool) {
-		_, err := exchange[none](ctx, c, request[Body]{path: pathOf(name), body: body, onEvent: func(payload []byte) error {
-			items, err := decode(payload)
+		var items []Item
+		_, err := exchange[none](ctx, c, request[Body]{path: pathOf(name), body: body, onEvent: func(payload []byte) (err error) {
+			items, err = decode(items, payload)
 			if err != nil {
 				return err
 			}

@@ -34,9 +34,9 @@ func appendBytes(to, b []byte) []byte {
 	return append(binary.AppendVarint(to, int64(len(b))), b...)
 }
 
-// decodeEntries returns entries that point into data.
-func decodeEntries(data []byte) (entries []stream.Entry, err error) {
-	d := decoder{rest: data}
+// decodeEntries returns entries that point into data. It reuses the memory of room, which may be nil.
+func decodeEntries(room []stream.Entry, data []byte) ([]stream.Entry, error) {
+	d, entries := decoder{rest: data}, room[:0]
 	for len(d.rest) > 0 && len(entries) <= stream.MaxBatchEntries {
 		e := stream.Entry{Offset: stream.Offset(d.number()), Span: d.number(), Time: time.Unix(d.number(), d.number()).UTC(), Key: d.bytes(), Value: d.bytes()}
 		for n := d.number(); n > 0 && !d.failed; n-- {

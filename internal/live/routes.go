@@ -107,7 +107,7 @@ func (s *server) append(ctx context.Context, req appendRequest) (stream.Result, 
 	if err := s.spareAdapters(req.Stream.Name, appending); err != nil {
 		return stream.Result{}, err
 	}
-	entries, err := decodeEntries(req.entries)
+	entries, err := decodeEntries(nil, req.entries)
 	if err != nil {
 		return stream.Result{}, err
 	}
