@@ -7,6 +7,7 @@ import (
 
 	"github.com/headwater-log/headwater/erase"
 	"github.com/headwater-log/headwater/gc"
+	"github.com/headwater-log/headwater/inspect"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/read"
@@ -63,6 +64,9 @@ func (s *Stream) Space(ctx context.Context) (stream.Space, error) {
 	space, err := s.store.materializer.Space(ctx, s.id)
 	return space, s.about(err)
 }
+
+// Inspect returns what answers a tool's questions about the whole store. Do not use it after Close.
+func (s *Store) Inspect() *inspect.Inspector { return inspect.New(s.cat.Set) }
 
 // Adopt makes this store the owner of its bucket and ledgers, after a move or a restore. Until
 // then a copy deletes nothing from them. Never call it on a copy that shares them with a store

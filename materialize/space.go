@@ -20,18 +20,14 @@ func (e *Engine) Space(ctx context.Context, id stream.ID) (stream.Space, error) 
 	if e.ctx.Err() != nil {
 		return stream.Space{}, errClosed()
 	}
-	census, err := e.reclaimer.counter.Take(ctx, space.Options{AllCommits: true, Stream: id})
+	census, err := e.reclaimer.counter.Take(ctx, space.Options{AllCommits: true, Itemize: func(other stream.ID) bool { return other == id }})
 	if err != nil {
 		return stream.Space{}, err
 	}
 	if id == 0 {
-		return spaceOf(census.Of), nil
+		return census.Space(), nil
 	}
-	return spaceOf(census.OfStream), nil
-}
-
-func spaceOf(usage func(catalog.RootKind) stream.Usage) stream.Space {
-	return stream.Space{Objects: usage(catalog.Object), Ledgers: usage(catalog.Ledger)}
+	return census.Streams()[id], nil
 }
 
 // standing is what the engine keeps of its last census, and of the pass that followed.
@@ -65,7 +61,7 @@ func (e *Engine) takeCensus(ctx context.Context, opts space.Options) (*space.Cen
 		return nil, standing{}, err
 	}
 	return census, standing{
-		at: e.uptime(), took: time.Since(began), space: spaceOf(census.Of), fingerprint: census.Fingerprint,
+		at: e.uptime(), took: time.Since(began), space: census.Space(), fingerprint: census.Fingerprint,
 		levels: census.Levels(), stranded: census.Stranded(), promised: census.Promised(),
 	}, nil
 }

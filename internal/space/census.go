@@ -55,8 +55,13 @@ type Census struct {
 	waiting [catalog.Ledger + 1]int64
 	// unit is the size by which the slack of the budgets goes.
 	unit int64
-	// focus has the live bytes of Options.Stream in each root.
-	focus map[catalog.RootID]int64
+	// shares has the live bytes in each root of the streams that Options.Itemize has chosen.
+	shares map[share]int64
+}
+
+type share struct {
+	stream stream.ID
+	root   catalog.RootID
 }
 
 // Fingerprint changes whenever a stream does.
@@ -74,8 +79,8 @@ type Options struct {
 	// AllCommits traces every live commit to its root. Otherwise only those of LedgerOnly
 	// streams are traced, since the others are about to be rewritten in any case.
 	AllCommits bool
-	// Stream is the one that [Census.OfStream] tells of, or 0.
-	Stream stream.ID
+	// Itemize chooses the streams that [Census.Streams] tells of. Nil chooses none.
+	Itemize func(stream.ID) bool
 }
 
 // Counter takes censuses of one store. It is safe for concurrent use.
@@ -102,7 +107,7 @@ type count struct {
 // So either a lease lists it, or all its sections are published by the time that the streams are read.
 func (c *Counter) Take(ctx context.Context, opts Options) (*Census, error) {
 	n := &count{Counter: c, opts: opts, census: Census{
-		Roots: map[catalog.RootID]*Root{}, Tiers: map[stream.ID][]Generation{}, focus: map[catalog.RootID]int64{},
+		Roots: map[catalog.RootID]*Root{}, Tiers: map[stream.ID][]Generation{}, shares: map[share]int64{},
 		unit: min(opts.GenerationBytes, maxUnit),
 	}}
 	for _, step := range []func(context.Context) error{n.sizes, n.leases, n.streams, n.hostBlobs} {
@@ -140,8 +145,8 @@ func (n *count) root(id catalog.RootID) *Root {
 
 // addLive notes bytes of a root that a stream needs, or with stream 0, a host's record.
 func (n *count) addLive(root catalog.RootID, id stream.ID, bytes int64) *Root {
-	if id != 0 && id == n.opts.Stream {
-		n.census.focus[root] += bytes
+	if id != 0 && n.opts.Itemize != nil && n.opts.Itemize(id) {
+		n.census.shares[share{id, root}] += bytes
 	}
 	r := n.root(root)
 	r.Live += bytes
@@ -210,17 +215,27 @@ func (c *Census) Of(kind catalog.RootKind) (usage stream.Usage) {
 	return usage
 }
 
-// OfStream is Of for the roots that Options.Stream needs. Only that stream's bytes count as
-// live, and all the dead bytes of those roots count.
-func (c *Census) OfStream(kind catalog.RootKind) (usage stream.Usage) {
-	for id, live := range c.focus {
-		if root := c.Roots[id]; id.Kind() == kind {
-			usage.Count++
-			usage.Live += min(live, root.Live)
-			usage.Dead += root.Dead()
+// Space sums up the roots of both kinds.
+func (c *Census) Space() stream.Space {
+	return stream.Space{Objects: c.Of(catalog.Object), Ledgers: c.Of(catalog.Ledger)}
+}
+
+// Streams is Space for the roots that each itemized stream needs. Only that stream's bytes
+// count as live, and all the dead bytes of those roots count.
+func (c *Census) Streams() map[stream.ID]stream.Space {
+	spaces := map[stream.ID]stream.Space{}
+	for of, live := range c.shares {
+		root, space := c.Roots[of.root], spaces[of.stream]
+		usage := &space.Objects
+		if of.root.Kind() == catalog.Ledger {
+			usage = &space.Ledgers
 		}
+		usage.Count++
+		usage.Live += min(live, root.Live)
+		usage.Dead += root.Dead()
+		spaces[of.stream] = space
 	}
-	return usage
+	return spaces
 }
 
 // Stranded returns the dead bytes that share a root with live ones, and that GC alone will never free.
