@@ -1,0 +1,70 @@
+package console
+
+import (
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/headwater-log/headwater/adapter"
+)
+
+// policy lets the page run its own scripts and nothing else. With trusted types required and none allowed,
+// the browser refuses to parse any string as markup, so a slip in those scripts cannot make a name or a value run.
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+
+func protect(h http.Header) {
+	h.Set("Content-Security-Policy", policy)
+	h.Set("Cross-Origin-Resource-Policy", "same-origin")
+	h.Set("X-Content-Type-Options", "nosniff")
+	h.Set("Referrer-Policy", "no-referrer")
+	h.Set("Cache-Control", "no-store")
+}
+
+// admit reports whether a request may go on, and has answered it if not. linkable
+// says that it asks for the page itself, which holds no data, and to which any site may link.
+func (c *Console) admit(w http.ResponseWriter, r *http.Request, linkable bool) bool {
+	login := adapter.Options{Users: c.opts.Users}
+	switch {
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
+		w.Header().Set("Allow", "GET, HEAD")
+		http.Error(w, "The console only reads: it serves GET and HEAD.", http.StatusMethodNotAllowed)
+	case !linkable && fromAnotherSite(r):
+		http.Error(w, "Another site's page may not read the console.", http.StatusForbidden)
+	case len(c.opts.Users) == 0 && r.TLS == nil && !c.answersAs(r.Host):
+		http.Error(w, "The console has no login, so it does not answer under this host name. Use localhost or an IP address. "+
+			"Or allow the name: with --trusted-origin for headwater serve, or with console.Options.Hosts in a program.", http.StatusForbidden)
+	case !login.Admits(r):
+		w.Header().Set("WWW-Authenticate", `Basic realm="headwater", charset="UTF-8"`)
+		http.Error(w, "Log in as one of the server's users.", http.StatusUnauthorized)
+	default:
+		return true
+	}
+	return false
+}
+
+// fromAnotherSite goes by headers that a page cannot set. Another port of the same host is another site here.
+// A browser keeps the answer from such a page in any case, but a host's middleware may have allowed it, for the host's own routes.
+func fromAnotherSite(r *http.Request) bool {
+	if site := r.Header.Get("Sec-Fetch-Site"); site != "" {
+		return site != "same-origin" && site != "none"
+	}
+	// Browsers leave that header out over plain HTTP beyond loopback.
+	origin := r.Header.Get("Origin")
+	page, err := url.Parse(origin)
+	return origin != "" && (err != nil || !strings.EqualFold(page.Host, r.Host))
+}
+
+// answersAs reports whether a Host header is one that no other site can have a browser send as its own.
+func (c *Console) answersAs(header string) bool {
+	host := hostName(header)
+	_, notAddress := netip.ParseAddr(host)
+	allowed := func(given string) bool { return given == "*" || hostName(given) == host }
+	return notAddress == nil || host == "localhost" || strings.HasSuffix(host, ".localhost") || slices.ContainsFunc(c.opts.Hosts, allowed)
+}
+
+func hostName(hostAndPort string) string {
+	return strings.ToLower((&url.URL{Host: hostAndPort}).Hostname())
+}

@@ -1,0 +1,148 @@
+// Browsing a stream's entries, and its live tail.
+
+import {get, go, link} from './api.js';
+import {h} from './dom.js';
+import {entry} from './entry.js';
+import {count, plural} from './format.js';
+import {button, empty, heading, name, search, streamName, table, trouble} from './parts.js';
+import {loadSession, redraw, session} from './session.js';
+
+/** How many rows a tail keeps. */
+const maxTail = 200;
+const formats = {text: 'Text', json: 'JSON', hex: 'Hex'};
+
+let format = 'text';
+
+const offsetOf = position => parseInt(position, 10);
+
+/** Returns the parameters that say where to begin, given an offset, an age such as 10m, or a time. */
+function startOf(text) {
+  const age = text.match(/^(\d+(?:\.\d+)?)\s*(s|m|min|h|d)(?:\s+ago)?$/i);
+  if (/^\d[\d,]*(\.\d+)?$/.test(text)) return {from: text.replaceAll(',', '')};
+  const time = new Date(age
+    ? Date.now() - age[1] * {s: 1e3, m: 6e4, min: 6e4, h: 36e5, d: 864e5}[age[2].toLowerCase()]
+    // A date alone would be read as UTC, and every time on this page is local.
+    : /^\d{4}-\d\d-\d\d/.test(text) ? text.replace(/^(.{10})$/, '$1T00:00').replace(' ', 'T') : NaN);
+  return isNaN(time) ? null : {time: time.toISOString()};
+}
+
+function jumpForm(place) {
+  const onsubmit = event => {
+    event.preventDefault();
+    const box = event.target.elements.start;
+    const start = startOf(box.value.trim());
+    box.setCustomValidity(start ? '' : 'Give an offset, an age such as 10m, or a time such as 2026-01-02 15:04.');
+    if (box.reportValidity()) go('entries', {...place, ...start});
+  };
+  return h('form.jump', {key: 'jump', onsubmit},
+    h('input', {name: 'start', 'aria-label': 'Offset or time', placeholder: 'Offset, 10m, or 2026-01-02 15:04', autocomplete: 'off', oninput: event => event.target.setCustomValidity('')}),
+    h('button', null, 'Go'));
+}
+
+function choice(label, options, chosen, choose) {
+  return h('div.choice', {key: label, role: 'group', 'aria-label': label}, Object.entries(options).map(([id, text]) =>
+    h('button', {'aria-pressed': String(id === chosen), onclick: () => choose(id)}, text)));
+}
+
+function paging(place, page, tail) {
+  const to = params => link('entries', {...place, ...params});
+  const older = page && page.first !== String(page.start) && offsetOf(page.first) >= page.start;
+  const newer = page && !tail && offsetOf(page.next) < page.end;
+  return h('div.buttons', {key: 'paging'},
+    button('Oldest', to({from: 0})),
+    button('Older', older && to({before: page.first})),
+    button('Newer', newer && to({from: page.next})),
+    // The time makes it a new address, so that it loads again each time.
+    button('Newest', to({at: page?.loaded})));
+}
+
+function controls(params, page) {
+  const place = {stream: params.stream, view: params.view};
+  const toggleTail = () => go('entries', params.tail ? {...place, before: page?.next} : {...place, tail: 1});
+  const setFormat = id => {
+    format = id;
+    redraw();
+  };
+  return h('div.controls', {key: 'controls'},
+    h('button.tail', {key: 'tail', 'aria-pressed': String(Boolean(params.tail)), onclick: toggleTail}, 'Live tail'),
+    paging(place, page, params.tail),
+    jumpForm(place),
+    page?.compaction && choice('View', {committed: 'All', compacted: 'Compacted'}, params.view ?? 'committed', view => go('entries', {...params, view})),
+    choice('Format', formats, format, setFormat));
+}
+
+/** Adds what is new to a tail, newest first. A stream that is too fast to show whole leaves gaps, which are marked. */
+async function loadTail({stream, view}, last) {
+  const page = await get('entries.json', {stream, view, floor: last?.next});
+  if (last && page.stream !== last.stream) return loadTail({stream, view}, null);
+  const gap = last && page.first !== last.next ? [{gap: true, from: last.next, before: page.first}] : [];
+  const rows = [...page.rows.toReversed(), ...gap, ...last?.rows ?? []].slice(0, maxTail);
+  return {...page, rows, first: rows.findLast(row => !row.gap)?.at ?? page.first};
+}
+
+function gapRow({from, before}, {stream, view}) {
+  const skipped = offsetOf(before) - offsetOf(from);
+  return h('li.gap', {key: `gap ${from}`}, `${skipped > 0 ? plural(skipped, 'offset') : 'Some entries'} went by between two looks. `,
+    h('a', {href: link('entries', {stream, view, from})}, 'Browse them'));
+}
+
+function nothing(params, page) {
+  if (params.tail && !page.sealed) return empty('Waiting for entries', 'They appear here as they are committed.');
+  if (page.end === 0) return empty('This stream is empty', 'Nothing has been appended to it.');
+  if (page.start === page.end) return empty('This stream has no entries left', `All ${plural(page.end, 'offset')} have been trimmed.`);
+  return empty('There are no entries here', `The stream has offsets ${count(page.start)} to ${count(page.end)}.`);
+}
+
+function rows(params, page) {
+  const bounds = `The stream has offsets ${count(page.start)} to ${count(page.end)}${page.sealed ? ', and is sealed' : ''}.`;
+  const trimmed = params.from > 0 && offsetOf(params.from) < page.start && `Offset ${count(offsetOf(params.from))} has been trimmed. `;
+  return [
+    page.problem && trouble('Not all of this page could be read.', page.problem.message),
+    h('section.card', {key: 'rows', 'aria-label': 'Entries'},
+      page.rows.length === 0 ? !page.problem && nothing(params, page) : [
+        h('p.note', {key: 'bounds'}, trimmed, bounds, params.tail ? ' The newest is first.' : ' The oldest is first.'),
+        h('ol.entries', {key: page.stream + params.view}, page.rows.map(row => row.gap ? gapRow(row, params) : entry(row, params, format))),
+        !params.tail && page.rows.length > 10 && h('div.foot', {key: 'foot', onclick: () => scrollTo(0, 0)}, paging({stream: params.stream, view: params.view}, page)),
+      ]),
+  ];
+}
+
+function picker({q}, {streams, next}) {
+  if (streams.length === 0) return h('section.card', null, empty('No stream to show', q ? ['No name has ', name(q), ' in it.'] : 'This store has none yet.'));
+  return h('section.card', null, table([
+    {title: 'Choose a stream', cell: s => h('a', {href: link('entries', {stream: s.name})}, streamName(s.name))},
+    {title: 'Offsets kept', class: 'number', cell: s => count(s.end - s.compacted_start)},
+  ], streams, s => s.id), next && h('p.note.foot', null, 'There are more. Search for the one that you want.'));
+}
+
+function hidden() {
+  return h('section.card', null, empty('This console does not show entries', 'That is its host\'s choice. To show them, give ',
+    h('code', null, 'headwater serve'), ' the flag ', h('code', null, '--console-entries'), ', or set ', h('code', null, 'console.Options.ShowEntries'), '.'));
+}
+
+export const entries = {
+  tab: 'entries',
+  title: params => params.stream ? `Entries of ${params.stream}` : 'Entries',
+  async load(params, last) {
+    if (!session.overview) await loadSession();
+    if (!session.overview) throw session.problem;
+    if (!session.overview.show_entries) return {hidden: true};
+    if (!params.stream) return {choices: await get('streams.json', {q: params.q})};
+    const {stream, view, from, time, before} = params;
+    const page = params.tail ? await loadTail(params, last?.page) : await get('entries.json', {stream, view, from, time, before});
+    return {page: {...page, loaded: Date.now()}};
+  },
+  every: params => params.tail ? 500 : 0,
+  head(params, data) {
+    if (!session.overview?.show_entries) return heading('Entries');
+    if (!params.stream) return heading('Entries', search('entries', 'Search streams', params.q));
+    return [
+      heading([h('a.crumb', {href: link('entries')}, 'Entries'), ' / ', streamName(params.stream)], button('About this stream', link('stream', {stream: params.stream}))),
+      controls(params, data?.page),
+    ];
+  },
+  body(params, data) {
+    if (data.hidden) return hidden();
+    return data.choices ? picker(params, data.choices) : rows(params, data.page);
+  },
+};

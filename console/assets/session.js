@@ -1,0 +1,36 @@
+// What every screen knows: the store's health and activity, which are asked for whichever is shown.
+
+import {get} from './api.js';
+
+export const session = {
+  /** The last answer of overview.json, or null before the first. */
+  overview: null,
+  /** The points of the last 20 minutes. */
+  history: [],
+  /** Why the last request failed, or null. */
+  problem: null,
+};
+
+const historyLength = 20 * 60_000;
+
+export async function loadSession() {
+  const ask = after => get('overview.json', {after}, {timeout: 5000});
+  try {
+    let overview = await ask(session.history.at(-1)?.number);
+    if (session.overview && overview.began !== session.overview.began) { // the server has been restarted
+      overview = await ask(0);
+      session.history = [];
+    }
+    const oldest = Date.parse(overview.time) - historyLength;
+    session.history = [...session.history, ...overview.history].filter(point => Date.parse(point.time) >= oldest);
+    session.overview = overview;
+    session.problem = null;
+  } catch (problem) {
+    session.problem = problem;
+  }
+}
+
+/** Has the page drawn again, after a change to what it shows. */
+export function redraw() {
+  dispatchEvent(new Event('redraw'));
+}
