@@ -75,17 +75,23 @@ func (c *Console) measureLag(ctx context.Context) (map[consumerKey]*consumer, er
 		}
 		add(p)
 	}
+	topics := map[place]int64{} // the lag of each group in each topic
 	for _, s := range c.store.Recorder().Sample() {
 		running := cmp.Or(found[consumerKey{cursor, s.Cursor}], new(consumer))
 		switch s.Instrument {
 		case metrics.GroupLag:
-			if s.Cursor != "" {
-				add(place{Kind: group, Name: s.Cursor, Stream: s.Stream, Lag: s.Value})
-			}
+			// The partitions beyond the recorder's limit have no name. They are the least behind, and are listed as one.
+			topics[place{Kind: group, Name: s.Cursor, Stream: s.Stream}] += s.Value
 		case metrics.Queued, metrics.Running:
 			running.Buffered += s.Value
 		case metrics.LargestShard:
 			running.Hottest = max(running.Hottest, s.Value)
+		}
+	}
+	for p, lag := range topics {
+		p.Lag = lag
+		if p.Name != "" || lag > 0 {
+			add(p)
 		}
 	}
 	return found, nil

@@ -26,7 +26,12 @@ function hottest({buffered, hottest}) {
   return buffered > 0 ? [percent(Math.min(hottest / buffered, 1)), h('span.note', null, ` of ${count(buffered)}`)] : dash;
 }
 
+function consumerName(consumer) {
+  return consumer.name ? name(consumer.name) : h('i', null, 'All beyond the 1,000 partitions furthest behind');
+}
+
 function partName(part) {
+  if (!part.stream) return dash;
   return part.kind === 'group' ? h('a', {href: link('streams', {q: `kafka/topics/${part.stream}/`})}, name(part.stream)) : streamLink(part.stream);
 }
 
@@ -37,7 +42,7 @@ function where({kind, streams, parts}) {
 function detail(consumer, times) {
   const padding = Array(times.length - consumer.history.length).fill(null);
   return h('section.card', {key: 'detail', 'aria-label': 'The chosen consumer'},
-    h('div.card-title', null, h('h2', null, name(consumer.name), ' ', tag(kinds[consumer.kind]))),
+    h('div.card-title', null, h('h2', null, consumerName(consumer), ' ', tag(kinds[consumer.kind]))),
     h('div.pair', null,
       chart({title: 'Lag, in offsets', times, format: figure, least: 2, series: [{label: 'Behind', tone: 'first', values: [...padding, ...consumer.history]}]}),
       h('div', null, table([
@@ -57,7 +62,7 @@ function list({q}, found, times, chosen) {
   ];
   return card('Furthest behind first', null, table([
     {title: 'Name', cell: c => [
-      h('a', {href: link('consumers', {q, kind: c.kind, name: c.name}), 'aria-current': c === chosen && 'true'}, name(c.name)), ' ', tag(kinds[c.kind]),
+      h('a', {href: link('consumers', {q, kind: c.kind, name: c.name}), 'aria-current': c === chosen && 'true'}, consumerName(c)), ' ', tag(kinds[c.kind]),
     ]},
     {title: 'Reads', class: 'minor', cell: where},
     {title: 'Lag', class: 'number', cell: c => count(c.lag)},
@@ -82,7 +87,7 @@ export const consumers = {
         ? empty('No consumer matches', 'No name has ', name(params.q), ' in it.')
         : empty('Nothing consumes this store yet', 'Cursors, holds, Kafka groups and Pulsar subscriptions appear here once they have stored a position.'))];
     }
-    const chosen = found.consumers.find(c => c.kind === params.kind && c.name === params.name) ?? found.consumers[0];
+    const chosen = found.consumers.find(c => c.kind === params.kind && c.name === (params.name ?? '')) ?? found.consumers[0];
     return [problem, detail(chosen, times), list(params, found, times, chosen)];
   },
 };

@@ -1,6 +1,6 @@
 // Observe runs a store under load with the OpenTelemetry SDK, gives it one fault after
-// another, and prints what a diagnosis makes of each. Meanwhile it serves Prometheus
-// metrics at /metrics and the store's report at /headwater/, for `headwater doctor` and `headwater top`.
+// another, and prints what a diagnosis makes of each. Meanwhile it serves the console at /console/,
+// Prometheus metrics at /metrics, and the store's report at /headwater/, for `headwater doctor` and `headwater top`.
 package main
 
 import (
@@ -22,6 +22,7 @@ import (
 	sdk "go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/console"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/metrics"
@@ -40,7 +41,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Printf("serving http://%[1]s/metrics and http://%[1]s/headwater/\n", listener.Addr())
+	fmt.Printf("serving http://%[1]s/console/, http://%[1]s/metrics and http://%[1]s/headwater/\n", listener.Addr())
 	mux := http.NewServeMux()
 	go func() { log.Fatal((&http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}).Serve(listener)) }()
 	if err := run(context.Background(), mux, max(*each, 2*time.Second), os.Stdout); err != nil {
@@ -67,6 +68,9 @@ func run(ctx context.Context, mux *http.ServeMux, each time.Duration, out io.Wri
 	defer func() { err = errors.Join(err, store.Close(ctx)) }()
 	mux.Handle("/metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	mux.Handle("/headwater/", store.Handler())
+	page := console.New(store, console.Options{ShowEntries: true})
+	defer page.Close()
+	mux.Handle("/console/", page)
 
 	orders, err := store.Create(ctx, "orders", stream.Config{Retention: stream.Retention{Age: time.Minute}})
 	if err != nil {

@@ -56,10 +56,10 @@ type Census struct {
 	// unit is the size by which the slack of the budgets goes.
 	unit int64
 	// shares has the live bytes in each root of the streams that Options.Itemize has chosen.
-	shares map[share]int64
+	shares map[portion]int64
 }
 
-type share struct {
+type portion struct {
 	stream stream.ID
 	root   catalog.RootID
 }
@@ -107,7 +107,7 @@ type count struct {
 // So either a lease lists it, or all its sections are published by the time that the streams are read.
 func (c *Counter) Take(ctx context.Context, opts Options) (*Census, error) {
 	n := &count{Counter: c, opts: opts, census: Census{
-		Roots: map[catalog.RootID]*Root{}, Tiers: map[stream.ID][]Generation{}, shares: map[share]int64{},
+		Roots: map[catalog.RootID]*Root{}, Tiers: map[stream.ID][]Generation{}, shares: map[portion]int64{},
 		unit: min(opts.GenerationBytes, maxUnit),
 	}}
 	for _, step := range []func(context.Context) error{n.sizes, n.leases, n.streams, n.hostBlobs} {
@@ -146,7 +146,7 @@ func (n *count) root(id catalog.RootID) *Root {
 // addLive notes bytes of a root that a stream needs, or with stream 0, a host's record.
 func (n *count) addLive(root catalog.RootID, id stream.ID, bytes int64) *Root {
 	if id != 0 && n.opts.Itemize != nil && n.opts.Itemize(id) {
-		n.census.shares[share{id, root}] += bytes
+		n.census.shares[portion{id, root}] += bytes
 	}
 	r := n.root(root)
 	r.Live += bytes
