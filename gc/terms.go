@@ -28,7 +28,8 @@ type silences map[uint64]time.Time
 
 // removeUnheldLeases removes the leases of package coord that nobody holds.
 func (p *pass) removeUnheldLeases(ctx context.Context) error {
-	if p.DryRun || p.barred[catalog.Object] != nil || p.barred[catalog.Ledger] != nil {
+	owner := p.barred[catalog.Object] == nil && p.barred[catalog.Ledger] == nil
+	if p.DryRun || !owner {
 		return nil
 	}
 	unproved, err := p.sweepLeases(ctx)

@@ -27,14 +27,16 @@ type browser struct {
 	mu sync.Mutex
 	// faults has each uncaught exception, dialog and breach of a page's policy. urls has every request's.
 	faults, urls []string
+	// typed is the answer to the next login dialog.
+	typed params
 }
 
 type message struct {
-	ID     int
-	Method string
-	Params json.RawMessage
-	Result json.RawMessage
-	Error  *struct{ Message string }
+	ID                int
+	Method, SessionID string
+	Params            json.RawMessage
+	Result            json.RawMessage
+	Error             *struct{ Message string }
 }
 
 type params = map[string]any
@@ -94,13 +96,14 @@ func (b *browser) listen(replies *os.File) {
 		if err != nil || json.Unmarshal(text[:len(text)-1], &m) != nil {
 			return
 		}
-		if m.ID != 0 {
+		if m.ID != 0 && m.ID != unawaited {
 			b.replies <- m
 			continue
 		}
 		var event struct {
-			Entry   struct{ Source string }
-			Request struct{ URL string }
+			RequestID string
+			Entry     struct{ Source string }
+			Request   struct{ URL string }
 		}
 		_ = json.Unmarshal(m.Params, &event) // other events have other shapes
 		b.mu.Lock()
@@ -109,22 +112,49 @@ func (b *browser) listen(replies *os.File) {
 			b.faults = append(b.faults, string(m.Params))
 		case m.Method == "Network.requestWillBeSent":
 			b.urls = append(b.urls, event.Request.URL)
+		case m.Method == "Fetch.requestPaused":
+			_ = b.send(unawaited, m.SessionID, "Fetch.continueRequest", params{"requestId": event.RequestID})
+		case m.Method == "Fetch.authRequired":
+			_ = b.send(unawaited, m.SessionID, "Fetch.continueWithAuth", params{"requestId": event.RequestID, "authChallengeResponse": b.login()})
 		}
 		b.mu.Unlock()
 	}
 }
 
+// unawaited is the ID of the commands whose replies nobody waits for.
+const unawaited = 1 << 30
+
+func (b *browser) send(id int, session, method string, with params) error {
+	command, err := json.Marshal(struct {
+		ID      int    `json:"id"`
+		Session string `json:"sessionId,omitempty"`
+		Method  string `json:"method"`
+		Params  params `json:"params,omitempty"`
+	}{id, session, method, with})
+	if err == nil {
+		_, err = b.commands.Write(append(command, 0))
+	}
+	return err
+}
+
+// logInAs stands in for the person at the browser's login dialog, who types a name and a password once, and then gives up.
+func (b *browser) logInAs(name, password string) {
+	b.mu.Lock()
+	b.typed = params{"response": "ProvideCredentials", "username": name, "password": password}
+	b.mu.Unlock()
+	b.call("Fetch.enable", params{"handleAuthRequests": true}, nil)
+}
+
+func (b *browser) login() params {
+	typed := b.typed
+	b.typed = params{"response": "CancelAuth"}
+	return typed
+}
+
 func (b *browser) call(method string, with params, result any) {
 	b.t.Helper()
 	b.sent++
-	command := params{"id": b.sent, "method": method, "params": with}
-	if with == nil {
-		command["params"] = params{}
-	}
-	if b.session != "" {
-		command["sessionId"] = b.session
-	}
-	check.Must(b.commands.Write(append(check.Must(json.Marshal(command))(b.t), 0)))(b.t)
+	check.OK(b.t, b.send(b.sent, b.session, method, with))
 	select {
 	case reply, open := <-b.replies:
 		if !open || reply.Error != nil {

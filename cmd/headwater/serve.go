@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/url"
 	"slices"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/adapter/kafka"
 	"github.com/headwater-log/headwater/adapter/pulsar"
+	"github.com/headwater-log/headwater/console"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/wait"
 	"github.com/headwater-log/headwater/outcome"
@@ -32,7 +34,7 @@ type serving struct {
 	certFile, keyFile, usersFile             string
 	pulsarRetention, eraseWithin             time.Duration
 	pulsarNoDeduplication                    bool
-	verbose                                  bool
+	verbose, consoleEntries                  bool
 	kafka.Options
 }
 
@@ -44,7 +46,8 @@ func (a *app) serveCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&s.kafkaAddress, "kafka", "", "serve Kafka's protocol on this `address` (default 127.0.0.1:9092, without --pulsar)")
 	flags.StringVar(&s.pulsarAddress, "pulsar", "", "serve Pulsar's protocol on this `address`, such as 127.0.0.1:6650")
-	flags.StringVar(&s.httpAddress, "http", "", "serve /metrics, /health, /diagnosis and Pulsar's /admin/v2 on this `address`")
+	flags.StringVar(&s.httpAddress, "http", "", "serve /console/, /metrics, /health, /diagnosis and Pulsar's /admin/v2 on this `address`")
+	flags.BoolVar(&s.consoleEntries, "console-entries", false, "let the console show the keys, values and headers of entries")
 	flags.StringVar(&s.Advertise, "kafka-advertise", "", "send Kafka clients to this `host:port` (default the --kafka address)")
 	flags.StringVar(&s.pulsarAdvertise, "pulsar-advertise", "", "send Pulsar clients to this `host:port` (default the --pulsar address)")
 	flags.DurationVar(&s.pulsarRetention, "pulsar-retention", 7*24*time.Hour, "how long a new Pulsar topic keeps what no subscription needs")
@@ -60,7 +63,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringVar(&s.keyFile, "tls-key", "", "the certificate's key, in this PEM `file`")
 	flags.StringVar(&s.usersFile, "users", "", "require a login, by this `file` of name:password lines")
 	flags.BoolVar(&s.Unauthenticated, "allow-unauthenticated", false, "serve beyond loopback without --users")
-	flags.StringArrayVar(&s.TrustedOrigins, "trusted-origin", nil, "let the web page at this `scheme://host:port` change things over HTTP; may be repeated")
+	flags.StringArrayVar(&s.TrustedOrigins, "trusted-origin", nil, "let the web page at this `scheme://host:port` change things over HTTP, and serve the console under its host name; may be repeated")
 	flags.IntVar(&s.MaxConnections, "max-connections", 10_000, "turn away a protocol's connections beyond this `number`")
 	flags.BoolVar(&s.verbose, "verbose", false, "log each connection that is ended for what its client did")
 	return cmd
@@ -99,6 +102,9 @@ func (a *app) serve(ctx context.Context, s *serving) error {
 	a.resident = true
 	if err := s.loadCredentials(); err != nil {
 		return err
+	}
+	if s.consoleEntries && s.httpAddress == "" {
+		return outcome.New(outcome.Invalid, "--console-entries needs --http, which is where the console is served")
 	}
 	if s.kafkaAddress == "" && s.pulsarAddress == "" {
 		s.kafkaAddress = "127.0.0.1:9092"
@@ -181,6 +187,9 @@ func (s *serving) start(ctx context.Context, store *headwater.Store, listeners m
 		stop = append(stop, server.Close)
 	}
 	if listener := listeners["http"]; listener != nil {
+		page := console.New(store, s.consoleOptions())
+		stop = append(stop, func(context.Context) error { page.Close(); return nil })
+		mux.Handle("/console/", page)
 		s.route(mux, store.Handler())
 		if s.TLS != nil {
 			listener = tls.NewListener(listener, s.TLS)
@@ -192,8 +201,26 @@ func (s *serving) start(ctx context.Context, store *headwater.Store, listeners m
 	return stop, nil
 }
 
+func (s *serving) consoleOptions() console.Options {
+	opts := console.Options{ShowEntries: s.consoleEntries, Users: s.Users}
+	for _, origin := range s.TrustedOrigins {
+		if page, err := url.Parse(origin); err == nil && page.Hostname() != "*" {
+			opts.Hosts = append(opts.Hosts, page.Host)
+		}
+	}
+	return opts
+}
+
 func (s *serving) route(mux *http.ServeMux, reports http.Handler) {
-	mux.Handle("GET /{$}", s.guard(reports))
+	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) {
+		// Only a browser that is opening a page sends this header. Accept would not do: Java's client asks for HTML too.
+		if r.Header.Get("Upgrade-Insecure-Requests") != "" {
+			w.Header().Set("Location", "console/")
+			w.WriteHeader(http.StatusFound)
+			return
+		}
+		s.guard(reports).ServeHTTP(w, r)
+	})
 	mux.Handle("GET /diagnosis", s.guard(reports))
 	mux.Handle("GET /diagnosis/health", s.guard(reports))
 	// A probe has no password, so it is given the status, and not the report.

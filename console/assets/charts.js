@@ -73,7 +73,7 @@ export function chart({title, times, series, format, least = 1, base = 10}) {
       h('div.y-axis', {'aria-hidden': 'true'}, [top, top / 2, 0].map(value => h('span', null, format(value)))),
       h('div.plot', plot, h('svg', {viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: 'none'},
         h('path.grid', {d: `M0 0H${width}M0 ${height / 2}H${width}M0 ${height}H${width}`}),
-        series.toReversed().map(s => h('path.line', {class: s.tone, d: path(s.values, xOf, top)})),
+        series.filter((s, i) => i === 0 || s.values.some(Boolean)).toReversed().map(s => h('path.line', {class: s.tone, d: path(s.values, xOf, top)})),
         pointed !== null && times.length > 0 && h('path.pointer', {d: `M${xOf(at)} 0V${height}`}))),
       h('div.x-axis', {'aria-hidden': 'true'}, [first, (first + last) / 2, last].map(time => h('span', null, clock(time))))));
 }

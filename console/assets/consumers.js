@@ -12,7 +12,7 @@ const kinds = {cursor: 'Cursor', group: 'Kafka group', subscription: 'Pulsar sub
 /** Says which way the lag has gone in about the last minute. A change within its own noise is none. */
 function trend({history}, times) {
   const points = Math.min(history.length, 13);
-  if (points < 2) return dash;
+  if (points < 4) return dash;
   const recent = history.slice(-points);
   const change = recent.at(-1) - recent[0];
   const travelled = recent.slice(1).reduce((sum, lag, i) => sum + Math.abs(lag - recent[i]), 0);
@@ -22,8 +22,9 @@ function trend({history}, times) {
   return change > 0 ? tag(`Rising ${speed}/s`, 'warning') : tag(`Falling ${speed}/s`, 'good');
 }
 
+/** Among a few entries, any key has a large share. */
 function hottest({buffered, hottest}) {
-  return buffered > 0 ? [percent(Math.min(hottest / buffered, 1)), h('span.note', null, ` of ${count(buffered)}`)] : dash;
+  return buffered >= 10 ? [percent(Math.min(hottest / buffered, 1)), h('span.note', null, ` of ${count(buffered)}`)] : dash;
 }
 
 function consumerName(consumer) {
@@ -55,7 +56,7 @@ function detail(consumer, times) {
 
 function list({q}, found, times, chosen) {
   const notes = [
-    'The hottest key is its share of the entries that a consumer in this process has buffered.',
+    'The hottest key is its share of the entries that a consumer in this process has buffered, once those are ten or more.',
     session.overview.shared && 'Kafka groups are those that this process coordinates.',
     found.matching > found.consumers.length && `These are the ${count(found.consumers.length)} furthest behind, of ${count(found.matching)}.`,
     found.total > found.tracked && `Only the ${count(found.tracked)} furthest behind of all ${count(found.total)} are followed.`,
@@ -75,7 +76,10 @@ function list({q}, found, times, chosen) {
 export const consumers = {
   tab: 'consumers',
   title: () => 'Consumers',
-  load: ({q}) => get('consumers.json', {q}),
+  async load({q}, last) {
+    const found = await get('consumers.json', {q});
+    return {...found, first: last?.first ?? found.consumers[0]}; // the chart stays with one consumer while their order changes
+  },
   every: () => 2500,
   head: ({q}) => heading('Consumers', search('consumers', 'Search names', q)),
   body(params, found) {
@@ -87,7 +91,8 @@ export const consumers = {
         ? empty('No consumer matches', 'No name has ', name(params.q), ' in it.')
         : empty('Nothing consumes this store yet', 'Cursors, holds, Kafka groups and Pulsar subscriptions appear here once they have stored a position.'))];
     }
-    const chosen = found.consumers.find(c => c.kind === params.kind && c.name === (params.name ?? '')) ?? found.consumers[0];
+    const wanted = params.kind ? params : found.first;
+    const chosen = found.consumers.find(c => c.kind === wanted.kind && c.name === (wanted.name ?? '')) ?? found.consumers[0];
     return [problem, detail(chosen, times), list(params, found, times, chosen)];
   },
 };

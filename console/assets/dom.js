@@ -55,9 +55,16 @@ export function draw(parent, ...children) {
       old.remove();
     }
     if (node === next) next = next.nextSibling;
-    else parent.insertBefore(node, next);
+    else move(node, parent, next);
   }
   for (const node of plain.slice(used)) node.remove();
+}
+
+/** Puts a node before another. That would take the focus from it, so it is given back. */
+function move(node, parent, next) {
+  const focused = node.contains(document.activeElement) && document.activeElement;
+  parent.insertBefore(node, next);
+  if (focused) focused.focus({preventScroll: true});
 }
 
 /** Returns the old node, changed to match a description, or a new one if it cannot. */

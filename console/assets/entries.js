@@ -3,7 +3,7 @@
 import {get, go, link} from './api.js';
 import {h} from './dom.js';
 import {entry} from './entry.js';
-import {count, plural} from './format.js';
+import {count, offsets, plural} from './format.js';
 import {button, empty, heading, name, search, streamName, table, trouble} from './parts.js';
 import {loadSession, redraw, session} from './session.js';
 
@@ -90,11 +90,12 @@ function nothing(params, page) {
   if (params.tail && !page.sealed) return empty('Waiting for entries', 'They appear here as they are committed.');
   if (page.end === 0) return empty('This stream is empty', 'Nothing has been appended to it.');
   if (page.start === page.end) return empty('This stream has no entries left', `All ${plural(page.end, 'offset')} have been trimmed.`);
-  return empty('There are no entries here', `The stream has offsets ${count(page.start)} to ${count(page.end)}.`);
+  return empty('There are no entries here', `The stream has offsets ${offsets(page.start, page.end)}.`);
 }
 
 function rows(params, page) {
-  const bounds = `The stream has offsets ${count(page.start)} to ${count(page.end)}${page.sealed ? ', and is sealed' : ''}.`;
+  const kept = page.end > page.start ? `offsets ${offsets(page.start, page.end)}` : 'no entries left';
+  const bounds = `The stream has ${kept}${page.sealed ? ', and is sealed' : ''}.`;
   const trimmed = params.from > 0 && offsetOf(params.from) < page.start && `Offset ${count(offsetOf(params.from))} has been trimmed. `;
   return [
     page.problem && trouble('Not all of this page could be read.', page.problem.message),

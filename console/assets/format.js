@@ -26,7 +26,7 @@ export function rate(n) {
 export function bytes(n) {
   const units = ['B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB'];
   const power = Math.min(Math.floor(Math.log2(Math.max(n, 1)) / 10), units.length - 1);
-  return `${figure(n / 1024 ** power)} ${units[power]}`;
+  return `${figure(n / 1024 ** power)}\u00a0${units[power]}`;
 }
 
 export function byteRate(n) {
@@ -36,7 +36,17 @@ export function byteRate(n) {
 export function duration(nanoseconds) {
   const units = [['d', 864e11], ['h', 36e11], ['min', 6e10], ['s', 1e9], ['ms', 1e6], ['µs', 1e3]];
   const [unit, size] = units.find(([, size]) => nanoseconds >= size) ?? units.at(-1);
-  return nanoseconds ? `${figure(nanoseconds / size)} ${unit}` : '0';
+  return nanoseconds ? `${figure(nanoseconds / size)}\u00a0${unit}` : '0';
+}
+
+/** Returns a percentile, which is not known to more than two digits. */
+export function latency(nanoseconds) {
+  return duration(Number(nanoseconds.toPrecision(2)));
+}
+
+/** Returns a half-open range by its first and last offsets, as people read one. */
+export function offsets(start, end) {
+  return end - start === 1 ? count(start) : `${count(start)} to ${count(end - 1)}`;
 }
 
 export function percent(share) {

@@ -3,7 +3,7 @@
 import {link} from './api.js';
 import {chart} from './charts.js';
 import {h} from './dom.js';
-import {byteRate, clock, count, dash, duration, figure, percent, plural, rate, visible, words} from './format.js';
+import {byteRate, clock, count, dash, duration, figure, latency, percent, plural, rate, visible, words} from './format.js';
 import {bar, card, name, streamLink, tag, tile} from './parts.js';
 import {session} from './session.js';
 
@@ -20,14 +20,18 @@ function titleOf(finding) {
   return text[0].toUpperCase() + text.slice(1);
 }
 
+function windowOf(activity) {
+  return duration(1e9 * Math.ceil(activity.window_ns / 1e9));
+}
+
 function verdict({health, findings, activity}) {
   if (health === 'healthy') {
     const slowest = activity.stages.find(s => s.stage === activity.slowest);
     return h('section.verdict.good', {key: 'verdict'},
       h('h1', null, 'Nothing is holding this store back'),
       h('p', null, slowest
-        ? `An append takes ${duration(activity.appends.p50_ns)}, and ${percent(slowest.share)} of that time goes to ${stages[slowest.stage].place}.`
-        : `This process has had no append in the last ${duration(activity.window_ns)}.`));
+        ? `An append takes ${latency(activity.appends.p50_ns)}, and ${percent(slowest.share)} of that time goes to ${stages[slowest.stage].place}.`
+        : `This process has had no append in the last ${windowOf(activity)}.`));
   }
   const [first] = findings;
   if (!first) return h('section.verdict.critical', {key: 'verdict'}, h('h1', null, 'The store is closed'), h('p', null, 'Its program has closed it, and may be stopping.'));
@@ -43,15 +47,15 @@ function stageBox(stage, {findings, activity}) {
   const slowest = stage.stage === activity.slowest;
   const tone = limiting && findings.find(f => f.stage === stage.stage)?.severity;
   const awaited = ['admit', 'wal', 'commit'].includes(stage.stage);
-  const latency = ns => ns > 0 || (stage.per_second > 0 && !stage.fused) ? duration(ns) : dash;
+  const took = ns => ns > 0 || (stage.per_second > 0 && !stage.fused) ? latency(ns) : dash;
   const [often, period] = awaited ? [stage.per_second, 's'] : [60 * stage.per_second, 'min'];
   return h('li.stage', {'data-stage': stage.stage, class: limiting ? `limiting ${tone}` : slowest && 'slowest'},
     h('div.stage-title', null, h('h3', null, about.title), limiting ? tag('Limiting', `solid ${tone}`) : slowest && tag('Most time', 'accent')),
     h('p.note', null, about.job),
     h('p.stage-rate', null, h('span.value', null, figure(often)), ` ${about.unit}/${period}`),
     h('dl.latency', null,
-      h('div', null, h('dt', null, 'p50'), h('dd', null, latency(stage.p50_ns))),
-      h('div', null, h('dt', null, 'p99'), h('dd', null, latency(stage.p99_ns)))),
+      h('div', null, h('dt', null, 'p50'), h('dd', null, took(stage.p50_ns))),
+      h('div', null, h('dt', null, 'p99'), h('dd', null, took(stage.p99_ns)))),
     h('div.stage-foot', null, stageFoot(stage, awaited)));
 }
 
@@ -66,17 +70,17 @@ function pipeline(store) {
   const boxes = store.activity.stages.map(stage => stageBox(stage, store));
   return card('The path of an append', store.shared && 'This process alone',
     h('div.pipeline', null,
-      h('div.awaited', null, h('p.bracket', null, `An append waits for these · last ${duration(store.activity.window_ns)}`), h('ol', null, boxes.slice(0, 3))),
+      h('div.awaited', null, h('p.bracket', null, `An append waits for these · last ${windowOf(store.activity)}`), h('ol', null, boxes.slice(0, 3))),
       h('div.later', null, h('p.bracket', null, 'In the background'), h('ol', {start: 4}, boxes.slice(3)))));
 }
 
 function outcomes({outcomes, appends, reads}) {
-  const latency = flow => flow.per_second > 0 ? `p50 ${duration(flow.p50_ns)} · p99 ${duration(flow.p99_ns)}` : 'None lately';
+  const took = flow => flow.per_second > 0 ? `p50\u00a0${latency(flow.p50_ns)} · p99\u00a0${latency(flow.p99_ns)}` : 'None lately';
   return h('dl.tiles', {key: 'outcomes', 'aria-label': 'Outcomes of appends, and reads'},
-    tile('Committed', rate(outcomes.committed), latency(appends)),
+    tile('Committed', rate(outcomes.committed), took(appends)),
     tile('Not committed', rate(outcomes.not_committed), 'Refused, and not stored', outcomes.not_committed > 0 && 'warning'),
     tile('May have committed', rate(outcomes.may_have_committed), 'Their callers must settle them', outcomes.may_have_committed > 0 && 'critical'),
-    tile('Reads', rate(reads.per_second), latency(reads)));
+    tile('Reads', rate(reads.per_second), took(reads)));
 }
 
 function subjectsOf(finding) {
@@ -107,13 +111,13 @@ function charts(history, shared) {
   const times = history.map(point => Date.parse(point.time));
   const line = (label, tone, of) => ({label, tone, values: history.map(of)});
   const share = i => point => point.shares.some(Boolean) ? point.shares[i] : null;
-  return card('Up to the last 20 minutes', shared && 'This process alone', h('div.charts', null,
+  return card('History', `Up to 20 minutes${shared ? ', of this process alone' : ''}`, h('div.charts', null,
     chart({title: 'Appends a second', times, format: n => n >= 1e6 ? `${figure(n / 1e6)} M` : n >= 100 ? count(n) : figure(n), series: [
       line('Committed', 'first', p => p.outcomes.committed),
       line('Not committed', 'warning', p => p.outcomes.not_committed),
       line('May have', 'critical', p => p.outcomes.may_have_committed),
     ]}),
-    chart({title: 'Time of an append', times, format: duration, least: 1e5, series: [
+    chart({title: 'Time of an append', times, format: latency, least: 1e5, series: [
       line('p50', 'first', p => p.appends.p50_ns || null),
       line('p99', 'second', p => p.appends.p99_ns || null),
     ]}),

@@ -1,7 +1,7 @@
 // The picture of where a stream's offsets live.
 
 import {h} from './dom.js';
-import {count, plural} from './format.js';
+import {count, offsets, plural} from './format.js';
 import {bar, name, swatch, tag} from './parts.js';
 
 /** Returns the stream's ranges that are not empty, each with its start and width as shares of the picture. */
@@ -46,7 +46,7 @@ export function placement(stream, places) {
     return `${100 * (s ? s.left + s.width * Math.max(offset - s.start, 0) / (s.end - s.start) : 1)}%`;
   };
   return h('div.placement', {key: 'placement'},
-    h('ul.legend', null, segments.map(s => h('li', null, swatch(s.tone), s.label, ' ', h('b', null, `${count(s.start)} to ${count(s.end)}`)))),
+    h('ul.legend', null, segments.map(s => h('li', null, swatch(s.tone), s.label, ' ', h('b', null, offsets(s.start, s.end))))),
     h('div.offsets', null, picture(segments), places.map(place => h('span.tick', {style: {left: xOf(place.offset)}}))),
     h('ul.places', null, places.map(place => h('li', {key: place.name},
       h('div.track', null, h('span.behind', {style: {left: xOf(place.offset)}})),

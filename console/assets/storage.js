@@ -2,7 +2,7 @@
 
 import {get, go, link} from './api.js';
 import {h} from './dom.js';
-import {bytes, clock, count, plural, visible, words} from './format.js';
+import {bytes, clock, count, offsets, plural, visible, words} from './format.js';
 import {bar, card, heading, loading, streamLink, swatch, table, tag, trouble} from './parts.js';
 import {spaceOf} from './streams.js';
 
@@ -45,7 +45,7 @@ function tasksCard({tasks, more_tasks: more}) {
     ? h('p.note', null, 'None is under way. A task rewrites entries into an object, and most are over within a second.')
     : table([
       {title: 'Work', cell: task => [task.work, ' ', task.stream ? streamLink(task.stream) : 'a deleted stream',
-        h('span.note', null, ` ${count(task.range.Start)} to ${count(task.range.End)}`, task.parts > 1 && `, and ${plural(task.parts - 1, 'more range')}`)]},
+        h('span.note', null, ` ${offsets(task.range.Start, task.range.End)}`, task.parts > 1 && `, and ${plural(task.parts - 1, 'more range')}`)]},
       {title: 'State', cell: taskState},
     ], tasks));
 }

@@ -26,7 +26,7 @@ const columns = [
   {title: 'Offsets/s', class: 'number', cell: s => s.rates ? figure(s.rates.offsets) : dash},
   {title: 'Appending', class: 'number minor', cell: s => s.rates ? byteRate(s.rates.bytes) : dash},
   {title: 'Live', class: 'number', cell: s => spaceOf(s.space, 'live_bytes')},
-  {title: 'Dead', class: 'number minor', cell: s => spaceOf(s.space, 'dead_bytes')},
+  {title: 'Dead beside it', class: 'number minor', cell: s => spaceOf(s.space, 'dead_bytes')},
   {title: 'Where its offsets are', class: 'picture minor', cell: smallPlacement},
 ];
 

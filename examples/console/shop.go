@@ -30,7 +30,7 @@ type source struct {
 func shop() []source {
 	recent := stream.Config{Retention: stream.Retention{Age: time.Minute}}
 	return []source{
-		{"orders", stream.Config{}, 4, 25 * time.Millisecond, order, map[string]time.Duration{"billing": time.Millisecond, "fraud-check": 12 * time.Millisecond}},
+		{"orders", stream.Config{}, 4, 25 * time.Millisecond, order, map[string]time.Duration{"billing": time.Millisecond, "fraud-check": 11 * time.Millisecond}},
 		{"clicks/web", recent, 16, 10 * time.Millisecond, click, map[string]time.Duration{"analytics": 0}},
 		{"clicks/app", recent, 8, 10 * time.Millisecond, click, map[string]time.Duration{"analytics": 0}},
 		{"stock", stream.Config{Compaction: stream.Compaction{Enabled: true}}, 1, 50 * time.Millisecond, stock, nil},

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"flag"
@@ -36,7 +37,14 @@ import (
 func main() {
 	address := flag.String("listen", "127.0.0.1:9464", "where to serve")
 	each := flag.Duration("each", 10*time.Second, "how long each fault lasts")
+	step := flag.Bool("step", false, "keep each fault until Enter is pressed")
 	flag.Parse()
+	hold := func() { time.Sleep(max(*each, 2*time.Second)) }
+	if *step {
+		fmt.Println("press Enter for each next fault")
+		keys := bufio.NewScanner(os.Stdin)
+		hold = func() { keys.Scan() }
+	}
 	listener, err := net.Listen("tcp", *address)
 	if err != nil {
 		log.Fatal(err)
@@ -44,12 +52,13 @@ func main() {
 	fmt.Printf("serving http://%[1]s/console/, http://%[1]s/metrics and http://%[1]s/headwater/\n", listener.Addr())
 	mux := http.NewServeMux()
 	go func() { log.Fatal((&http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}).Serve(listener)) }()
-	if err := run(context.Background(), mux, max(*each, 2*time.Second), os.Stdout); err != nil {
+	if err := run(context.Background(), mux, max(*each, 2*time.Second), hold, os.Stdout); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(ctx context.Context, mux *http.ServeMux, each time.Duration, out io.Writer) (err error) {
+// run calls hold during each fault.
+func run(ctx context.Context, mux *http.ServeMux, each time.Duration, hold func(), out io.Writer) (err error) {
 	registry := prometheus.NewRegistry()
 	reader, err := exporter.New(exporter.WithRegisterer(registry))
 	if err != nil {
@@ -104,7 +113,7 @@ func run(ctx context.Context, mux *http.ServeMux, each time.Duration, out io.Wri
 			}
 			return fault
 		})
-		time.Sleep(each)
+		hold()
 		report, _ := store.Diagnose(ctx) // the report tells of its own error
 		line := fmt.Sprintf("%s: %s", turn.name, report.Health)
 		// A healthy store can still have notices, such as a GC pass that an earlier fault made fail.

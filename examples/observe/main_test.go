@@ -15,7 +15,7 @@ func TestEachFaultIsNamedAndExported(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder
 		mux := http.NewServeMux()
-		if err := run(t.Context(), mux, 10*time.Second, &out); err != nil {
+		if err := run(t.Context(), mux, 10*time.Second, func() { time.Sleep(10 * time.Second) }, &out); err != nil {
 			t.Fatal(err)
 		}
 		want := `no fault: healthy

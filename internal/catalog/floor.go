@@ -64,7 +64,8 @@ func (f *termFloor) err() error {
 
 // raiseFloor brings a floor that is known up to at least a term, mends either record from the other, and changes f to match.
 func (c *Catalog) raiseFloor(ctx context.Context, f *termFloor, term uint64) error {
-	if f.err() != nil || (term <= f.number() && f.sound(0) == f.sound(1)) {
+	known := f.err() == nil
+	if !known || (term <= f.number() && f.sound(0) == f.sound(1)) {
 		return nil
 	}
 	txn := provider.Txn{If: f.conditions()}

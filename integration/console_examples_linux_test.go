@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -18,7 +19,7 @@ var (
 )
 
 // startExample runs one of the examples until the test ends. Its address is the first URL that it prints.
-func startExample(t *testing.T, name string, args ...string) *daemon {
+func startExample(t *testing.T, name string, stdin *os.File, args ...string) *daemon {
 	bin := filepath.Join(t.TempDir(), name)
 	building.Lock()
 	out, err := exec.CommandContext(t.Context(), "go", "build", "-C", "..", "-o", bin, "./examples/"+name).CombinedOutput()
@@ -26,7 +27,9 @@ func startExample(t *testing.T, name string, args ...string) *daemon {
 	check.OK(t, err, string(out))
 	d := &daemon{t: t, name: name, ready: regexp.MustCompile(`(http://[\d.:]+/(?:console/)?)[,\n]`), stopsCleanly: name == "console"}
 	d.command = func() *exec.Cmd {
-		return exec.CommandContext(t.Context(), bin, append([]string{"-listen", "127.0.0.1:0"}, args...)...)
+		cmd := exec.CommandContext(t.Context(), bin, append([]string{"-listen", "127.0.0.1:0"}, args...)...)
+		cmd.Stdin = stdin
+		return cmd
 	}
 	d.start()
 	return d
@@ -64,7 +67,7 @@ func (b *browser) checkLooks(name string) {
 
 func TestTheConsoleShowsTheExampleShop(t *testing.T) {
 	t.Parallel()
-	b, page := newBrowser(t), startExample(t, "console").address
+	b, page := newBrowser(t), startExample(t, "console", os.Stdin).address
 	b.open(page)
 	b.see(".verdict.good", "An append takes")
 	if *screenshot != "" {
@@ -99,7 +102,7 @@ func TestTheConsoleShowsTheExampleShop(t *testing.T) {
 	b.checkLooks("entries")
 
 	b.click("nav a", "Consumers")
-	b.await(`all('[aria-label="Furthest behind first"] tbody tr').some(r => r.textContent.includes('fraud-check') && /% of \d/.test(r.lastChild.textContent))`)
+	b.see("tbody tr", "fraud-check")
 	b.see("tbody tr", "2 streams")
 	b.checkLooks("consumers")
 
@@ -114,4 +117,28 @@ func TestTheConsoleShowsTheExampleShop(t *testing.T) {
 	for _, url := range b.urls {
 		check.Equal(t, url[:min(len(url), len(page))], page, "a request of the page's")
 	}
+}
+
+func TestTheConsoleMarksTheStageOfEachFault(t *testing.T) {
+	t.Parallel()
+	stdin, keys, err := os.Pipe()
+	check.OK(t, err)
+	example := startExample(t, "observe", stdin, "-step", "-each", "3s")
+	t.Cleanup(func() { check.OK(t, cmp.Or(stdin.Close(), keys.Close())) })
+	b := newBrowser(t)
+	b.open(example.address)
+	b.see(".verdict.good", "An append takes")
+	check.Equal(t, b.texts(".limiting"), []string{})
+	for _, fault := range []struct{ finding, stage string }{
+		{"Slow WAL", "wal"}, {"Slow metadata", "commit"}, {"Provider failing", "commit"}, {"Storage full", "wal"},
+	} {
+		check.Must(keys.WriteString("\n"))(t)
+		b.await(fmt.Sprintf(`texts('.verdict h1')[0].startsWith(%q) && all('.limiting').map(e => e.dataset.stage).join() === %q`, fault.finding, fault.stage))
+		b.see(".pill", "Degraded")
+		b.see(".verdict .advice", "What to do")
+	}
+	b.await(`parseFloat(texts('.tile.warning .value')[0]) > 0`)
+	b.checkLooks("fault")
+	check.Must(keys.WriteString("\n"))(t)
+	b.await(`all('.verdict.good').length === 1 && all('.limiting').length === 0`)
 }
