@@ -107,12 +107,9 @@ func (c *Console) overview(ctx context.Context, query url.Values) (overview, err
 	if now.Health == diagnosis.Down {
 		o.Health = diagnosis.Down
 	}
-	o.Activity.Limiting = 0
+	o.Activity.Limiting = o.Activity.LimitedBy(ranked)
 	for _, f := range ranked {
 		o.Findings = append(o.Findings, finding{f, f.Stage()})
-		if o.Activity.Limiting == 0 && f.Severity > diagnosis.Notice {
-			o.Activity.Limiting = f.Stage()
-		}
 	}
 	return o, nil
 }

@@ -36,7 +36,7 @@ function verdict({health, findings, activity}) {
   const [first] = findings;
   if (!first) return h('section.verdict.critical', {key: 'verdict'}, h('h1', null, 'The store is closed'), h('p', null, 'Its program has closed it, and may be stopping.'));
   return h('section.verdict', {key: 'verdict', class: first.severity},
-    h('h1', null, titleOf(first), first.stage && `: progress is limited at ${stages[first.stage].place}`),
+    h('h1', null, titleOf(first), first.stage && activity.limiting && `: progress is limited at ${stages[activity.limiting].place}`),
     h('p', null, subjectsOf(first), visible(first.evidence)),
     h('p.advice', null, h('strong', null, 'What to do: '), first.advice));
 }
@@ -45,14 +45,15 @@ function stageBox(stage, {findings, activity}) {
   const about = stages[stage.stage];
   const limiting = stage.stage === activity.limiting;
   const slowest = stage.stage === activity.slowest;
-  const tone = limiting && findings.find(f => f.stage === stage.stage)?.severity;
+  const tone = limiting && findings.find(f => f.stage)?.severity;
   const awaited = ['admit', 'wal', 'commit'].includes(stage.stage);
   const took = ns => ns > 0 || (stage.per_second > 0 && !stage.fused) ? latency(ns) : dash;
   const [often, period] = awaited ? [stage.per_second, 's'] : [60 * stage.per_second, 'min'];
   return h('li.stage', {'data-stage': stage.stage, class: limiting ? `limiting ${tone}` : slowest && 'slowest'},
     h('div.stage-title', null, h('h3', null, about.title), limiting ? tag('Limiting', `solid ${tone}`) : slowest && tag('Most time', 'accent')),
     h('p.note', null, about.job),
-    h('p.stage-rate', null, h('span.value', null, figure(often)), ` ${about.unit}/${period}`),
+    h('p.stage-rate', null, h('span.value', null, figure(often)), ` ${about.unit}/${period}`,
+      stage.failed_per_second > 0 && [' ', tag(`${percent(stage.failed_per_second / stage.per_second)} failed`, 'critical')]),
     h('dl.latency', null,
       h('div', null, h('dt', null, 'p50'), h('dd', null, took(stage.p50_ns))),
       h('div', null, h('dt', null, 'p99'), h('dd', null, took(stage.p99_ns)))),
