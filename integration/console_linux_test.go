@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/apache/pulsar-client-go/pulsar/log"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/headwater-log/headwater"
@@ -373,7 +374,7 @@ func TestTheConsoleOfAServer(t *testing.T) {
 	check.OK(t, kafka.ProduceSync(ctx, records...).FirstErr())
 	check.OK(t, kafka.CommitRecords(ctx, kafka.PollRecords(ctx, 1).Records()...))
 
-	client := check.Must(pulsar.NewClient(pulsar.ClientOptions{URL: server.url}))(t)
+	client := check.Must(pulsar.NewClient(pulsar.ClientOptions{URL: server.url, Logger: log.DefaultNopLogger()}))(t)
 	defer client.Close()
 	check.Must(client.Subscribe(pulsar.ConsumerOptions{Topic: "events", SubscriptionName: "audit"}))(t).Close()
 	producer := check.Must(client.CreateProducer(pulsar.ProducerOptions{Topic: "events", BatchingMaxPublishDelay: time.Hour, CompressionType: pulsar.LZ4}))(t)
