@@ -11,11 +11,12 @@ import (
 var layers = []string{
 	`(cmd|examples)/.*`,
 	`provider/providertest|internal/(sim|bench|api|golden|kafkatest|storetest|servertest)`, // they drive whole stores
+	`console`,
 	`adapter(/.*)?|control`,
 	`internal/live`,
 	`consume`,
 	`headwater`,
-	`wrap|erase`,
+	`wrap|erase|inspect`,
 	engines,
 	`internal/(catalog|format|lease|space|idmap|limit|build)`,
 	`provider/.*|metrics(/.*)?|internal/(guard|remains)`,
