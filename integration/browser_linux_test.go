@@ -215,14 +215,24 @@ func (b *browser) open(url string) {
 	b.await(`document.readyState === 'complete'`)
 }
 
-// click moves the mouse to the first element that matches and has some text in it, and presses there.
+// click presses the mouse on the first element that matches and has some text in it.
+// The page refreshes itself, and so can move between the aim and the press. Such a press is held back from it, and aimed again.
 func (b *browser) click(selector, text string) {
 	b.t.Helper()
-	b.see(selector, text)
-	at := evaluate[struct{ X, Y float64 }](b, fmt.Sprintf(`const e = all(%s).find(e => e.textContent.includes(%s)); e.scrollIntoView({block: 'center'});
-		const box = e.getClientRects()[0]; ({x: box.x + box.width / 2, y: box.y + box.height / 2})`, quoted(selector), quoted(text)))
-	for _, kind := range []string{"mousePressed", "mouseReleased"} {
-		b.call("Input.dispatchMouseEvent", params{"type": kind, "x": at.X, "y": at.Y, "button": "left", "clickCount": 1}, nil)
+	for misses := 0; ; misses++ {
+		check.True(b.t, misses < 5, "something covers", selector, text)
+		b.see(selector, text)
+		at := evaluate[struct{ X, Y float64 }](b, fmt.Sprintf(`const e = all(%s).find(e => e.textContent.includes(%s));
+			e?.scrollIntoView({block: 'center'});
+			window.hit = false;
+			addEventListener('click', event => { hit = Boolean(e?.contains(event.target)); if (!hit) event.preventDefault(), event.stopPropagation() }, {capture: true, once: true});
+			const box = e?.getClientRects()[0] ?? new DOMRect(); ({x: box.x + box.width / 2, y: box.y + box.height / 2})`, quoted(selector), quoted(text)))
+		for _, kind := range []string{"mousePressed", "mouseReleased"} {
+			b.call("Input.dispatchMouseEvent", params{"type": kind, "x": at.X, "y": at.Y, "button": "left", "clickCount": 1}, nil)
+		}
+		if evaluate[bool](b, "hit") {
+			return
+		}
 	}
 }
 

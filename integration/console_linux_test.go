@@ -218,6 +218,18 @@ func keepsTextAsText(t *testing.T, m *mounted) {
 	check.Equal(t, m.texts("main img, main script"), []string{})
 }
 
+func TestTheConsolesPolicyForbidsMarkup(t *testing.T) {
+	t.Parallel()
+	m := mountConsole(t, directoryStore(t), console.Options{})
+	m.show("overview")
+	m.see("h1", "Nothing")
+	check.Equal(t, evaluate[string](m.browser, `try { all('h1')[0].innerHTML = '<b>parsed</b>' } catch (e) { e.name }`), "TypeError")
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	check.True(t, len(m.faults) > 0, "the browser reports the breach, as it would one of the page's own")
+	m.faults = nil
+}
+
 func survivesALargeEntry(t *testing.T, m *mounted) {
 	// Each is the worst for one step of showing it: one word, deep nesting, a string that never ends, and no text at all.
 	for _, value := range [][]byte{
@@ -264,8 +276,11 @@ func showsPlacesAndAHotKey(t *testing.T, m *mounted) {
 	m.show("consumers", "q", "stuck")
 	m.see("tbody tr", "75% of 80")
 	m.show("storage")
-	m.click("tbody a", "object-")
-	m.see(".why li", "has committed generation")
+	// Nothing merges or moves the object that has the entry of noise.
+	const row = `all('tbody tr').find(r => r.textContent.startsWith('object-') && r.children[1].textContent.endsWith('MiB'))`
+	m.await(row)
+	m.click("tbody a", evaluate[string](m.browser, row+".firstChild.firstChild.textContent"))
+	m.see(".why li", `stream "large" has committed generation`)
 }
 
 func tellsOfTrouble(_ *testing.T, m *mounted) {

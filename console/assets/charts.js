@@ -28,6 +28,12 @@ function path(values, xOf, top) {
   }).join('');
 }
 
+/** Draws a series, with a dot on its latest value. */
+function line(values, xOf, top, tone) {
+  const latest = values.map((value, i) => i === values.length - 1 ? value : null);
+  return [h('path.line', {class: tone, d: path(values, xOf, top)}), h('path.dot', {class: tone, d: path(latest, xOf, top)})];
+}
+
 /** Returns the times that a chart spans: all that there are, and at least a minute. */
 function span(times) {
   const last = times.at(-1) ?? Date.now();
@@ -73,7 +79,7 @@ export function chart({title, times, series, format, least = 1, base = 10}) {
       h('div.y-axis', {'aria-hidden': 'true'}, [top, top / 2, 0].map(value => h('span', null, format(value)))),
       h('div.plot', plot, h('svg', {viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: 'none'},
         h('path.grid', {d: `M0 0H${width}M0 ${height / 2}H${width}M0 ${height}H${width}`}),
-        series.filter((s, i) => i === 0 || s.values.some(Boolean)).toReversed().map(s => h('path.line', {class: s.tone, d: path(s.values, xOf, top)})),
+        series.filter((s, i) => i === 0 || s.values.some(Boolean)).toReversed().map(s => line(s.values, xOf, top, s.tone)),
         pointed !== null && times.length > 0 && h('path.pointer', {d: `M${xOf(at)} 0V${height}`}))),
       h('div.x-axis', {'aria-hidden': 'true'}, [first, (first + last) / 2, last].map(time => h('span', null, clock(time))))));
 }
@@ -84,5 +90,5 @@ export function sparkline(label, times, values) {
   const skipped = times.length - values.length;
   return h('svg.spark', {viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: 'none', role: 'img', 'aria-label': label},
     h('path.grid', {d: `M0 ${height}H${width}`}),
-    h('path.line.first', {d: path(values, i => xOf(i + skipped), Math.max(1, ...values))}));
+    line(values, i => xOf(i + skipped), Math.max(1, ...values), 'first'));
 }
