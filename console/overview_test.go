@@ -90,7 +90,7 @@ func TestLookingCostsTheSameForOneViewerAsForManyAndWritesNothing(t *testing.T) 
 			lists, scans, writes = -s.Calls(provider.ObjectList), -s.Calls(provider.MetaScan), -s.Calls(writing...)
 			for range 60 {
 				for range viewers {
-					ask[overview](s, "overview.json")
+					ask[struct{}](s, "overview.json?after=9999")
 					ask[struct{}](s, "consumers.json")
 				}
 				time.Sleep(time.Second)
