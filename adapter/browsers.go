@@ -35,6 +35,27 @@ func (o *Options) CheckOrigin(r *http.Request) error {
 	return nil
 }
 
+// CheckHost returns an error for an HTTP request that could come from another site's page, whose name has been made to
+// resolve here. It is for requests that read messages. Such a page sends nothing that marks it as one, so this goes by
+// the Host header alone: without Users or TLS, that must be an address, localhost, or the host of Advertise or of a trusted origin.
+func (o *Options) CheckHost(r *http.Request) error {
+	asked := "http://" + r.Host
+	known := func(given string) bool { return hostOf(given) != "" && hostOf(given) == hostOf(asked) }
+	if len(o.Users) > 0 || r.TLS != nil || !mayBeRebound(asked) || known("http://"+o.Advertise) || slices.ContainsFunc(o.TrustedOrigins, known) {
+		return nil
+	}
+	return fmt.Errorf("any site can point its own name at this server, so it gives no messages under %.100q, unless that is made a trusted origin", asked)
+}
+
+// hostOf returns an origin's host name in lower case, or nothing if it has none.
+func hostOf(origin string) string {
+	u, err := url.Parse(origin)
+	if err != nil {
+		return ""
+	}
+	return strings.ToLower(u.Hostname())
+}
+
 // mayBeRebound reports whether a page that a browser takes for this server's own could be another
 // site's, whose name has since been made to resolve here. Such a site has no certificate here,
 // and does not control an address or localhost.

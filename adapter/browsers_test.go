@@ -44,3 +44,22 @@ func TestOnlyAForeignPagesChangesAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestMessagesAreGivenOnlyUnderANameThatNoOtherSiteCanTake(t *testing.T) {
+	for _, c := range []struct {
+		opts    adapter.Options
+		site    string
+		refused bool
+	}{
+		{adapter.Options{}, "http://[::1]:8080", false},
+		{adapter.Options{Users: map[string]string{"ann": "secret"}}, "http://pulsar.example", false},
+		{adapter.Options{Advertise: "Pulsar.example:6650"}, "http://pulsar.example:8080", false},
+		{adapter.Options{TrustedOrigins: []string{"https://pulsar.example/"}}, "http://pulsar.example:8080", false},
+		{adapter.Options{}, "http://other.example", true},
+		{adapter.Options{Advertise: "pulsar.example:6650", TrustedOrigins: []string{"", "*"}}, "http://other.example", true},
+	} {
+		if err := c.opts.CheckHost(httptest.NewRequest("GET", c.site, nil)); (err != nil) != c.refused {
+			t.Errorf("%s with %+v: %v", c.site, c.opts, err)
+		}
+	}
+}

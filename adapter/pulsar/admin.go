@@ -30,7 +30,7 @@ type nothing *struct{}
 
 // Admin serves Pulsar's REST paths under /admin/v2/ and /lookup/v2/, to the server's users. Any server of a cluster answers for every topic.
 //
-// A foreign web page can change nothing: see [adapter.Options.CheckOrigin].
+// A foreign web page can change nothing, and read no message: see [adapter.Options.CheckOrigin] and [adapter.Options.CheckHost].
 // With no Users it admits every other request, even if the Pulsar listener requires client certificates:
 // those guard only that listener. Mount it behind a check of your own then.
 func (s *Server) Admin() http.Handler {

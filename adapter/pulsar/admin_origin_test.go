@@ -20,3 +20,19 @@ func TestAWebPageCannotDeleteATopic(t *testing.T) {
 		s.expect(http.StatusNoContent, "DELETE", "/t", "") // so it was still there
 	})
 }
+
+func TestAWebPageCannotReadAMessage(t *testing.T) {
+	bubble(t, func(s *server) {
+		s.expect(http.StatusNoContent, "PUT", "/t", "")
+		for site, status := range map[string]int{ // the topic is empty, so a request that is let through finds nothing
+			"http://other.example:8080": http.StatusForbidden, "http://localhost.other.example": http.StatusForbidden,
+			"http://127.0.0.1:8080": http.StatusNotFound, "http://localhost": http.StatusNotFound, "https://ops.example": http.StatusNotFound,
+		} {
+			res := httptest.NewRecorder()
+			s.Admin().ServeHTTP(res, httptest.NewRequest("GET", site+"/admin/v2/persistent/a/b/t/ledger/0/entry/0", nil))
+			if res.Code != status {
+				s.Errorf("a page at %s got %d: %s", site, res.Code, res.Body)
+			}
+		}
+	})
+}

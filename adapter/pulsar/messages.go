@@ -79,6 +79,9 @@ func (m *message) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 
 // getMessage reads the entry here, since it may be too large for a call between servers.
 func (r *request) getMessage() (*message, error) {
+	if foreign := r.opts.CheckHost(r.Request); foreign != nil {
+		return nil, &report{Status: http.StatusForbidden, Reason: foreign.Error()}
+	}
 	ledger, ledgerErr := strconv.ParseInt(r.PathValue("ledger"), 10, 64)
 	entry, entryErr := strconv.ParseInt(r.PathValue("entry"), 10, 64)
 	if ledgerErr != nil || entryErr != nil {
