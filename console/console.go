@@ -153,6 +153,8 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case route != nil:
 		ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
 		defer cancel()
+		// A client that stops reading must not keep its answer in memory, or its turn. A writer that has no deadlines does without.
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(2 * requestTimeout))
 		route(w, r.WithContext(ctx))
 	case name != "" && !strings.Contains(name, "."):
 		// Relative links need the slash. The location is relative too, since a proxy may have changed the path.

@@ -73,8 +73,6 @@ func (c *Console) reading(next http.HandlerFunc) http.HandlerFunc {
 			return
 		}
 		defer c.readers.Release(1)
-		// A client that stops reading must not keep its turn. A writer that has no deadlines does without.
-		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(2 * requestTimeout))
 		next(w, r)
 	}
 }
@@ -200,9 +198,12 @@ func (c *Console) record(ctx context.Context, query url.Values) (record, error) 
 	if err != nil {
 		return record{}, err
 	}
-	p, _, err := c.openPager(ctx, query)
+	p, status, err := c.openPager(ctx, query)
 	if err != nil {
 		return record{}, err
+	}
+	if id := query.Get("id"); id != "" && id != status.ID.String() {
+		return record{}, outcome.New(outcome.NotFound, "that stream has been deleted, and another has its name")
 	}
 	for r, err := range p.records(ctx, at, position{at.offset, at.index + 1}) {
 		if err != nil || r.at == at {

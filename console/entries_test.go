@@ -8,11 +8,16 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter/kafka/partition"
 	"github.com/headwater-log/headwater/console"
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/kafkatest"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
@@ -107,6 +112,53 @@ func TestLargeEntriesMakeShortPagesOfPreviews(t *testing.T) {
 		r := httptest.NewRequest(http.MethodGet, "http://localhost/entry.bin?stream=s&at=3", nil)
 		r.Header.Set("Range", "bytes=0-9")
 		check.Equal(w, serve(s.page, r).Body.Bytes(), value[:10])
+	})
+}
+
+func TestALargeBatchFillsWholePages(t *testing.T) {
+	const records = 120 // of 40 MiB in all, so to count the batch twice would end a page
+	batch := kafkatest.Producer{Codec: kgo.SnappyCompression()}.Batch(slices.Repeat([]string{"k=" + strings.Repeat("v", 40<<20/records)}, records)...)
+	storetest.Run(t, func(w *storetest.World) {
+		s, name := open(w, showing), partition.ID{Topic: "t"}.Stream()
+		s.Stream(name, stream.Config{}).MustAppend(stream.Entry{Value: batch, Span: records})
+		newest := ask[entryPage](s, "entries.json?stream="+name)
+		check.Equal(w, fmt.Sprint(len(newest.Rows), " from ", newest.First), "50 from 70")
+	})
+}
+
+func TestAPageAboveAWideGapReadsLittleOfWhatIsBelowIt(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		var entriesRead int
+		s := open(w, showing, func(o *headwater.Options) {
+			o.Wrappers = []wrap.Wrapper{{Read: func(ctx context.Context, s wrap.Stream, req stream.ReadRequest, next read.Resolver) (stream.ReadResult, error) {
+				result, err := next.Read(ctx, s.ID, req)
+				entriesRead += len(result.Entries)
+				return result, err
+			}}}
+		})
+		h := s.Stream("s", stream.Config{Compaction: stream.Compaction{Enabled: true}})
+		for range 5 {
+			h.Add(slices.Repeat([]string{"kept"}, 10_000)...)
+		}
+		h.MustAppend(stream.Entry{Key: []byte("k"), Value: []byte("replaced"), Span: 1 << 30}, stream.Entry{Key: []byte("k"), Value: []byte("last")})
+		s.MustMaterialize()
+		entriesRead = 0
+		newest := ask[entryPage](s, "entries.json?stream=s&view=compacted")
+		check.Equal(w, fmt.Sprint(len(newest.Rows), newest.positions()[48:]), fmt.Sprint(50, []int{49_999, 50_000 + 1<<30}))
+		check.True(w, entriesRead < 15_000, fmt.Sprint(entriesRead))
+	})
+}
+
+func TestARowIsNeverCompletedFromAnotherStreamOfItsName(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		s := open(w, showing)
+		h := s.Stream("s", stream.Config{})
+		h.Add("old")
+		route := "entry.bin?stream=s&at=0&id=" + ask[struct{ Stream string }](s, "entries.json?stream=s").Stream
+		check.Equal(w, s.get(route).Body.String(), "old")
+		s.DeleteStreams()
+		s.Stream("s", stream.Config{}).Add("new")
+		check.Equal(w, s.get(route).Code, http.StatusNotFound)
 	})
 }
 

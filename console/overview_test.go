@@ -2,6 +2,7 @@ package console_test
 
 import (
 	"fmt"
+	"net/http"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 
 type overview struct {
 	Health   diagnosis.Health
+	Surveyed time.Time
 	Findings []diagnosis.Finding
 	Activity diagnosis.Activity
 	History  []struct {
@@ -78,6 +80,36 @@ func TestTheOverviewHasTheCatalogsFindings(t *testing.T) {
 		w.Spoil(w.Records(storetest.LayoutKeys)[0])
 		check.Equal(w, ask[overview](s, "overview.json").Findings[0].Bottleneck, diagnosis.Damage)
 	})
+}
+
+func TestAFindingFromLongAgoIsNotShownWhileTheNextSurveyIsSlow(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		s := open(w, console.Options{})
+		s.Stream("s", stream.Config{}).Add("a")
+		layout := w.Records(storetest.LayoutKeys)[0]
+		w.Spoil(layout)
+		check.Equal(w, ask[overview](s, "overview.json").Health, diagnosis.Degraded)
+		w.Put(layout)
+		time.Sleep(time.Hour)
+		s.Delay(map[provider.Op]time.Duration{provider.MetaScan: time.Second})
+		next := ask[overview](s, "overview.json")
+		check.True(w, next.Surveyed.IsZero())
+		for _, f := range next.Findings {
+			check.Equal(w, f.Bottleneck, diagnosis.SlowMetadata)
+		}
+	})
+}
+
+func TestTheConsoleOutlivesItsDirectoryStore(t *testing.T) {
+	n := storetest.OpenDir(t, t.TempDir())
+	n.Stream("s", stream.Config{}).Add("a")
+	s := site{n, console.New(n.Store, showing)}
+	defer s.page.Close()
+	n.MustClose()
+	for _, route := range []string{"streams.json", "stream.json?stream=s", "storage.json", "entries.json?stream=s", "root.json?root=object-0000000000000002"} {
+		check.Equal(t, s.get(route).Code, http.StatusServiceUnavailable, route)
+	}
+	check.Equal(t, ask[overview](s, "overview.json").Health, diagnosis.Down)
 }
 
 func TestLookingCostsTheSameForOneViewerAsForManyAndWritesNothing(t *testing.T) {

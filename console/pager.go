@@ -19,6 +19,8 @@ const (
 	rowsPerPage = 50
 	// pageBudget ends a page early once it has read this many bytes of entries.
 	pageBudget = 64 << 20
+	// maxRun is how many offsets with rows a page reads through on its way to the last few of them.
+	maxRun = 4 * rowsPerPage
 )
 
 // position orders rows. The index counts those that share an offset, as the messages of a Pulsar batch do.
@@ -63,8 +65,15 @@ type pager struct {
 	view   stream.View
 	// bounds is the view's offsets when the page was asked for.
 	bounds stream.Range
-	read   int64
+	// read counts the bytes of the entries that have been unpacked.
+	read, unpacked int64
+	// last has the records of the entry at lastOffset. Going backwards, a page comes to one batch several times.
+	last       []record
+	lastOffset stream.Offset
 }
+
+// spent reports whether the page has read enough. One entry never is, or a large batch would be shown a row at a time.
+func (p *pager) spent() bool { return p.read > pageBudget && p.unpacked > 1 }
 
 // records yields those from one position, and below another.
 func (p *pager) records(ctx context.Context, from, before position) iter.Seq2[record, error] {
@@ -98,6 +107,9 @@ func (p *pager) records(ctx context.Context, from, before position) iter.Seq2[re
 }
 
 func (p *pager) unpack(entry stream.Entry) []record {
+	if p.last != nil && p.lastOffset == entry.Offset {
+		return p.last
+	}
 	var entries []stream.Entry
 	var err error
 	_, kafka := partition.ParseID(p.stream.Name())
@@ -111,6 +123,9 @@ func (p *pager) unpack(entry stream.Entry) []record {
 	if err != nil || (!kafka && !pulsar) {
 		entries = []stream.Entry{entry}
 	}
+	if outcome.ClassOf(err) == outcome.TooLarge { // to find that out can take as long as to unpack the largest
+		p.read += pageBudget / 4
+	}
 	records := make([]record, len(entries))
 	for i, e := range entries {
 		p.read += e.Size()
@@ -119,6 +134,8 @@ func (p *pager) unpack(entry stream.Entry) []record {
 			records[i].at.index = records[i-1].at.index + 1
 		}
 	}
+	p.last, p.lastOffset = records, entry.Offset
+	p.unpacked++
 	return records
 }
 
@@ -130,8 +147,7 @@ func (p *pager) forward(ctx context.Context, from position) (rows []row, next po
 		if err != nil {
 			return rows, from, err
 		}
-		// The budget is spent an entry at a time, so the rest of one that has been read is free.
-		if len(rows) == rowsPerPage || (len(rows) > 0 && p.read > pageBudget) {
+		if len(rows) == rowsPerPage || (len(rows) > 0 && p.spent()) {
 			return rows, r.at, nil
 		}
 		rows, from = append(rows, preview(&r)), position{r.at.offset, r.at.index + 1}
@@ -142,10 +158,12 @@ func (p *pager) forward(ctx context.Context, from position) (rows []row, next po
 // backward returns the last rows from floor and below before, and where they begin.
 //
 // Reads only go forward, and nobody knows ahead how large the entries are, or how many compaction has left.
-// So it reads runs of offsets that grow, each just below the last.
+// So it reads runs of offsets, each just below the last. They grow, and shrink again if one has far too many rows.
 func (p *pager) backward(ctx context.Context, floor, before position) (rows []row, first position, err error) {
 	first = before
-	for width := stream.Offset(1); len(rows) < rowsPerPage && first.compare(floor) > 0 && first.offset >= p.bounds.Start; width = min(4*width, 1<<60) {
+	width := stream.Offset(1)
+runs:
+	for len(rows) < rowsPerPage && first.compare(floor) > 0 && first.offset >= p.bounds.Start {
 		if p.view != stream.Compacted {
 			width = min(width, stream.Offset(rowsPerPage-len(rows)))
 		}
@@ -154,14 +172,22 @@ func (p *pager) backward(ctx context.Context, floor, before position) (rows []ro
 			from = floor
 		}
 		var run []row
+		var offsets int
 		for r, err := range p.records(ctx, from, first) {
 			// The first run is of one offset, and is always finished, so every page gets somewhere.
-			if err != nil || (p.read > pageBudget && first != before) {
+			if err != nil || (p.spent() && first != before) {
 				return rows, first, err
+			}
+			if r.at.index == 0 {
+				offsets++
+			}
+			if offsets > maxRun {
+				width = max((first.offset-r.at.offset)/2, 1)
+				continue runs
 			}
 			run = append(run[max(len(run)+len(rows)+1-rowsPerPage, 0):], preview(&r))
 		}
-		rows, first = append(run, rows...), from
+		rows, first, width = append(run, rows...), from, min(4*width, 1<<60)
 		if len(run) > 0 && (len(rows) == rowsPerPage || run[0].At.compare(from) < 0) {
 			first = run[0].At
 		}

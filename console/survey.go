@@ -6,8 +6,12 @@ import (
 	"time"
 )
 
-// patience is how long a request waits for a survey that it finds due, before it makes do with the last.
-const patience = 500 * time.Millisecond
+const (
+	// patience is how long a request waits for a survey that it finds due, before it makes do with the last.
+	patience = 500 * time.Millisecond
+	// shelfLife is how long an answer is still given after the next was due. Whoever looks after a night must not see yesterday's.
+	shelfLife = time.Minute
+)
 
 // survey is a question that reads the whole catalog. It is asked in the background, one at a time, and only
 // when a request finds it due. So it costs nothing while nobody looks, and no more when many do.
@@ -51,6 +55,9 @@ func (s *survey[T]) startIfDue(c *Console) (ended <-chan struct{}) {
 	defer s.mu.Unlock()
 	if s.taking != nil || time.Now().Before(s.due) {
 		return nil
+	}
+	if time.Since(s.due) > shelfLife {
+		s.last = reading[T]{}
 	}
 	s.taking = make(chan struct{})
 	c.spawn(s.run)

@@ -87,7 +87,7 @@ func TestTheConsoleOnADirectory(t *testing.T) {
 	t.Parallel()
 	m := mountConsole(t, directoryStore(t), console.Options{ShowEntries: true})
 	for _, step := range []func(*testing.T, *mounted){
-		showsEmptyStates, browsesByKeyboard, tailsLive, keepsTextAsText, survivesALargeEntry, showsPlacesAndAHotKey, tellsOfTrouble, refusesOtherSites,
+		showsEmptyStates, browsesByKeyboard, followsItsAddress, tailsLive, keepsTextAsText, survivesALargeEntry, showsPlacesAndAHotKey, tellsOfTrouble, refusesOtherSites,
 	} {
 		step(t, m)
 	}
@@ -161,6 +161,33 @@ func browsesByKeyboard(t *testing.T, m *mounted) {
 	m.see("pre", `{"n":30,"id":9007199254740993}`)
 }
 
+func followsItsAddress(t *testing.T, m *mounted) {
+	m.show("streams")
+	m.fill("input[type=search]", "hou")
+	m.await(`texts('tbody a').join() === 'hours'`)
+	m.click("nav a", "Streams")
+	m.await(`all('tbody a').length === 2 && all('input')[0].value === ''`)
+	m.await(`(history.back(), true)`)
+	m.await(`texts('tbody a').join() === 'hours' && all('input')[0].value === 'hou'`)
+
+	for _, odd := range []struct{ address, text string }{
+		{"stream", "That cannot be used"}, {"stream?stream=%ff%", "Not found"}, {"constructor?__proto__=x", "The path of an append"},
+		{"entries?stream=hours&view=constructor", "That cannot be used"}, {"entries?stream=hours&time=0000-01-01T00:00:00Z", `{"n":0,`},
+		{"entries?stream=hours&time=9999-12-31T23:59:59Z", "There are no entries here"}, {"entries?stream=hours&from=-1", "is not an offset"},
+		{"entries?stream=hours&before=0", "There are no entries here"}, {"storage?root=%00", "That could not be explained"},
+	} {
+		m.open(m.url + "#/" + odd.address)
+		m.see("main", odd.text)
+	}
+
+	// Two requests at once bring the same points. That happens when the page is opened at Entries.
+	check.True(t, evaluate[bool](m.browser, `import('./session.js').then(async ({session, loadSession}) => {
+		session.history = [];
+		await Promise.all([loadSession(), loadSession()]);
+		return session.history.length > 0 && session.history.every((point, i) => point.number === session.history[0].number + i);
+	})`), "the charts have each point once")
+}
+
 func tailsLive(t *testing.T, m *mounted) {
 	m.show("entries", "stream", "new")
 	m.click("button", "Live tail")
@@ -230,6 +257,32 @@ func TestTheConsolesPolicyForbidsMarkup(t *testing.T) {
 	m.faults = nil
 }
 
+// The page is given answers that a store seldom or never has.
+func TestTheConsoleIsNeverGreenWithoutReason(t *testing.T) {
+	t.Parallel()
+	m := mountConsole(t, directoryStore(t), console.Options{})
+	m.show("overview")
+	m.see(".pill", "Healthy")
+	m.await(`(window.realFetch = fetch, window.fetch = async (...request) => Response.json({...await (await realFetch(...request)).json(), ...window.changes}))`)
+	for _, c := range []struct{ changes, text string }{
+		{`{surveyed: undefined}`, "The catalog is being surveyed"},
+		{`{incomplete: 'it took too long'}`, "The catalog could not be surveyed"},
+	} {
+		m.await("window.changes = " + c.changes)
+		m.see(".verdict:not(.good)", c.text)
+		m.see(".pill:not(.good)", "Checking")
+	}
+	m.checkLooks("unsure")
+	m.await(`window.changes = {activity: null}`)
+	m.see(".trouble", "could not be drawn")
+	m.await(`window.changes = {}`)
+	m.see(".verdict.good", "Nothing")
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	check.True(t, len(m.faults) > 0, "the exception is still reported")
+	m.faults = nil
+}
+
 func survivesALargeEntry(t *testing.T, m *mounted) {
 	// Each is the worst for one step of showing it: one word, deep nesting, a string that never ends, and no text at all.
 	for _, value := range [][]byte{
@@ -275,6 +328,8 @@ func showsPlacesAndAHotKey(t *testing.T, m *mounted) {
 	m.checkLooks("placed")
 	m.show("consumers", "q", "stuck")
 	m.see("tbody tr", "75% of 80")
+	m.show("consumers", "kind", "cursor", "name", "gone")
+	m.see(".empty", "gone has been deleted")
 	m.show("storage")
 	// Nothing merges or moves the object that has the entry of noise.
 	const row = `all('tbody tr').find(r => r.textContent.startsWith('object-') && r.children[1].textContent.endsWith('MiB'))`
@@ -361,6 +416,7 @@ func TestTheConsoleOnASharedStore(t *testing.T) {
 	m := mountConsole(t, openOn(t, site.set(t), headwater.Options{}), console.Options{ShowEntries: true})
 	m.show("overview")
 	m.see(`[aria-label="The path of an append"]`, "This process alone")
+	m.see(".tile dt", "Committed · this process")
 
 	s := check.Must(other.Create(t.Context(), "elsewhere", stream.Config{}))(t)
 	m.show("entries", "stream", "elsewhere", "tail", "1")

@@ -10,6 +10,7 @@ const height = 100;
 
 /** The time that the reader is pointing at, in every chart at once, or null for the latest. */
 let pointed = null;
+addEventListener('hashchange', () => pointed = null); // a chart that is removed is never left
 
 /** Returns a round figure at or above a peak, and half of which is round too. */
 function ceiling(peak, base) {

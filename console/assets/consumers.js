@@ -3,7 +3,7 @@
 import {get, link} from './api.js';
 import {chart, sparkline} from './charts.js';
 import {h} from './dom.js';
-import {count, dash, figure, percent, plural} from './format.js';
+import {clock, count, dash, figure, percent, plural} from './format.js';
 import {card, empty, heading, loading, name, search, streamLink, table, tag, trouble} from './parts.js';
 import {session} from './session.js';
 
@@ -61,7 +61,7 @@ function list({q}, found, times, chosen) {
     found.matching > found.consumers.length && `These are the ${count(found.consumers.length)} furthest behind, of ${count(found.matching)}.`,
     found.total > found.tracked && `Only the ${count(found.tracked)} furthest behind of all ${count(found.total)} are followed.`,
   ];
-  return card('Furthest behind first', null, table([
+  return card('Furthest behind first', `Measured at ${clock(times.at(-1))}`, table([
     {title: 'Name', cell: c => [
       h('a', {href: link('consumers', {q, kind: c.kind, name: c.name}), 'aria-current': c === chosen && 'true'}, consumerName(c)), ' ', tag(kinds[c.kind]),
     ]},
@@ -92,7 +92,12 @@ export const consumers = {
         : empty('Nothing consumes this store yet', 'Cursors, holds, Kafka groups and Pulsar subscriptions appear here once they have stored a position.'))];
     }
     const wanted = params.kind ? params : found.first;
-    const chosen = found.consumers.find(c => c.kind === wanted.kind && c.name === (wanted.name ?? '')) ?? found.consumers[0];
-    return [problem, detail(chosen, times), list(params, found, times, chosen)];
+    const chosen = found.consumers.find(c => c.kind === wanted.kind && c.name === (wanted.name ?? ''));
+    if (!chosen && params.kind) {
+      const missing = empty('That consumer is not listed', name(params.name ?? ''), ' has been deleted, or is not among those furthest behind.');
+      return [problem, h('section.card', {key: 'missing'}, missing), list(params, found, times, null)];
+    }
+    const shown = chosen ?? found.consumers[0];
+    return [problem, detail(shown, times), list(params, found, times, shown)];
   },
 };

@@ -102,7 +102,7 @@ function rows(params, page) {
     h('section.card', {key: 'rows', 'aria-label': 'Entries'},
       page.rows.length === 0 ? !page.problem && nothing(params, page) : [
         h('p.note', {key: 'bounds'}, trimmed, bounds, params.tail ? ' The newest is first.' : ' The oldest is first.'),
-        h('ol.entries', {key: page.stream + params.view}, page.rows.map(row => row.gap ? gapRow(row, params) : entry(row, params, format))),
+        h('ol.entries', {key: page.stream + params.view}, page.rows.map(row => row.gap ? gapRow(row, params) : entry(row, {...params, id: page.stream}, format))),
         !params.tail && page.rows.length > 10 && h('div.foot', {key: 'foot', onclick: () => scrollTo(0, 0)}, paging({stream: params.stream, view: params.view}, page)),
       ]),
   ];

@@ -51,9 +51,9 @@ function labels(row, address, format) {
 }
 
 /** Describes a row. It is described once for each format, so a tail redraws only what is new. */
-export function entry(row, {stream, view}, format) {
+export function entry(row, {stream, view, id}, format) {
   if (row.view && row.format === format) return row.view;
-  const address = {stream, view, at: row.at};
+  const address = {stream, view, id, at: row.at};
   row.format = format;
   row.view = h('li.entry', {key: row.at},
     h('div.entry-about', null,

@@ -14,7 +14,7 @@ import {entries} from './entries.js';
 import {clock, visible} from './format.js';
 import {overview} from './overview.js';
 import {loading, name, trouble} from './parts.js';
-import {loadSession, session} from './session.js';
+import {healthOf, loadSession, session} from './session.js';
 import {storage} from './storage.js';
 import {stream} from './stream.js';
 import {streams} from './streams.js';
@@ -37,7 +37,9 @@ async function arrive() {
   const screen = screens.get(wanted) ?? overview;
   const moved = visit !== undefined && visit.screen !== screen;
   // What the same screen last showed stays until the new answer comes, so that typing and paging do not flash.
-  const mine = {screen, params, data: null, stale: moved ? null : visit?.data ? visit : visit?.stale, problem: null, loaded: null};
+  // One stream's figures never stay under another's name.
+  const alike = visit?.screen === screen && visit.params.stream === params.stream;
+  const mine = {screen, params, data: null, stale: alike ? visit.data ? visit : visit.stale : null, problem: null, loaded: null};
   if (mine.stale) mine.stale.stale = null;
   visit = mine;
   paint();
@@ -71,10 +73,10 @@ async function watchHealth() {
 }
 
 function healthPill() {
-  const health = session.problem ? 'unknown' : session.overview?.health ?? 'connecting';
-  const label = {healthy: 'Healthy', degraded: 'Degraded', down: 'Down', unknown: 'No answer', connecting: 'Connecting'}[health];
+  const health = session.problem ? 'unknown' : session.overview ? healthOf(session.overview) : 'connecting';
+  const label = {healthy: 'Healthy', degraded: 'Degraded', down: 'Down', unsure: 'Checking', unknown: 'No answer', connecting: 'Connecting'}[health];
   const critical = health === 'down' || session.overview?.findings[0]?.severity === 'critical';
-  const tone = {healthy: 'good', unknown: 'critical', connecting: null}[health];
+  const tone = {healthy: 'good', unsure: null, unknown: 'critical', connecting: null}[health];
   return h('a.pill', {href: link('overview'), class: tone === undefined ? critical ? 'critical' : 'warning' : tone}, h('span', {role: 'status'}, label));
 }
 
@@ -90,8 +92,19 @@ function paintBar() {
   document.title = [visible(visit.screen.title(visit.params)), store && visible(store.store), 'Headwater'].filter(Boolean).join(' · ');
 }
 
+/** An exception must not end the loops that call this, or the page would freeze and still look alive. */
 function paint() {
-  paintBar();
+  try {
+    paintBar();
+    paintScreen();
+  } catch (fault) {
+    main.replaceChildren();
+    draw(main, trouble('This screen could not be drawn.', `If the server has been upgraded, reload the page. ${fault}`));
+    reportError(fault);
+  }
+}
+
+function paintScreen() {
   const {screen, params, data, stale} = visit;
   const problem = visit.problem ?? session.problem;
   const shown = data ? visit : stale;

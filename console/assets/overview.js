@@ -5,7 +5,7 @@ import {chart} from './charts.js';
 import {h} from './dom.js';
 import {byteRate, clock, count, dash, duration, figure, latency, percent, plural, rate, visible, words} from './format.js';
 import {bar, card, name, streamLink, tag, tile} from './parts.js';
-import {session} from './session.js';
+import {healthOf, session} from './session.js';
 
 const stages = {
   admit: {title: 'Admit', place: 'admission', job: 'Room in the buffer', unit: 'appends'},
@@ -24,7 +24,13 @@ function windowOf(activity) {
   return duration(1e9 * Math.ceil(activity.window_ns / 1e9));
 }
 
-function verdict({health, findings, activity}) {
+function verdict(store) {
+  const {health, findings, activity, incomplete} = store;
+  if (healthOf(store) === 'unsure') {
+    return h('section.verdict', {key: 'verdict', class: incomplete ? 'warning' : 'notice'},
+      h('h1', null, incomplete ? 'The catalog could not be surveyed' : 'The catalog is being surveyed'),
+      h('p', null, 'This process has met no trouble, but damage or a backlog would not show yet. ', incomplete && visible(incomplete)));
+  }
   if (health === 'healthy') {
     const slowest = activity.stages.find(s => s.stage === activity.slowest);
     return h('section.verdict.good', {key: 'verdict'},
@@ -75,13 +81,14 @@ function pipeline(store) {
       h('div.later', null, h('p.bracket', null, 'In the background'), h('ol', {start: 4}, boxes.slice(3)))));
 }
 
-function outcomes({outcomes, appends, reads}) {
+function outcomes({activity: {outcomes, appends, reads}, shared}) {
+  const label = text => [text, shared && h('span.note', null, ' · this process')];
   const took = flow => flow.per_second > 0 ? `p50\u00a0${latency(flow.p50_ns)} · p99\u00a0${latency(flow.p99_ns)}` : 'None lately';
   return h('dl.tiles', {key: 'outcomes', 'aria-label': 'Outcomes of appends, and reads'},
-    tile('Committed', rate(outcomes.committed), took(appends)),
-    tile('Not committed', rate(outcomes.not_committed), 'Refused, and not stored', outcomes.not_committed > 0 && 'warning'),
-    tile('May have committed', rate(outcomes.may_have_committed), 'Their callers must settle them', outcomes.may_have_committed > 0 && 'critical'),
-    tile('Reads', rate(reads.per_second), took(reads)));
+    tile(label('Committed'), rate(outcomes.committed), took(appends)),
+    tile(label('Not committed'), rate(outcomes.not_committed), 'Refused, and not stored', outcomes.not_committed > 0 && 'warning'),
+    tile(label('May have committed'), rate(outcomes.may_have_committed), 'Their callers must settle them', outcomes.may_have_committed > 0 && 'critical'),
+    tile(label('Reads'), rate(reads.per_second), took(reads)));
 }
 
 function subjectsOf(finding) {
@@ -139,6 +146,6 @@ export const overview = {
   head: () => null,
   body(_, {overview: store, history}) {
     const [findings, past] = [findingList(store), charts(history, store.shared)];
-    return [verdict(store), pipeline(store), outcomes(store.activity), store.health === 'healthy' ? [past, findings] : [findings, past]];
+    return [verdict(store), pipeline(store), outcomes(store), store.health === 'healthy' ? [past, findings] : [findings, past]];
   },
 };

@@ -1,6 +1,6 @@
 // The small pieces that several screens have.
 
-import {go, link} from './api.js';
+import {go, here, link} from './api.js';
 import {h} from './dom.js';
 import {visible} from './format.js';
 
@@ -67,13 +67,23 @@ export function button(label, href) {
   return h('a.button', {key: label, href: href || null, role: href ? null : 'link', 'aria-disabled': href ? null : 'true'}, label);
 }
 
-let typing;
+/** The timer that will put what has been typed in the address, or null. */
+let typing = null;
+
+// Once a box has been typed in, it no longer follows its attribute. So Back, or a link, would leave the old text in it.
+addEventListener('hashchange', () => {
+  const box = document.querySelector('input[type=search]');
+  if (box && typing === null) box.value = here().params.q ?? '';
+});
 
 /** A box that searches a screen as one types. */
 export function search(screen, label, text = '') {
   const oninput = event => {
     clearTimeout(typing);
-    typing = setTimeout(() => event.target.isConnected && go(screen, {q: event.target.value}, {replace: true}), 200);
+    typing = setTimeout(() => {
+      typing = null;
+      if (event.target.isConnected) go(screen, {q: event.target.value}, {replace: true});
+    }, 200);
   };
   return h('input', {key: 'search', type: 'search', name: 'q', 'aria-label': label, placeholder: label, value: text, maxlength: 128, spellcheck: 'false', oninput});
 }

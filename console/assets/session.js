@@ -22,12 +22,18 @@ export async function loadSession() {
       session.history = [];
     }
     const oldest = Date.parse(overview.time) - historyLength;
-    session.history = [...session.history, ...overview.history].filter(point => Date.parse(point.time) >= oldest);
+    const known = session.history.at(-1)?.number ?? 0; // another request may have brought some of these meanwhile
+    session.history = [...session.history, ...overview.history.filter(point => point.number > known)].filter(point => Date.parse(point.time) >= oldest);
     session.overview = overview;
     session.problem = null;
   } catch (problem) {
     session.problem = problem;
   }
+}
+
+/** Returns the store's health, or 'unsure' if it seems healthy, but its catalog has not been surveyed to the end. */
+export function healthOf({health, surveyed, incomplete}) {
+  return health === 'healthy' && (!surveyed || incomplete) ? 'unsure' : health;
 }
 
 /** Has the page drawn again, after a change to what it shows. */

@@ -33,7 +33,7 @@ function tiles(s) {
     tile('Offsets kept', count(s.end - s.compacted_start), `The next is ${count(s.end)}`),
     tile('Appending', rates ? rate(rates.offsets) : dash, rates ? byteRate(rates.bytes) : 'Measuring'),
     tile('Live', spaceOf(s.space, 'live_bytes'), roots ? `In ${roots}` : 'Not counted yet'),
-    tile('Dead beside it', spaceOf(s.space, 'dead_bytes'), roots && s.counted ? `Of any stream in those, at ${clock(s.counted)}` : 'Not counted yet'));
+    tile('Dead beside it', spaceOf(s.space, 'dead_bytes'), roots && s.counted ? `In the same objects and ledgers, at ${clock(s.counted)}` : 'Not counted yet'));
 }
 
 export const stream = {
