@@ -19,7 +19,7 @@ var layers = []string{
 	`wrap|erase|inspect`,
 	engines,
 	`internal/(catalog|format|lease|space|idmap|limit|build)`,
-	`provider/.*|metrics(/.*)?|internal/(guard|remains)`,
+	`provider/.*|metrics(/.*)?|internal/(guard|remains|flow)`,
 	`provider|stream|diagnosis|internal/(parallel|wait|check)`,
 	`outcome`,
 }
