@@ -20,7 +20,7 @@ var layers = []string{
 	engines,
 	`internal/(catalog|format|lease|space|idmap|limit|build)`,
 	`provider/.*|metrics(/.*)?|internal/(guard|remains|flow)`,
-	`provider|stream|diagnosis|internal/(parallel|wait|check)`,
+	`provider|stream|diagnosis|internal/(parallel|wait|check|owner)`,
 	`outcome`,
 }
 

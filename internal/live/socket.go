@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 
+	dirowner "github.com/headwater-log/headwater/internal/owner"
 	"github.com/headwater-log/headwater/outcome"
 )
 
@@ -57,6 +58,8 @@ func listen(store string) (_ net.Listener, err error) {
 	if err := os.Chmod(path, 0o600); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
+	// If root is killed, the directory's owner must be able to remove the socket. That owner still cannot use it.
+	dirowner.Inherit(store, dir)
 	return ownerOnly{listener, os.Geteuid()}, nil
 }
 

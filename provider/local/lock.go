@@ -12,6 +12,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/headwater-log/headwater/internal/owner"
 	"github.com/headwater-log/headwater/outcome"
 )
 
@@ -65,6 +66,7 @@ func (l *storeLock) complete() (err error) {
 	defer l.mu.Unlock()
 	if l.fileLock == nil {
 		l.fileLock, l.file, err = l.os.lockFile(l.dir.at(lockName), os.O_RDWR|os.O_CREATE|os.O_EXCL)
+		owner.Inherit(l.dir.path, l.dir.at(lockName))
 	}
 	return l.refusal(err)
 }
@@ -243,10 +245,18 @@ type lockedFS struct {
 	storeLock *storeLock
 }
 
+// created keeps a new name usable by the directory's owner, if it is root that has the store open.
+func (f lockedFS) created(name string) {
+	if f.storeLock.dir.onDisk {
+		owner.Inherit(f.storeLock.dir.path, name)
+	}
+}
+
 func (f lockedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	if err := f.storeLock.check(); err != nil {
 		return nil, err
 	}
+	defer f.created(name)
 	return f.FS.Create(name, category)
 }
 
@@ -254,6 +264,7 @@ func (f lockedFS) OpenReadWrite(name string, category vfs.DiskWriteCategory, opt
 	if err := f.storeLock.check(); err != nil {
 		return nil, err
 	}
+	defer f.created(name)
 	return f.FS.OpenReadWrite(name, category, opts...)
 }
 
@@ -282,5 +293,6 @@ func (f lockedFS) MkdirAll(name string, perm os.FileMode) error {
 	if err := f.storeLock.check(); err != nil {
 		return err
 	}
+	defer f.created(name)
 	return f.FS.MkdirAll(name, perm)
 }
