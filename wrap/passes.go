@@ -91,7 +91,7 @@ func (c *collectCall) Collect(ctx context.Context, opts gc.PassOptions) (gc.Repo
 		if opts.DryRun != c.opts.DryRun || opts.NoGrace != c.opts.NoGrace {
 			return gc.Report{}, c.broke("changed DryRun or NoGrace")
 		}
-		opts.Background = c.opts.Background
+		opts.Background, opts.DeleteOrphans = c.opts.Background, c.opts.DeleteOrphans
 		opts.OnItem = both(c.opts.OnItem, opts.OnItem)
 		opts.OnProgress = both(c.opts.OnProgress, opts.OnProgress)
 		return c.Collector.Collect(ctx, opts)

@@ -25,7 +25,7 @@
 //     tombstone, stays nil, and no other value becomes nil. The same goes for a nil key.
 //   - The records that compaction sees are those that the stream's own codec lists.
 //   - A batch keeps the expected end and the state that its caller set. A read keeps its stream,
-//     range and view. A pass keeps DryRun and NoGrace.
+//     range and view. A pass keeps DryRun and NoGrace, and has its caller's DeleteOrphans.
 //
 // A wrapper that breaks a rule, or returns nil without calling next, fails the call as class Invalid.
 // One that panics fails it as class Panicked. Any other error of a wrapper reaches the caller as class

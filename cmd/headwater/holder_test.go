@@ -19,15 +19,17 @@ import (
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/consume"
 	"github.com/headwater-log/headwater/control"
+	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
+	"github.com/headwater-log/headwater/wrap"
 )
 
 // hold opens the store as a program would that serves commands.
-func (s shell) hold() *storetest.Node {
-	host := storetest.OpenDir(s.T, s.dir)
+func (s shell) hold(options ...storetest.Option) *storetest.Node {
+	host := storetest.OpenDir(s.T, s.dir, options...)
 	check.OK(s, control.Serve(host.Store, control.Options{}))
 	return host
 }
@@ -143,7 +145,11 @@ func TestEachCommandAnswersTheSameThroughAHolder(t *testing.T) {
 func TestGCThroughAHolderErasesAndDeletesOrphansOnlyWhenAsked(t *testing.T) {
 	t.Parallel()
 	s := newShell(t)
-	s.hold()
+	// A wrapper that was written before a pass could ask for orphans passes on only what it knows.
+	older := wrap.Wrapper{Collect: func(ctx context.Context, opts gc.PassOptions, next gc.Collector) (gc.Report, error) {
+		return next.Collect(ctx, gc.PassOptions{DryRun: opts.DryRun, NoGrace: opts.NoGrace, PurgeNow: opts.PurgeNow})
+	}}
+	s.hold(func(o *headwater.Options) { o.Wrappers = []wrap.Wrapper{older} })
 	s.ok("a secret\n", "append", "s", "--profile", "object-sync")
 	s.ok("kept\n", "append", "other")
 	object := check.Must(filepath.Glob(filepath.Join(s.dir, "objects", "*", "*object-*")))(t)[0]
@@ -168,7 +174,6 @@ func TestGCThroughAHolderErasesAndDeletesOrphansOnlyWhenAsked(t *testing.T) {
 	s.ok("more\n", "append", "other")
 	s.ok("", "delete", "other")
 	s.matches(s.ok("", "gc", "--no-grace"), "inventory complete: 0 objects and 0 ledgers")
-
 }
 
 func TestAnAppendFencesNoWriterOfTheHosts(t *testing.T) {

@@ -69,6 +69,9 @@ func (f *readFlags) reader(flags *pflag.FlagSet, now time.Time) (*reader, error)
 	if flags.Changed("limit") {
 		r.left = f.limit
 	}
+	if flags.Changed("tail") && !f.follow { // the stream may grow between finding those entries and reading them
+		r.left = min(r.left, f.tail)
+	}
 	if flags.Changed("since") {
 		since, ok := parseMoment(f.since, now)
 		if !ok {

@@ -3,12 +3,16 @@
 package main
 
 import (
+	"context"
 	"fmt"
+	"io"
+	"iter"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/live"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -65,6 +69,32 @@ func TestReadSelectsEntriesOfACompactedViewThatBeginsBeforeTheCommittedOne(t *te
 		"--tail 2": "", "--view compacted --tail 2": "bf", "--view compacted --tail 9": "abf", "--view compacted --until 5 --tail 1": "b",
 		"--view compacted --since 2026-01-02T00:00:00Z": "bf", "--view compacted --until 2026-01-03T00:00:00Z --tail 1": "b",
 	})
+}
+
+// growing is a store whose stream gains an entry just before each scan.
+type growing struct {
+	live.Store
+	grow func()
+}
+
+func (g growing) Scan(ctx context.Context, s live.Ref, req stream.ScanRequest) iter.Seq2[stream.Entry, error] {
+	g.grow()
+	return g.Store.Scan(ctx, s, req)
+}
+
+func TestTailPrintsNoMoreThanItsNumberOfAStreamThatGrows(t *testing.T) {
+	t.Parallel()
+	host := newShell(t).hold()
+	s := host.Stream("s", stream.Config{})
+	s.Add("a", "b", "c")
+	var out strings.Builder
+	a := &app{stdout: &out, stderr: io.Discard}
+	flags := a.readCommand().Flags()
+	check.OK(t, flags.Set("tail", "2"))
+	r := check.Must((&readFlags{format: formatLines, view: stream.Committed, tail: 2}).reader(flags, time.Now()))(t)
+	r.app, r.stream = a, live.Named("s")
+	check.OK(t, r.catchUp(t.Context(), growing{direct(host.Store), func() { s.Add("late") }}))
+	check.Equal(t, out.String(), "b\nc\n")
 }
 
 func TestAFollowerEndsAtItsBound(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -151,6 +152,62 @@ func TestAnAppendWaitsForAHolderThatLags(t *testing.T) {
 	host.MustMaterialize()
 	check.OK(t, <-done)
 	check.Equal(t, s.MustStatus().End, 3)
+}
+
+func TestAnInterruptEndsTheWaitForAHolderThatDoesNotAnswer(t *testing.T) {
+	for want, hear := range map[outcome.Outcome]func(io.Reader){
+		outcome.KnownNotCommitted: func(io.Reader) {},
+		outcome.MayHaveCommitted:  func(body io.Reader) { _, _ = io.Copy(io.Discard, body) },
+	} {
+		dir := t.TempDir()
+		ctx, interrupt := context.WithCancel(t.Context())
+		impersonate(t, dir, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			hear(r.Body)
+			interrupt()
+			<-t.Context().Done()
+		}))
+		w := &guestWriter{c: &Client{dir: dir}, grace: time.Millisecond}
+		check.Equal(t, outcome.Of(check.ErrOf(w.append(ctx, storetest.Texts("a")))), want)
+	}
+
+	host, c := hold(t, t.TempDir())
+	host.Stream("s", stream.Config{})
+	interrupted, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	w := &guestWriter{c: c, stream: Named("s"), grace: time.Hour}
+	check.OK(t, check.ErrOf(w.append(interrupted, storetest.Texts("a"))), "a holder that answers in time is heard")
+}
+
+func TestAPanicIsReportedAndTheHolderGoesOn(t *testing.T) {
+	host := storetest.OpenDir(t, t.TempDir())
+	check.OK(t, Serve(Local{host.Store, func(context.Context, *headwater.Store) error { panic("the host's") }}, Resident))
+	c := check.Must(Dial(t.Context(), host.Dir()))(t)
+	check.Fails(t, c.PrepareErase(t.Context()), outcome.Panicked, outcome.MayHaveCommitted)
+	check.OK(t, check.ErrOf(c.Health(t.Context())))
+}
+
+func TestABackupThatTheCommandCannotSeeIsAnError(t *testing.T) {
+	host, _ := hold(t, t.TempDir())
+	dir := t.TempDir()
+	impersonate(t, dir, simple(func(ctx context.Context, _ Text) (none, error) { return none{}, host.Backup(ctx, t.TempDir()) }))
+	for _, dest := range []string{filepath.Join(t.TempDir(), "missing"), t.TempDir(), host.Dir()} {
+		check.Class(t, (&Client{dir: dir}).Backup(t.Context(), dest), outcome.NotFound)
+	}
+}
+
+func TestOnlyOneOfManyBackupsToOnePlaceIsMade(t *testing.T) {
+	host, c := hold(t, t.TempDir())
+	host.Stream("s", stream.Config{}).Add("a")
+	dest, results := t.TempDir(), make(chan error)
+	const backups = 8
+	for range backups {
+		go func() { results <- c.Backup(t.Context(), dest) }()
+	}
+	classes := map[outcome.Class]int{}
+	for range backups {
+		classes[outcome.ClassOf(<-results)]++
+	}
+	check.Equal(t, classes, map[outcome.Class]int{outcome.ClassOf(nil): 1, outcome.Exists: backups - 1})
 }
 
 func FuzzEntries(f *testing.F) {

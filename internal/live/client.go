@@ -4,7 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io/fs"
 	"iter"
+	"os"
 	"path/filepath"
 
 	"github.com/headwater-log/headwater"
@@ -134,9 +136,21 @@ func (c *Client) Backup(ctx context.Context, dir string) (err error) {
 	if err != nil {
 		return outcome.Restate(err, outcome.KnownNotCommitted)
 	}
-	_, err = tell[none](ctx, c, "backup", Text(dir))
-	return err
+	before, _ := os.Stat(filepath.Join(dir, storeLabel)) // as a rule there is none
+	if _, err := tell[none](ctx, c, "backup", Text(dir)); err != nil {
+		return err
+	}
+	// In a container, or with a private /tmp, the holder's path leads to a place that may vanish with it.
+	after, err := os.Stat(filepath.Join(dir, storeLabel))
+	if errors.Is(err, fs.ErrNotExist) || os.SameFile(before, after) {
+		return outcome.Restate(outcome.New(outcome.NotFound,
+			"%v has written the backup to its own %s, which is not the one that this command sees: name a directory that both have mounted", c.Holder, dir), outcome.KnownCommitted)
+	}
+	return nil
 }
+
+// storeLabel is the file that a backup gets last.
+const storeLabel = "HEADWATER"
 
 // Adopt implements [Store].
 func (c *Client) Adopt(ctx context.Context) error {

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/headwater-log/headwater/internal/guard"
 	"github.com/headwater-log/headwater/outcome"
 )
 
@@ -51,7 +52,7 @@ func answer[Request, Result any](do func(context.Context, Request, *reply) (Resu
 		var end ending[Result]
 		req, err := decodeRequest[Request](w, r)
 		if err == nil {
-			end.Result, err = do(ctx, req, out)
+			end.Result, err = guarded(func() (Result, error) { return do(ctx, req, out) })
 		}
 		end.Fault = faultOf(err)
 		end.Closing = err != nil && errors.Is(context.Cause(ctx), errClosing)
@@ -61,6 +62,14 @@ func answer[Request, Result any](do func(context.Context, Request, *reply) (Resu
 		}
 		out.send(frameEnd, payload, time.Time{})
 	}
+}
+
+// guarded turns a panic into an error. Package http would only hang up, and the client would say that the holder has exited.
+func guarded[Result any](do func() (Result, error)) (result Result, err error) {
+	if panicked := guard.Do("a command's work", func() { result, err = do() }); panicked != nil {
+		return result, outcome.Restate(panicked, outcome.MayHaveCommitted)
+	}
+	return result, err
 }
 
 // simple is answer for a function that has no events.

@@ -19,6 +19,7 @@ import (
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider/memory"
+	"github.com/headwater-log/headwater/stream"
 )
 
 // hold opens a directory and serves it.
@@ -153,4 +154,29 @@ func TestAHolderOfAnotherVersionIsNamedAndIgnoresNothing(t *testing.T) {
 	_, c := hold(t, t.TempDir())
 	check.Refused(t, check.ErrOf(tell[none](t.Context(), c, "a-later-call", none{})), outcome.Unsupported)
 	check.Refused(t, check.ErrOf(tell[*struct{}](t.Context(), c, "collect", struct{ LaterOption bool }{true})), outcome.Unsupported)
+}
+
+func TestRootLeavesNothingThatLocksTheOwnerOut(t *testing.T) {
+	if os.Geteuid() != rootUser {
+		t.Skip("only root can make files in another user's directory")
+	}
+	const nobody = 65534
+	dir, outside := t.TempDir(), filepath.Join(t.TempDir(), "backup")
+	check.OK(t, os.Chown(dir, nobody, nobody))
+	host, c := hold(t, dir)
+	host.Stream("s", stream.Config{}).Add("a")
+	host.MustMaterialize()
+	var roots []string
+	check.OK(t, filepath.WalkDir(host.Dir(), func(path string, _ os.DirEntry, _ error) error {
+		if user, _, err := identify(path); err == nil && user != nobody { // the store may have removed it since
+			roots = append(roots, path)
+		}
+		return nil
+	}))
+	check.Equal(t, roots, []string{filepath.Join(socketDir(host.Dir()), socketName)})
+
+	check.OK(t, c.Backup(t.Context(), outside))
+	user, _, err := identify(filepath.Join(outside, storeLabel))
+	check.OK(t, err)
+	check.Equal(t, user, rootUser, "outside the directory")
 }

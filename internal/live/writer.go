@@ -10,18 +10,23 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-// maxBackpressure is how long a batch is offered to a holder that has no room for it.
-const maxBackpressure = time.Minute
+const (
+	// maxBackpressure is how long a batch is offered to a holder that refuses it for lack of room.
+	maxBackpressure = time.Minute
+	// interruptGrace is how long a batch's answer is awaited after an interrupt.
+	interruptGrace = 3 * time.Second
+)
 
 // Writer implements [Store]. It takes nothing over: each batch goes through the holder's own writer.
 func (c *Client) Writer(_ context.Context, s Ref) (Writer, error) {
-	return &guestWriter{c: c, stream: s}, nil
+	return &guestWriter{c: c, stream: s, grace: interruptGrace}, nil
 }
 
 // guestWriter sends one batch at a time. A pipeline would be the host's too, and one failure in it would fail the host's appends.
 type guestWriter struct {
 	c      *Client
 	stream Ref
+	grace  time.Duration
 	// failed is the error of an earlier batch.
 	failed error
 }
@@ -44,13 +49,28 @@ func (w *guestWriter) append(ctx context.Context, entries []stream.Entry) (strea
 	for i := range entries {
 		req.attached = appendEntry(req.attached, &entries[i])
 	}
+	// An interrupt should not leave the batch in doubt, but a holder that is suspended or stuck may never answer.
+	patient, giveUp := outlast(ctx, w.grace)
+	defer giveUp()
 	for until := time.Now().Add(maxBackpressure); ; {
-		// An interrupt must not leave the batch in doubt.
-		result, err := exchange[stream.Result](context.WithoutCancel(ctx), w.c, req)
+		result, err := exchange[stream.Result](patient, w.c, req)
 		refusal, ours := errors.AsType[*outcome.Error](err)
 		if !ours || !isBackpressure(refusal) || time.Now().After(until) || !wait.Sleep(ctx, refusal.RetryAfter) {
 			return result, err
 		}
+	}
+}
+
+// outlast returns a context that ends a while after ctx does.
+func outlast(ctx context.Context, by time.Duration) (context.Context, context.CancelFunc) {
+	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		wait.Sleep(later, by)
+		cancel()
+	})
+	return later, func() {
+		stop()
+		cancel()
 	}
 }
 

@@ -44,6 +44,11 @@ func (p *Provider) Backup(ctx context.Context, path string) error {
 
 // backup copies the metadata, then the ledgers and objects, and writes the label last.
 func (p *Provider) backup(ctx context.Context, to *directory) error {
+	// Bytes are stored before the metadata that names them, so with deletes held off,
+	// the files that exist after a snapshot of Pebble include all that it needs.
+	p.deleting.Lock()
+	defer p.deleting.Unlock()
+	// This is under the lock, because a backup that has just had it may have gone to the same place.
 	labelled, err := to.identify(true)
 	if labelled || outcome.ClassOf(err) == outcome.WrongStore {
 		return outcome.New(outcome.Exists, "%s is not empty", to.path)
@@ -51,10 +56,6 @@ func (p *Provider) backup(ctx context.Context, to *directory) error {
 	if err != nil {
 		return err
 	}
-	// Bytes are stored before the metadata that names them, so with deletes held off,
-	// the files that exist after a snapshot of Pebble include all that it needs.
-	p.deleting.Lock()
-	defer p.deleting.Unlock()
 	if err := p.index.awaitAbsorbed(ctx); err != nil {
 		return err
 	}
