@@ -71,6 +71,8 @@ func TestInstallingFromAGitURL(t *testing.T) {
 	_, archive, v := publish(t)
 	repository := user{T: t, dir: filepath.Join(t.TempDir(), "headwater")}
 	check.OK(t, zip.Unzip(repository.dir, v, archive))
+	// In a linked worktree, .git is a file, which the archive keeps. It would have Git commit to the checkout's own repository.
+	check.OK(t, os.RemoveAll(filepath.Join(repository.dir, ".git")))
 	for _, args := range [][]string{{"init"}, {"add", "--force", "."}, {"commit", "-m", "Release"}, {"tag", v.Version}} {
 		repository.run("", append([]string{"git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"}, args...)...)
 	}
