@@ -69,3 +69,20 @@ func TestTheHistoryOfLagIsBounded(t *testing.T) {
 		check.Equal(w, found.Consumers[0].Name, "oldest")
 	})
 }
+
+func TestLagLoadsTheStatesOfOnlySoManyStreams(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		for i := range 1010 {
+			h := n.Stream(fmt.Sprint(i), stream.Config{})
+			h.Add("waiting", "acknowledged")
+			cursor := check.Must(consume.Open(w.Context(), h.Stream, "billing", consume.CursorOptions{}))(w)
+			check.OK(w, cursor.Ack(w.Context(), storetest.Span(1, 2)))
+			cursor.Close()
+		}
+		s := open(w, console.Options{})
+		time.Sleep(time.Second)
+		billing := ask[consumerList](s, "consumers.json").Consumers[0]
+		check.Equal(w, []int{billing.Streams, billing.Lag}, []int{1010, 1000*1 + 10*2})
+	})
+}

@@ -14,6 +14,10 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
+// maxDetailed is how many streams have their cursors' states loaded in one listing, which takes several reads for each.
+// A place in a later stream is taken for a cursor, and all that is past its offset counts as lag.
+const maxDetailed = 1000
+
 // kind is who keeps a place in a stream.
 type kind string
 
@@ -41,12 +45,17 @@ func (c *Console) places(ctx context.Context, id stream.ID) iter.Seq2[place, err
 	return func(yield func(place, error) bool) {
 		var listed string // the stream that cursors are of
 		var cursors []consume.Status
+		var detailed int
 		for stored, err := range c.inspector.Places(ctx, id) {
 			if err == nil && isCheckpoint(&stored) {
 				continue
 			}
+			if detailed == maxDetailed && listed != stored.Stream {
+				stored.HasState = false
+			}
 			if err == nil && stored.HasState && listed != stored.Stream {
 				listed = stored.Stream
+				detailed++
 				cursors, err = c.cursorsOf(ctx, listed)
 			}
 			if err != nil {

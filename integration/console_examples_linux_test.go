@@ -127,8 +127,7 @@ func TestTheConsoleMarksTheStageOfEachFault(t *testing.T) {
 	t.Cleanup(func() { check.OK(t, cmp.Or(stdin.Close(), keys.Close())) })
 	b := newBrowser(t)
 	b.open(example.address)
-	b.see(".verdict.good", "An append takes")
-	check.Equal(t, b.texts(".limiting"), []string{})
+	b.await(`texts('.verdict.good').join().includes('An append takes') && all('.limiting').length === 0`)
 	for _, fault := range []struct{ finding, stage string }{
 		{"Slow WAL", "wal"}, {"Slow metadata", "commit"}, {"Provider failing", "commit"}, {"Storage full", "wal"},
 	} {

@@ -258,7 +258,7 @@ func TestTheConsolesPolicyForbidsMarkup(t *testing.T) {
 }
 
 // The page is given answers that a store seldom or never has.
-func TestTheConsoleIsNeverGreenWithoutReason(t *testing.T) {
+func TestTheConsoleOnRareAnswers(t *testing.T) {
 	t.Parallel()
 	m := mountConsole(t, directoryStore(t), console.Options{})
 	m.show("overview")
@@ -277,6 +277,12 @@ func TestTheConsoleIsNeverGreenWithoutReason(t *testing.T) {
 	m.see(".trouble", "could not be drawn")
 	m.await(`window.changes = {}`)
 	m.see(".verdict.good", "Nothing")
+
+	m.await(`window.changes = {times: [1, 2, 3, 4].map(s => new Date(1000 * s)), consumers: [{
+		kind: 'subscription', name: 'fraud-check', lag: 4e9, streams: 2, parts: [], buffered: 10000, hottest: 10000, history: [1e9, 2e9, 3e9, 4e9]}]}`)
+	m.show("consumers")
+	m.see("td .tag", "Rising")
+	m.checkLooks("far-behind")
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	check.True(t, len(m.faults) > 0, "the exception is still reported")
@@ -472,6 +478,10 @@ func TestTheConsoleOfAServer(t *testing.T) {
 	b.await(`texts('pre')[0] === 'event 20' && texts('pre').length === 50`)
 	b.click("a[href].button", "Older")
 	b.await(`texts('pre')[0] === 'event 0' && texts('pre').length === 20`)
+
+	// Pulsar's admin paths return messages too, and must not to a site whose name has been made to lead here.
+	b.open(strings.Replace(server.httpURL, "127.0.0.1", "other.test", 1) + "/admin/v2/persistent/public/default/events/ledger/0/entry/0")
+	b.see("body", "gives no messages")
 }
 
 func TestTheConsoleOfAServerWithUsersNeedsALogin(t *testing.T) {

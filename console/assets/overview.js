@@ -29,7 +29,8 @@ function verdict(store) {
   if (healthOf(store) === 'unsure') {
     return h('section.verdict', {key: 'verdict', class: incomplete ? 'warning' : 'notice'},
       h('h1', null, incomplete ? 'The catalog could not be surveyed' : 'The catalog is being surveyed'),
-      h('p', null, 'This process has met no trouble, but damage or a backlog would not show yet. ', incomplete && visible(incomplete)));
+      h('p', null, 'This process has met no trouble, but damage or a backlog would not show yet.'),
+      incomplete && h('p', null, h('strong', null, 'Why: '), visible(incomplete)));
   }
   if (health === 'healthy') {
     const slowest = activity.stages.find(s => s.stage === activity.slowest);
@@ -69,6 +70,7 @@ function stageBox(stage, {findings, activity}) {
 function stageFoot(stage, awaited) {
   if (stage.fused) return h('p.note', null, 'In the same flush as the WAL');
   if (!awaited) return h('p.note', null, stage.bytes_per_second > 0 && byteRate(stage.bytes_per_second));
+  if (stage.per_second === 0 && stage.share === 0) return h('p.note', null, 'Idle');
   const label = `${percent(stage.share)} of an append's time`;
   return [bar(label, [['first', stage.share], ['rest', 1 - stage.share]]), h('p.note', {'aria-hidden': 'true'}, label)];
 }
@@ -108,7 +110,7 @@ function findingList({findings, omitted, surveyed, incomplete, shared}) {
   ].filter(Boolean).join('; ');
   return card('Findings', note,
     incomplete && h('p.trouble', {key: 'incomplete'}, `The survey did not reach its end: ${visible(incomplete)}`),
-    findings.length === 0 ? h('p.note', null, 'There are none.') : h('ul.findings', null, findings.map((f, i) => h('li', null,
+    findings.length === 0 ? h('p.note', null, surveyed && !incomplete ? 'There are none.' : 'There are none so far.') : h('ul.findings', null, findings.map((f, i) => h('li', null,
       h('div.finding-title', null, tag(f.severity, f.severity), h('h3', null, titleOf(f)), f.stage && h('span.note', null, `at ${stages[f.stage].place}`)),
       h('p', null, subjectsOf(f), visible(f.evidence)),
       f.advice !== findings[i + 1]?.advice && h('p.note', null, f.advice)))),
