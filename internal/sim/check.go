@@ -56,6 +56,7 @@ func (r *run) check() {
 				l.checkTerm(o)
 			case reading, following:
 				l.checkEntries(o)
+				l.checkCoverage(o)
 			case holding:
 				l.checkHold(o)
 			default:
@@ -220,6 +221,18 @@ func (l *log) checkHold(o *op) {
 		if o.err == nil && seen.back < until && max(seen.read.Trim, seen.start) > o.offset {
 			l.fail("a trim passed a hold:\n%v\n%v", o, seen)
 		}
+	}
+}
+
+// checkCoverage checks that no read finds the stream compacted less far than an earlier one did.
+// The committed entries up to there may have been trimmed since.
+func (l *log) checkCoverage(o *op) {
+	if o.err != nil || o.request.View != stream.Compacted {
+		return
+	}
+	i := slices.IndexFunc(l.ops, func(seen *op) bool { return seen.back < o.call && seen.read.Coverage > o.read.Coverage })
+	if i >= 0 {
+		l.fail("the compacted view's coverage went back:\n%v\n%v", l.ops[i], o)
 	}
 }
 

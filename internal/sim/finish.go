@@ -28,6 +28,7 @@ func (r *run) finish() {
 		func() { r.resume(d, nodes) },
 		func() { r.settleAll(nodes[0]) },
 		func() { r.converge(nodes) },
+		func() { r.moveViewAtLast(d, nodes) },
 		func() { r.eraseAtLast(nodes) },
 		func() { r.readBack(nodes[0]) },
 		func() { r.drain(d, nodes) },
@@ -56,7 +57,7 @@ func (n *node) all() (clients []client) {
 // eventually waits until nothing is amiss. The longest that background work rests is ten minutes.
 func (r *run) eventually(promise string, nodes []*node, amiss func() error) {
 	tries, err := 60, amiss()
-	for wait := time.Second; err != nil && tries > 0; wait, tries = min(wait+wait/2, time.Minute), tries-1 {
+	for wait := time.Second; err != nil && tries > 0 && !r.failed(); wait, tries = min(wait+wait/2, time.Minute), tries-1 {
 		if !r.RealTime {
 			time.Sleep(wait)
 		} else {

@@ -19,6 +19,7 @@ import (
 	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/wal"
+	"github.com/headwater-log/headwater/wrap"
 )
 
 type role uint8
@@ -43,6 +44,7 @@ type node struct {
 	mu          sync.Mutex
 	d           dice
 	pausedUntil time.Time
+	putsHeld    chan struct{} // unless it is nil, PUTs wait until it is closed
 	outage      outage
 	handles     map[string]*headwater.Stream
 	writers     []*writer
@@ -96,6 +98,7 @@ func (n *node) options() headwater.Options {
 			InventoryInterval: 20 * second, DeleteOrphans: true, OrphanGrace: pick(d, 1, 10*second),
 		},
 	}
+	opts.Wrappers = []wrap.Wrapper{{Materialize: n.boundPass}}
 	if r.tight {
 		opts.Append.BufferBytes, opts.Append.MaxLagBytes = 1500, 1500
 	}
@@ -119,8 +122,14 @@ func isClosed(c chan struct{}) bool {
 // fault holds a call while the node is paused, refuses it once the node has crashed, and otherwise draws.
 func (n *node) fault(c faults.Call) faults.Fault {
 	n.mu.Lock()
-	wait := time.Until(n.pausedUntil)
+	wait, putsHeld := time.Until(n.pausedUntil), n.putsHeld
 	n.mu.Unlock()
+	if c.Op == provider.ObjectPut && putsHeld != nil {
+		select {
+		case <-putsHeld:
+		case <-n.down:
+		}
+	}
 	if wait > 0 {
 		select {
 		case <-time.After(wait):
@@ -131,6 +140,8 @@ func (n *node) fault(c faults.Call) faults.Fault {
 	switch {
 	case isClosed(n.down):
 		return faults.Fault{Kind: faults.Fail, Class: outcome.Stopped}
+	case n.r.lockstep.Load():
+		return faults.Fault{Delay: n.r.scale(time.Millisecond)}
 	case isClosed(n.r.calm):
 		return faults.Fault{}
 	}
@@ -205,6 +216,15 @@ func (n *node) pause(d time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.pausedUntil = time.Now().Add(n.r.scale(d))
+}
+
+// holdPuts makes the node's PUTs wait until release is called.
+func (n *node) holdPuts() (release func()) {
+	held := make(chan struct{})
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.putsHeld = held
+	return func() { close(held) }
 }
 
 // cutOff stops the node's calls from reaching its providers. Those that it has sent still land.

@@ -125,6 +125,8 @@ type run struct {
 	calm   chan struct{}
 	reader *sdk.ManualReader
 	meters *sdk.MeterProvider
+	// lockstep has every call take the same time, so that passes which begin together overlap.
+	lockstep atomic.Bool
 
 	// nodes are the stores that are up. The auditor is one more, with no faults and no cache.
 	nodes   []atomic.Pointer[node]

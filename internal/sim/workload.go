@@ -65,8 +65,9 @@ func (r *run) workload() {
 		loop(time.Minute, r.drill)
 	}
 	if r.erasures {
-		loop(8*time.Second, r.vacate)
+		loop(12*time.Second, r.vacate)
 		loop(20*time.Second, func(d dice) { _ = r.nodes[d.IntN(len(r.nodes))].Load().erase() }) // under faults it may fail
+		loop(20*time.Second, r.moveAnyView)
 	}
 	time.Sleep(time.Until(end))
 	close(r.calm)
