@@ -6,6 +6,7 @@ import (
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
 )
 
 // reason is a Reason with the ref behind it, if it has one.
@@ -104,15 +105,39 @@ func (p *pass) yieldLiveRefs(ctx context.Context, refs []catalog.Ref, yield func
 }
 
 // needs is [catalog.Catalog.Needs], with the layouts as a real pass would have left them if this is a dry run.
+// It makes as many reads as it takes to keep each within maxNeedKeys.
 func (p *pass) needs(ctx context.Context, refs []catalog.Ref) ([]catalog.Need, error) {
-	if len(refs) == 0 {
-		return nil, nil
+	needs := make([]catalog.Need, 0, len(refs))
+	for len(refs) > 0 {
+		n := refsForOneRead(refs)
+		some, err := p.e.cat.Needs(ctx, refs[:n])
+		if err != nil {
+			return nil, err
+		}
+		needs, refs = append(needs, some...), refs[n:]
 	}
-	needs, err := p.e.cat.Needs(ctx, refs)
 	for i := range needs {
 		if l, changed := p.dryRunLayouts[needs[i].Stream()]; changed {
 			needs[i].Layout = l
 		}
 	}
-	return needs, err
+	return needs, nil
+}
+
+// maxNeedKeys bounds the records that one read fetches to judge refs.
+const maxNeedKeys = 2 * refPage
+
+// refsForOneRead returns how many of the first refs one read can judge. It fetches a record for each stream, and for each generation.
+func refsForOneRead(refs []catalog.Ref) int {
+	streams, generations := map[stream.ID]bool{}, 0
+	for i := range refs {
+		streams[refs[i].Stream()] = true
+		if refs[i].Generation() != 0 {
+			generations++
+		}
+		if len(streams)+generations > maxNeedKeys {
+			return i
+		}
+	}
+	return len(refs)
 }

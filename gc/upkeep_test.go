@@ -11,6 +11,7 @@ import (
 
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
+	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
@@ -121,6 +122,25 @@ func checkUpkeep(w *storetest.World, l load) {
 	check.True(w, len(w.Records(storetest.RootKeys)) < records+objects/4, "the state is steady")
 	check.True(w, requests <= 2, "at most 2 more object requests")
 	check.True(w, metadata <= 1, "at most 1 more metadata call")
+}
+
+func TestStreamsShareTheCallsThatPublishAndRetire(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		var streams []*storetest.Handle
+		for i := range 100 {
+			streams = append(streams, n.Stream(fmt.Sprint(i), stream.Config{}))
+			streams[i].Add("a")
+		}
+		calls := countCalls(n, func() { check.Must(n.Materialize(w.Context(), materialize.PassOptions{NoGrace: true}))(w) })
+		check.Equal(w, calls["meta.commit g"], 2, "commits that publish, 64 streams to each")
+		check.Equal(w, calls["meta.commit l"], 4, "commits that move checkpoints, and that record sweeps")
+		check.True(w, calls["meta.get h"] < 20, fmt.Sprint("snapshots are read together: ", calls))
+		for _, s := range streams {
+			check.Equal(w, check.Must(s.Status(w.Context()))(w).Checkpoint, 1)
+			s.CheckValues("a")
+		}
+	})
 }
 
 func TestWhatAnIdleStoreCommits(t *testing.T) {

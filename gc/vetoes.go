@@ -10,8 +10,10 @@ import (
 )
 
 const (
-	// refPage is how many refs one scan reads for many roots.
-	refPage = 1024
+	// refPage is how many refs one scan reads for many roots. Once such a page
+	// has served fewer than manyRoots, the later ones have largeRefPage.
+	refPage, largeRefPage = 1024, 8192
+	manyRoots             = 64
 	// fewRoots is how many roots such a scan must serve to be worth its size.
 	fewRoots = 8
 	// maxKnownRefs is how many refs the step to Deleted can remove, beside comparing and writing the root's record.
@@ -32,8 +34,11 @@ func (p *pass) findVetoes(ctx context.Context, roots []*rootWork, held leaseByRo
 	var alone []*rootWork
 	// Roots with very many refs leave a page room for few others, and a scan of one can stop at its first live
 	// ref. So sharing ends once the pages that served few roots outnumber the rest by three.
-	for credit := 3; len(rest) > 1 && credit > 0; {
-		covered, doubted := p.scanTogether(ctx, rest)
+	for credit, limit := 3, refPage; len(rest) > 1 && credit > 0; {
+		covered, doubted := p.scanTogether(ctx, rest, limit)
+		if covered < manyRoots {
+			limit = largeRefPage
+		}
 		if covered < fewRoots {
 			credit--
 		} else {
@@ -68,14 +73,14 @@ func (p *pass) markStored(r *rootWork) bool { return r.State == outcome.RootMark
 
 // scanTogether reads one page of refs, and judges the first of some roots by it. It returns
 // how many roots it has dealt with, at least one, and those of them that it could not judge.
-func (p *pass) scanTogether(ctx context.Context, roots []*rootWork) (covered int, doubted []*rootWork) {
+func (p *pass) scanTogether(ctx context.Context, roots []*rootWork, limit int) (covered int, doubted []*rootWork) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	ids := make([]catalog.RootID, len(roots))
 	for i, r := range roots {
 		ids[i] = r.ID()
 	}
-	sets, err := p.e.cat.RefPage(ctx, ids, refPage)
+	sets, err := p.e.cat.RefPage(ctx, ids, limit)
 	if err != nil {
 		return len(roots), roots
 	}

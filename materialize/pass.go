@@ -54,6 +54,11 @@ const (
 	stepTimeout = 30 * time.Second
 )
 
+// sharedTimeout bounds a step that some streams take together. Each has as long as it would have by itself.
+func sharedTimeout(streams int) time.Duration {
+	return stepTimeout * time.Duration((streams+concurrency-1)/concurrency)
+}
+
 // pass is one run of work over some streams.
 //
 // One goroutine drives it, and starts others that plan streams or run tasks concurrently.
@@ -239,25 +244,27 @@ func (p *pass) planStreams(ctx context.Context, ids []stream.ID) (jobs []*job, p
 		if err != nil {
 			return nil, 0, err
 		}
-		parallel.Each(concurrency, snapshots, func(s *catalog.Snapshot) {
-			p.e.track(ctx, s)
-			j, err := p.planStream(ctx, s)
-			if err == nil {
-				p.e.planFailures.clear(s.ID, p.scope)
-			}
-			class := outcome.ClassOf(err)
-			switch {
-			case class == outcome.Conflict:
-				p.replan(s.ID)
-			case err != nil && class != outcome.NotFound:
-				p.fail(s.ID, s.Layout.Name, err)
-			case j != nil:
-				p.mu.Lock()
-				jobs = append(jobs, j)
-				inputs += int64(len(j.inputs))
-				p.mu.Unlock()
-			}
-		})
+		for some := range slices.Chunk(snapshots, catalog.UpdatePage) {
+			parallel.Each(concurrency, p.retireDue(ctx, some), func(r *retirement) {
+				s := r.s
+				j, err := p.planStream(ctx, r)
+				if err == nil {
+					p.e.planFailures.clear(s.ID, p.scope)
+				}
+				class := outcome.ClassOf(err)
+				switch {
+				case class == outcome.Conflict:
+					p.replan(s.ID)
+				case err != nil && class != outcome.NotFound:
+					p.fail(s.ID, s.Layout.Name, err)
+				case j != nil:
+					p.mu.Lock()
+					jobs = append(jobs, j)
+					inputs += int64(len(j.inputs))
+					p.mu.Unlock()
+				}
+			})
+		}
 	}
 	slices.SortFunc(jobs, func(a, b *job) int { return cmp.Compare(a.Stream, b.Stream) })
 	return jobs, planned, nil

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/parallel"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -42,36 +43,48 @@ type input struct {
 	at     int64
 }
 
-// planStream retires what it can of a stream, and returns its most pressing job, if any.
-func (p *pass) planStream(ctx context.Context, s *catalog.Snapshot) (j *job, err error) {
-	l := &s.Layout
-	p.e.futureTimes.touch(s.ID)
+// retireDue retires what it can of those streams whose generations are due to be judged.
+// It returns a retirement for every stream. The verdicts of the others are empty.
+func (p *pass) retireDue(ctx context.Context, snapshots []*catalog.Snapshot) []*retirement {
+	parallel.Each(concurrency, snapshots, func(s *catalog.Snapshot) { p.e.track(ctx, s) })
+	all := make([]*retirement, len(snapshots))
+	var due []*retirement
+	for i, s := range snapshots {
+		p.e.futureTimes.touch(s.ID)
+		all[i] = &retirement{s: s}
+		switch l := &s.Layout; {
+		case l.Due == 0:
+		case p.retiresLast(s.ID):
+			all[i].putOff = true
+		case p.scope == everything || p.scope == reclaiming || (p.e.isDue(l) && p.scope != syncAppend):
+			due = append(due, all[i])
+		default:
+			p.e.remind(s.ID, l.Due)
+		}
+	}
+	p.retire(ctx, due)
+	return all
+}
 
-	if p.retiresLast(s.ID) {
+// planStream returns a stream's most pressing job, if any.
+func (p *pass) planStream(ctx context.Context, r *retirement) (j *job, err error) {
+	s := r.s
+	if r.putOff {
 		j, err = p.planRelocation(ctx, s)
 		if j != nil || err != nil {
 			return j, err
 		}
+		p.retire(ctx, []*retirement{r})
 	}
-
-	// The verdicts stay empty unless the stream's generations are due to be judged.
-	var committed, compacted verdict
-	due := l.Due != 0 && (p.scope == everything || p.scope == reclaiming || p.e.isDue(l))
-	switch {
-	case due && p.scope != syncAppend:
-		committed, compacted, err = p.retire(ctx, s)
-		if err != nil {
-			return nil, err
-		}
-	case l.Due != 0:
-		p.e.remind(s.ID, l.Due)
+	if r.err != nil {
+		return nil, r.err
 	}
 
 	if p.scope == reclaiming {
 		return p.planRelocation(ctx, s)
 	}
 	if p.scope.rewrites() {
-		j, err = p.planRewriting(ctx, s, &committed)
+		j, err = p.planRewriting(ctx, s, &r.committed)
 		if j != nil || err != nil {
 			return j, err
 		}
@@ -79,13 +92,13 @@ func (p *pass) planStream(ctx context.Context, s *catalog.Snapshot) (j *job, err
 	switch {
 	case p.scope == syncAppend:
 		return nil, nil
-	case compacted.damaged == nil && !p.wantsCompaction(s):
+	case r.compacted.damaged == nil && !p.wantsCompaction(s):
 		return nil, nil
 	case !p.scope.compacts():
 		p.e.post(&p.e.toCompact, s.ID, p.allShares)
 		return nil, nil
 	}
-	return p.planCompaction(ctx, s, compacted.damaged)
+	return p.planCompaction(ctx, s, r.compacted.damaged)
 }
 
 // mayStart reports whether no other task is doing a job's work. If the pass has just

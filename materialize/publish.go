@@ -14,7 +14,7 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-// publish makes a generation of each section, one stream at a time.
+// publish makes a generation of each section. A job gets no error if its section is no longer wanted.
 func (t *task) publish(ctx context.Context, root *catalog.Root, sections []format.Section) {
 	t.err = t.move(ctx, outcome.TaskPublishing)
 	if t.err != nil {
@@ -24,90 +24,120 @@ func (t *task) publish(ctx context.Context, root *catalog.Root, sections []forma
 	for _, j := range t.jobs {
 		jobs[j.Stream] = j
 	}
-	parallel.Each(concurrency, sections, func(section format.Section) {
-		if j := jobs[section.Stream]; j != nil {
-			j.err = t.p.publish(ctx, &j.Part, *root, &section)
+	var all []*publication
+	for i := range sections {
+		if j := jobs[sections[i].Stream]; j != nil {
+			all = append(all, &publication{job: j, root: *root, section: &sections[i]})
+		}
+	}
+	for some := range slices.Chunk(all, catalog.UpdatePage) {
+		t.p.publish(ctx, some)
+	}
+}
+
+// publication is one section on its way to being a generation.
+type publication struct {
+	catalog.Change
+	job     *job
+	root    catalog.Root
+	section *format.Section
+	// retrying says that an earlier try has sent a transaction.
+	retrying bool
+	result   publishResult
+}
+
+// publishResult is how the last try to publish a section ended.
+type publishResult uint8
+
+const (
+	unwanted       publishResult = iota // the stream no longer needs the section, or GC has its root
+	publishedNow                        // this try's transaction publishes it
+	foundPublished                      // a transaction whose reply was lost has published it
+)
+
+// publish publishes sections of different streams. They share calls, and each has its own transaction.
+func (p *pass) publish(ctx context.Context, all []*publication) {
+	ctx, cancel := context.WithTimeout(ctx, sharedTimeout(len(all)))
+	defer cancel()
+	changes := make([]*catalog.Change, len(all))
+	for i, pub := range all {
+		pub.Stream = pub.job.Stream
+		pub.Build = func(s *catalog.Snapshot, txn *provider.Txn) error { return pub.try(ctx, p.e, s, txn) }
+		changes[i] = &pub.Change
+	}
+	p.e.cat.UpdateEach(ctx, changes)
+	parallel.Each(concurrency, all, func(pub *publication) {
+		pub.job.err = pub.Err
+		if pub.Err == nil {
+			p.countPublication(ctx, pub)
 		}
 	})
 }
 
-// publication is how the last try to publish a section ended.
-type publication uint8
-
-const (
-	unwanted       publication = iota // the stream no longer needs the section, or GC has its root
-	publishedNow                      // this try's transaction publishes it
-	foundPublished                    // a transaction whose reply was lost has published it
-)
-
-// publish makes a generation of one section. It also returns nil if the section is no longer wanted.
+// try builds the transaction that publishes the section, unless there is no need.
 //
 // The transaction is conditional on the layout, against which admit has checked the section,
 // and on the root's record, so it cannot add a ref to a root that GC has marked. After a lost
 // race or a lost reply it is built again from a fresh snapshot. A generation that already has
 // this root then shows that an earlier transaction did apply.
-func (p *pass) publish(ctx context.Context, part *catalog.Part, root catalog.Root, section *format.Section) error {
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
-	defer cancel()
-	e := p.e
-	var result publication
-	retrying := false // an earlier try has sent a transaction
-	s, err := e.cat.Update(ctx, part.Stream, func(s *catalog.Snapshot, txn *provider.Txn) (err error) {
-		result = unwanted
-		var gens []catalog.Generation
-		if retrying || part.Work != catalog.Build { // admit needs only the layout for a build
-			from := max(section.Start, s.Layout.TrimOf(section.View))
-			gens, err = e.cat.Generations(ctx, s.ID, section.View, from, 2*catalog.MaxMerge)
-			if err != nil {
-				return err
-			}
+func (pub *publication) try(ctx context.Context, e *Engine, s *catalog.Snapshot, txn *provider.Txn) (err error) {
+	part, section := &pub.job.Part, pub.section
+	pub.result = unwanted
+	var gens []catalog.Generation
+	if pub.retrying || part.Work != catalog.Build { // admit needs only the layout for a build
+		from := max(section.Start, s.Layout.TrimOf(section.View))
+		gens, err = e.cat.Generations(ctx, s.ID, section.View, from, 2*catalog.MaxMerge)
+		if err != nil {
+			return err
 		}
-		for i := range gens {
-			if gens[i].Root == root.ID() {
-				result = foundPublished
-				return nil
-			}
-		}
-		now := e.cat.Now()
-		if !admit(&s.Layout, part, section, gens, now) {
+	}
+	for i := range gens {
+		if gens[i].Root == pub.root.ID() {
+			pub.result = foundPublished
 			return nil
 		}
-		if retrying { // GC may have marked the root, and may have let it go again
-			roots, err := e.cat.Roots(ctx, root.ID())
-			if err != nil {
-				return err
-			}
-			root = roots[0]
-			if root.State != outcome.RootActive {
-				return nil
-			}
+	}
+	now := e.cat.Now()
+	if !admit(&s.Layout, part, section, gens, now) {
+		return nil
+	}
+	if pub.retrying { // GC may have marked the root, and may have let it go again
+		roots, err := e.cat.Roots(ctx, pub.root.ID())
+		if err != nil {
+			return err
 		}
-		s.Layout.DueBy(now + int64(e.opts.FallbackWindow))
-		s.Layout.Publish(txn, catalog.Generation{
-			Source: catalog.Source{Extent: section.Extent, Written: now}, View: section.View, Merged: part.Work == catalog.Rewrite,
-		}, &root)
-		result = publishedNow
-		retrying = true
-		return nil
-	})
-	switch {
-	case err != nil:
-		return err
-	case result == unwanted:
+		pub.root = roots[0]
+		if pub.root.State != outcome.RootActive {
+			return nil
+		}
+	}
+	s.Layout.DueBy(now + int64(e.opts.FallbackWindow))
+	s.Layout.Publish(txn, catalog.Generation{
+		Source: catalog.Source{Extent: section.Extent, Written: now}, View: section.View, Merged: part.Work == catalog.Rewrite,
+	}, &pub.root)
+	pub.result = publishedNow
+	pub.retrying = true
+	return nil
+}
+
+// countPublication records how a publication has ended.
+func (p *pass) countPublication(ctx context.Context, pub *publication) {
+	e, s, section := p.e, pub.Snapshot, pub.section
+	if pub.result == unwanted {
 		e.countEvent(outcome.MaterializeConflict)
-		return nil
-	case result == foundPublished:
+		return
+	}
+	if pub.result == foundPublished {
 		e.countEvent(outcome.MaterializeReplyLost)
 	}
 	labels := metrics.Labels{View: section.View, Profile: s.Head.Profile, Level: metrics.Built}
-	if part.Work == catalog.Rewrite {
+	if pub.job.Work == catalog.Rewrite {
 		labels.Level = metrics.Merged
 	}
 	e.rec.Add(metrics.MaterializedPayload, section.Payload, labels)
 	e.tasksRun.AddBytes(section.Payload)
 	e.track(ctx, s)
 	p.count(1, section.Payload, 0)
-	return nil
 }
 
 // admit reports whether a stream still needs a section, and if so adjusts its layout

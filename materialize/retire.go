@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/parallel"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -43,30 +44,83 @@ func (e *Engine) judgeStream(ctx context.Context, s *catalog.Snapshot, pol polic
 	return committed, compacted, err
 }
 
-// retire applies the verdicts on both views. Each transaction is conditional on the layout, which every
-// quarantine changes, and so on the replacements being healthy. If one is not enough, each is conditional on
-// the layout that the last one stored, so the verdicts still hold, and the generations are read only once.
-func (p *pass) retire(ctx context.Context, s *catalog.Snapshot) (committed, compacted verdict, err error) {
-	cat, l, pol := p.e.cat, &s.Layout, p.policy()
+// retirement is the retiring of what one stream no longer needs.
+type retirement struct {
+	s                    *catalog.Snapshot
+	committed, compacted verdict
+	err                  error
+	// putOff says that it waits until the stream has no move left: see retiresLast.
+	putOff bool
+	// judged is the time of the verdicts.
+	judged int64
+
+	// advance is how far the checkpoint moves. changed says that the layout does, and unsaved that it has yet to be stored.
+	advance          stream.Offset
+	changed, unsaved bool
+}
+
+// retire applies the verdicts on both views of up to catalog.UpdatePage streams, and sweeps their commits.
+// The streams share calls. Each has transactions of its own, which are conditional on its layout. Every
+// quarantine changes that, so they are conditional on the replacements being healthy too.
+func (p *pass) retire(ctx context.Context, all []*retirement) {
+	parallel.Each(concurrency, all, func(r *retirement) { r.err = p.retireGenerations(ctx, r) })
+	ctx, cancel := context.WithTimeout(ctx, sharedTimeout(len(all)))
+	defer cancel()
+	p.saveLayouts(ctx, slices.DeleteFunc(slices.Clone(all), func(r *retirement) bool { return !r.unsaved }))
+
+	saved := slices.DeleteFunc(slices.Clone(all), func(r *retirement) bool { return r.err != nil })
+	parallel.Each(concurrency, saved, func(r *retirement) {
+		if r.changed {
+			p.e.rec.Add(metrics.CheckpointAdvance, int64(r.advance), metrics.Labels{})
+			p.e.track(ctx, r.s)
+		}
+		if due := r.s.Layout.Due; due > r.judged {
+			p.e.remind(r.s.ID, due)
+		}
+	})
+	snapshots := make([]*catalog.Snapshot, len(saved))
+	for i, r := range saved {
+		snapshots[i] = r.s
+	}
+	for i, err := range p.e.cat.SweepCommitsOfEach(ctx, snapshots) {
+		saved[i].err = err
+	}
+}
+
+// saveLayouts stores some streams' layouts with one call.
+func (p *pass) saveLayouts(ctx context.Context, all []*retirement) {
+	txns := make([]provider.Txn, len(all))
+	for i, r := range all {
+		r.s.Layout.Save(&txns[i])
+	}
+	for i, err := range p.e.cat.Commit(ctx, txns) {
+		all[i].err = err
+	}
+}
+
+// retireGenerations judges a stream, adjusts its layout, and retires its needless generations. If it has none, the layout
+// is left unsaved. If one transaction is not enough, each is conditional on the layout that the last one stored,
+// so the verdicts still hold, and the generations are read only once.
+func (p *pass) retireGenerations(ctx context.Context, r *retirement) (err error) {
+	s, l, pol := r.s, &r.s.Layout, p.policy()
+	r.judged = pol.now
 	step, cancel := context.WithTimeout(ctx, stepTimeout)
-	committed, compacted, err = p.e.judgeStream(step, s, pol)
+	r.committed, r.compacted, err = p.e.judgeStream(step, s, pol)
 	cancel()
 	if err != nil {
-		return committed, compacted, err
+		return err
 	}
-	retiring := slices.Concat(committed.retire, compacted.retire)
+	retiring := slices.Concat(r.committed.retire, r.compacted.retire)
 	for ; len(retiring) > maxRetire; retiring = retiring[maxRetire:] {
 		if err := p.saveRetiring(ctx, s, retiring[:maxRetire]); err != nil {
-			return committed, compacted, err
+			return err
 		}
 	}
-	ctx, cancel = context.WithTimeout(ctx, stepTimeout)
-	defer cancel()
 	was := *l
-	l.Checkpoint = committed.checkpoint
-	l.Tidy = committed.tidy
+	l.Checkpoint = r.committed.checkpoint
+	l.Tidy = r.committed.tidy
 	l.Due = 0 // each reason to come back sets it again, below
-	for _, v := range []*verdict{&committed, &compacted} {
+	for _, v := range []*verdict{&r.committed, &r.compacted} {
 		for _, blocker := range v.blockers {
 			if blocker == outcome.BlockedByWindow {
 				p.block(s, blocker, v.due)
@@ -84,17 +138,13 @@ func (p *pass) retire(ctx context.Context, s *catalog.Snapshot) (committed, comp
 	if l.Checkpoint < l.Materialized && l.Due == 0 { // the verdicts do not explain the gap, so judge again later
 		l.DueBy(pol.now + int64(damageRecheck))
 	}
-	if len(retiring) > 0 || l.Checkpoint != was.Checkpoint || l.Tidy != was.Tidy || l.Due != was.Due {
-		if err := p.saveRetiring(ctx, s, retiring); err != nil {
-			return committed, compacted, err
-		}
-		p.e.rec.Add(metrics.CheckpointAdvance, int64(l.Checkpoint-was.Checkpoint), metrics.Labels{})
-		p.e.track(ctx, s)
+	r.advance = l.Checkpoint - was.Checkpoint
+	r.changed = len(retiring) > 0 || r.advance != 0 || l.Tidy != was.Tidy || l.Due != was.Due
+	if len(retiring) > 0 {
+		return p.saveRetiring(ctx, s, retiring)
 	}
-	if l.Due > pol.now {
-		p.e.remind(s.ID, l.Due)
-	}
-	return committed, compacted, cat.SweepCommits(ctx, s)
+	r.unsaved = r.changed
+	return nil
 }
 
 // saveRetiring stores a stream's layout, and retires some generations in the same transaction.
@@ -106,7 +156,7 @@ func (p *pass) saveRetiring(ctx context.Context, s *catalog.Snapshot, gens []*ca
 		txn.Then = append(txn.Then, g.Delete())
 	}
 	s.Layout.Save(&txn)
-	if err := p.e.cat.Apply(ctx, txn); err != nil || len(gens) == 0 {
+	if err := p.e.cat.Apply(ctx, txn); err != nil {
 		return err
 	}
 	p.count(0, 0, int64(len(gens)))

@@ -92,7 +92,7 @@ func (p *pass) listCommits(ctx context.Context, j *job) error {
 	defer cancel()
 	at := j.Start
 	j.bytes = 0
-	for c, err := range p.e.cat.AllCommits(ctx, j.Stream, at) {
+	for c, err := range p.e.cat.ManyCommits(ctx, j.Stream, j.Range) {
 		if len(j.inputs) == 0 && err != nil {
 			return err
 		}

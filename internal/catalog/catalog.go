@@ -206,8 +206,16 @@ func page[T any, P recordOf[T]](ctx context.Context, c *Catalog, s span, limit i
 // A record that cannot be decoded comes with its key and an error, and the caller may
 // go on past it. Any other error comes with no key, and ends the sequence.
 func all[T any, P recordOf[T]](ctx context.Context, c *Catalog, s span) iter.Seq2[T, error] {
+	return allFrom[T, P](ctx, c, s, firstPage)
+}
+
+// The pages of a scan grow from firstPage records to fullPage.
+const firstPage, fullPage = 16, 1024
+
+// allFrom is all with a first page of some size.
+func allFrom[T any, P recordOf[T]](ctx context.Context, c *Catalog, s span, first int) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		for start, limit := s.start, 16; ; limit = min(limit*4, 1024) {
+		for start, limit := s.start, first; ; limit = min(limit*4, fullPage) {
 			kvs, err := c.Meta.Scan(ctx, start, s.end, limit)
 			if err != nil {
 				yield(*new(T), notWritten(err))

@@ -3,8 +3,10 @@ package catalog
 import (
 	"context"
 	"iter"
+	"slices"
 
 	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/internal/parallel"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/stream"
@@ -57,6 +59,11 @@ func (c *Catalog) CommitsAt(ctx context.Context, keys []CommitKey) ([]Commit, er
 // AllCommits yields the commits from the one that holds an offset.
 func (c *Catalog) AllCommits(ctx context.Context, id stream.ID, from stream.Offset) iter.Seq2[Commit, error] {
 	return all[Commit](ctx, c, under(kindCommit, uint64(id)).endingAfter(from))
+}
+
+// ManyCommits is AllCommits for a caller that expects to read all those of a range, so that the first scan is large enough.
+func (c *Catalog) ManyCommits(ctx context.Context, id stream.ID, r stream.Range) iter.Seq2[Commit, error] {
+	return allFrom[Commit](ctx, c, under(kindCommit, uint64(id)).endingAfter(r.Start), int(min(max(r.End-r.Start, firstPage), fullPage)))
 }
 
 // Page is consecutive commits folded into one record. It is derived: any may be deleted.
@@ -248,26 +255,49 @@ func (c *Catalog) Search(ctx context.Context, s *Snapshot, reached func(*Source)
 }
 
 // SweepCommits removes the records of the commits and pages beneath a stream's checkpoint.
+// If there were any, it leaves a fresh snapshot in s.
 func (c *Catalog) SweepCommits(ctx context.Context, s *Snapshot) error {
-	from, to := s.Layout.Swept, s.Layout.Checkpoint
-	if from >= to {
-		return nil
+	return c.SweepCommitsOfEach(ctx, []*Snapshot{s})[0]
+}
+
+// SweepCommitsOfEach is SweepCommits for up to UpdatePage different streams. It returns an error for each.
+func (c *Catalog) SweepCommitsOfEach(ctx context.Context, snapshots []*Snapshot) []error {
+	errs := make([]error, len(snapshots))
+	var unswept []int
+	for i, s := range snapshots {
+		if s.Layout.Swept < s.Layout.Checkpoint {
+			unswept = append(unswept, i)
+		}
 	}
+	parallel.Each(streamsAtOnce, unswept, func(i int) { errs[i] = c.sweepToCheckpoint(ctx, &snapshots[i].Layout) })
+	swept := slices.DeleteFunc(unswept, func(i int) bool { return errs[i] != nil })
+	changes := make([]*Change, len(swept))
+	for n, i := range swept {
+		to := snapshots[i].Layout.Checkpoint
+		changes[n] = &Change{Stream: snapshots[i].ID, Build: func(s *Snapshot, txn *provider.Txn) error {
+			if s.Layout.Swept < to {
+				s.Layout.Swept = to
+				s.Layout.Save(txn)
+			}
+			return nil
+		}}
+	}
+	c.UpdateEach(ctx, changes)
+	for n, i := range swept {
+		errs[i] = changes[n].Err
+		if errs[i] == nil {
+			*snapshots[i] = *changes[n].Snapshot
+		}
+	}
+	return errs
+}
+
+func (c *Catalog) sweepToCheckpoint(ctx context.Context, l *Layout) error {
 	for _, kind := range []byte{kindPage, kindCommit} {
-		all := under(kind, uint64(s.ID))
-		if err := c.sweep(ctx, span{all.endingAfter(from).start, all.endingAfter(to).start}); err != nil {
+		all := under(kind, uint64(l.ID()))
+		if err := c.sweep(ctx, span{all.endingAfter(l.Swept).start, all.endingAfter(l.Checkpoint).start}); err != nil {
 			return err
 		}
 	}
-	fresh, err := c.Update(ctx, s.ID, func(s *Snapshot, txn *provider.Txn) error {
-		if s.Layout.Swept < to {
-			s.Layout.Swept = to
-			s.Layout.Save(txn)
-		}
-		return nil
-	})
-	if err == nil {
-		*s = *fresh
-	}
-	return err
+	return nil
 }
