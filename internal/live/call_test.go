@@ -21,6 +21,7 @@ import (
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
+	"github.com/headwater-log/headwater/wal"
 )
 
 func submit(ctx context.Context, c *Client, name string, entries []stream.Entry) (stream.Result, error) {
@@ -226,4 +227,28 @@ func FuzzEntries(f *testing.F) {
 		}
 		check.Equal(t, check.Must(decodeEntries(nil, again))(t), entries)
 	})
+}
+
+func TestAppendsLeaveAHostsPipelineWholeAndInOrder(t *testing.T) {
+	host, c := hold(t, t.TempDir())
+	s := host.Stream("s", stream.Config{})
+	const guests = 20
+	done := make(chan error, guests)
+	for range guests { // some come before the host's writer, and some after
+		go func() { done <- check.ErrOf(submit(t.Context(), c, "s", storetest.Texts("guest"))) }()
+	}
+	check.OK(t, <-done)
+	w := s.Writer(0)
+	var futures []*wal.Future
+	for range guests - 1 {
+		futures = append(futures, check.Must(w.Submit(t.Context(), storetest.BatchOf("host")))(t))
+		check.OK(t, <-done)
+	}
+	var end stream.Offset
+	for _, future := range futures {
+		result := check.Must(future.Wait(t.Context()))(t)
+		check.True(t, result.Range.Start >= end, "in order")
+		end = result.Range.End
+	}
+	check.Equal(t, s.MustStatus().End, 2*guests-1)
 }
