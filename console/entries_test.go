@@ -67,7 +67,7 @@ func pageThrough(s site, route string) (forward []string, pages int) {
 }
 
 func TestPagesHaveEveryEntryOnceInEitherDirection(t *testing.T) {
-	for seed := range uint64(20) {
+	for seed := uint64(0); seed < 20; seed += check.Stride {
 		storetest.Run(t, func(w *storetest.World) {
 			rng, s := rand.New(rand.NewPCG(seed, 0)), open(w, showing)
 			h := s.Stream("s", stream.Config{Compaction: stream.Compaction{Enabled: true}})

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -153,6 +154,7 @@ func TestOnlyTheWorstStreamsHaveSeriesAndTheyVanish(t *testing.T) {
 		g.want(36, "materialize.lag.records")
 
 		// A collection reads memory, and nothing else.
+		synctest.Wait() // background work that is due at this instant is no collection's
 		n.Inject(func(c faults.Call) faults.Fault { w.Errorf("a collection called %v", c.Op); return faults.Fault{} })
 		g.Points(w)
 		n.Inject(nil)
