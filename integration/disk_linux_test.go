@@ -76,7 +76,7 @@ func TestOneFlushPerGroup(t *testing.T) {
 	text, err := os.ReadFile(trace)
 	check.OK(t, err)
 	count := func(pattern string) int { return len(regexp.MustCompile(`sync\(\d+<[^>]*`+pattern).FindAll(text, -1)) }
-	ledgers, preparing, all := count(`/logs/\d+-[0-9a-f]{16}>`), count(`/tmp/[A-Z0-9]{26}>`), count(`>`)
+	ledgers, preparing, all := count(`/logs/\d+-[0-9a-f]{16}>`), count(`/tmp/headwater-[A-Z0-9]{26}>`), count(`>`)
 	t.Logf("96,000 appends in %d groups: %d flushes of ledgers, %d of files being prepared, %d others\n%s",
 		groups, ledgers, preparing, all-ledgers-preparing, text[strings.Index(string(text), "% time"):])
 	// The others are for creating the store and its streams, rolling ledgers, and checkpoints.

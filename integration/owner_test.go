@@ -74,7 +74,7 @@ func TestARestoreDrillDeletesNothingUntilItAdopts(t *testing.T) {
 		output(t, on(original, "delete", "s"), true, "deleted")
 		output(t, on(original, "gc", "--no-grace", "--delete-orphans"), false, "another has adopted")
 		output(t, on(original, "doctor"), false, "not_owner")
-		output(t, on(drill, "gc", "--no-grace"), true, "deleted 1 of")
+		output(t, on(drill, "gc", "--no-grace"), true, "deleted 4 of") // both appends, and the generations of each that it has merged
 		output(t, on(drill, "read", "s"), true, "paid\npaid\n")
 		output(t, on(drill, "doctor"), true, "is healthy")
 	})
