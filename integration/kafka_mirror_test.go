@@ -90,18 +90,22 @@ func TestMirrorMakerMovesRecordsConfigsAndOffsetsFromApacheKafka(t *testing.T) {
 		"history": {"retention.ms": new("-1"), "compression.type": new("lz4"), "compression.lz4.level": new("3")},
 		"table":   {"cleanup.policy": new("compact"), "compression.type": new("zstd"), "local.retention.ms": new("1000")},
 	}
-	for topic, configs := range topics {
-		createServed(ctx, t, producer, topic, partitions, configs)
-		abortOne(ctx, t, apache.address, topic)
+	fill := func(topic string, partition int32) {
 		var records []*kgo.Record
-		for i := range partitions * each {
+		for i := range each {
 			records = append(records, &kgo.Record{
-				Topic: topic, Partition: int32(i % partitions), Key: fmt.Append(nil, "key", i), Value: fmt.Append(nil, "value", i),
+				Topic: topic, Partition: partition, Key: fmt.Append(nil, "key", i), Value: fmt.Append(nil, "value", i),
 				Headers: []kgo.RecordHeader{{Key: "n", Value: fmt.Append(nil, i)}}, Timestamp: time.Now().AddDate(0, -1, 0),
 			})
 		}
 		check.OK(t, producer.ProduceSync(ctx, records...).FirstErr())
 	}
+	for topic, configs := range topics {
+		createServed(ctx, t, producer, topic, partitions, configs)
+		abortOne(ctx, t, apache.address, topic)
+		fill(topic, 0)
+	}
+	fill("table", 1)
 	// The first partition starts at 12 there and at 0 here, so the group's offsets must be translated.
 	var trim, read kadm.Offsets
 	trim.AddOffset("history", 0, 2+10, -1)
@@ -109,7 +113,6 @@ func TestMirrorMakerMovesRecordsConfigsAndOffsetsFromApacheKafka(t *testing.T) {
 	check.OK(t, err)
 	check.OK(t, trimmed.Error())
 	read.AddOffset("history", 0, 2+each, -1)
-	read.AddOffset("history", 1, 20, -1)
 	check.OK(t, source.CommitAllOffsets(ctx, "readers", read))
 
 	// With these settings MirrorMaker opens no listener: its REST server is off, and JMX is not remote.
@@ -123,18 +126,28 @@ func TestMirrorMakerMovesRecordsConfigsAndOffsetsFromApacheKafka(t *testing.T) {
 	}
 	mirror.start()
 
+	translated := func(partition int32, least int64) (at int64) {
+		eventually(t, fmt.Sprint("the group has an offset in partition ", partition), func() bool {
+			offsets, err := target.FetchOffsets(ctx, "readers")
+			check.OK(t, err)
+			at = offsets["history"][partition].At
+			return at >= least
+		})
+		return at
+	}
+	check.Equal(t, translated(0, each-10), each-10, "the offset at the end of a partition")
+
+	// MirrorMaker has at most ten of its pairs of offsets in flight, and drops the others but each partition's last.
+	// It translates no offset below a partition's first pair. So this partition is filled once the others are done.
+	mirrored(ctx, t, ours.address, "table", partitions*each)
+	fill("history", 1)
+	read.AddOffset("history", 1, 20, -1)
+	check.OK(t, source.CommitAllOffsets(ctx, "readers", read))
 	for topic, n := range map[string]int{"history": partitions*each - 10, "table": partitions * each} {
 		check.Equal(t, mirrored(ctx, t, ours.address, topic, n), mirrored(ctx, t, apache.address, topic, n), "the records of "+topic)
 		check.Equal(t, setConfigs(ctx, t, target, topic), setConfigs(ctx, t, source, topic), "the configs of "+topic)
 	}
-	var caughtUp, behind int64
-	eventually(t, "the group that has read a whole partition is at its end", func() bool {
-		offsets, err := target.FetchOffsets(ctx, "readers")
-		check.OK(t, err)
-		caughtUp, behind = offsets["history"][0].At, offsets["history"][1].At
-		return caughtUp >= each-10 && behind > 0
-	})
-	check.Equal(t, caughtUp, each-10, "the offset at the end of a partition")
+	behind := translated(1, 1)
 	if behind > 20 {
 		t.Fatalf("the group had read 20 records of a partition, and would go on from %d", behind)
 	}

@@ -2,6 +2,7 @@ package read_test
 
 import (
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -99,17 +100,16 @@ func TestAPageIsWrittenOnlyIfItsStreamStillNeedsIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			withUnpaged(t, 1, pageCommits, func(w *streamWorld, r reader, handles []*storetest.Handle) {
-				raced := false
+				var raced atomic.Bool
 				r.Inject(func(call faults.Call) faults.Fault {
-					if call.Op == provider.MetaCommit && !raced {
-						raced = true
+					if call.Op == provider.MetaCommit && !raced.Swap(true) {
 						c.meanwhile(w.store)
 					}
 					return faults.Fault{}
 				})
 				hintCommits(r, handles[0], 0, pageCommits)
 				time.Sleep(time.Minute)
-				check.True(w, raced)
+				check.True(w, raced.Load())
 				check.Equal(w, len(w.Records(storetest.PageKeys)), c.pages)
 			})
 		})
