@@ -68,7 +68,7 @@ func TestEveryProcessSeesThatDeadSpaceHasGone(t *testing.T) {
 			n.Always(storetest.Op(provider.ObjectPut), storetest.Denial)
 		}
 		nodes[0].Strand()
-		time.Sleep(30 * time.Minute)
+		time.Sleep(70 * time.Minute) // a process whose turn it is not takes a census once an hour
 		for _, n := range nodes {
 			check.True(w, finding(n, diagnosis.DeadSpace, "") != nil)
 			n.Inject(nil)
