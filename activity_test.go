@@ -77,7 +77,7 @@ func TestActivityHasEachStagesRateAndLatency(t *testing.T) {
 		a = n.Activity()
 		near(w, a.Reads.BytesPerSecond*a.Window.Seconds(), 500)
 
-		check.OK(w, check.ErrOf(n.Store.Materialize(w.Context(), materialize.PassOptions{})))
+		check.OK(w, check.ErrOf(n.Materialize(w.Context(), materialize.PassOptions{})))
 		check.OK(w, check.ErrOf(n.Collect(w.Context(), gc.PassOptions{})))
 		a = n.Activity()
 		tasks, passes := a.Of(diagnosis.Materialize), a.Of(diagnosis.Collect)

@@ -27,7 +27,8 @@ func (a *app) holder(ctx context.Context) *live.Client {
 }
 
 func (a *app) dial(ctx context.Context) (*live.Client, error) {
-	if a.dir == "" || a.checkStoreFlags() != nil {
+	namesDirectory := a.dir != "" && a.checkStoreFlags() == nil
+	if !namesDirectory {
 		return nil, nil
 	}
 	return live.Dial(ctx, a.dir)

@@ -296,7 +296,7 @@ func TestAFollowerOutlastsAProgramAndAnAppendDoesNot(t *testing.T) {
 	appender.ends(1)
 
 	var second *headwater.Store
-	for err := error(io.EOF); err != nil && t.Context().Err() == nil; { // on a slow machine the follower may be having a turn
+	for err := io.EOF; err != nil && t.Context().Err() == nil; { // on a slow machine the follower may be having a turn
 		second, err = headwater.Open(t.Context(), s.dir, headwater.Options{})
 	}
 	check.OK(t, control.Serve(second, control.Options{}))

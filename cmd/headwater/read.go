@@ -117,7 +117,7 @@ func (r *reader) run(ctx context.Context) error {
 	if r.follow {
 		err := r.followInTurns(ctx)
 		if ctx.Err() != nil {
-			return nil // an interrupt is how following ends
+			return nil //nolint:nilerr // an interrupt is how following ends
 		}
 		return err
 	}

@@ -57,8 +57,8 @@ func (a *app) topCommand() *cobra.Command {
 				return err
 			}
 			err := t.run(ctx)
-			if ctx.Err() != nil { // an interrupt is the usual way out
-				return nil
+			if ctx.Err() != nil {
+				return nil //nolint:nilerr // an interrupt is the usual way out
 			}
 			return err
 		})

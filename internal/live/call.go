@@ -43,7 +43,7 @@ func Dial(ctx context.Context, dir string) (*Client, error) {
 	}
 	owner, inode, err := identify(dir)
 	if err != nil {
-		return nil, nil //nolint:nilerr // Open says what is wrong with the directory
+		return nil, nil // Open says what is wrong with the directory
 	}
 	c := &Client{dir: dir, owner: owner}
 	hello, cancel := context.WithTimeout(ctx, helloTimeout)
