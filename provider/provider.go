@@ -69,6 +69,10 @@ type Info struct {
 	// that was deleted or replaced before the call. Other calls go on meanwhile.
 	// A ledger that is still there may keep the changes that [LedgerWriter.AppendCommit] wrote into it.
 	Erase func(ctx context.Context) error
+	// Snapshot, if a Meta has it, calls visit with every record in order, as they all were at one moment during the
+	// call. Commits go on meanwhile. It stops at visit's first error, and returns it. What visit was given counts
+	// only if Snapshot returns nil. Class Conflict says that the moment has been lost, and that another try may work.
+	Snapshot func(ctx context.Context, visit func(KV) error) error
 }
 
 type reserveKey struct{}

@@ -45,6 +45,11 @@ func guarded(info provider.Info) provider.Info {
 			return troubles
 		}
 	}
+	if snapshot := info.Snapshot; snapshot != nil {
+		info.Snapshot = func(ctx context.Context, visit func(provider.KV) error) error {
+			return Call("a provider's Snapshot", func() error { return snapshot(ctx, visit) })
+		}
+	}
 	info.Probe = optional("a provider's Probe", info.Probe)
 	info.Shrink = optional("a provider's Shrink", info.Shrink)
 	info.Erase = optional("a provider's Erase", info.Erase)

@@ -70,7 +70,7 @@ type meta struct {
 }
 
 func (m *meta) Info() provider.Info {
-	return provider.Info{Name: "etcd", Shared: true, Identify: m.identity, Hints: m.hints, Check: m.check}
+	return provider.Info{Name: "etcd", Shared: true, Identify: m.identity, Hints: m.hints, Check: m.check, Snapshot: m.snapshot}
 }
 
 // identity has the cluster's ID, which outlasts any change of its members.
@@ -139,22 +139,53 @@ func (m *meta) Scan(ctx context.Context, start, end string, limit int) ([]provid
 		return nil, nil
 	}
 	return atOneRevision(ctx, "scanning", func(ctx context.Context) ([]provider.KV, error) {
-		var revision int64
-		return m.pager.page(start, end, limit, func(start, end string, limit int) ([]provider.KV, int, error) {
-			reply, err := m.router.read(ctx, clientv3.OpGet(m.prefix+start,
-				clientv3.WithRange(m.prefix+end), clientv3.WithLimit(int64(limit)), clientv3.WithRev(revision)))
-			if err != nil {
-				return nil, 0, err
-			}
-			found := reply.Get()
-			revision = cmp.Or(revision, found.Header.Revision)
-			records := make([]provider.KV, len(found.Kvs))
-			for i, kv := range found.Kvs {
-				records[i] = provider.KV{Key: string(kv.Key[len(m.prefix):]), Value: kv.Value}
-			}
-			return records, int(found.Count), nil
-		})
+		return m.pageAt(ctx, new(int64), start, end, limit)
 	})
+}
+
+// pageAt reads a page at a revision. If that is zero, the first request sets it.
+func (m *meta) pageAt(ctx context.Context, revision *int64, start, end string, limit int) ([]provider.KV, error) {
+	return m.pager.page(start, end, limit, func(start, end string, limit int) ([]provider.KV, int, error) {
+		reply, err := m.router.read(ctx, clientv3.OpGet(m.prefix+start,
+			clientv3.WithRange(m.prefix+end), clientv3.WithLimit(int64(limit)), clientv3.WithRev(*revision)))
+		if err != nil {
+			return nil, 0, err
+		}
+		found := reply.Get()
+		*revision = cmp.Or(*revision, found.Header.Revision)
+		records := make([]provider.KV, len(found.Kvs))
+		for i, kv := range found.Kvs {
+			records[i] = provider.KV{Key: string(kv.Key[len(m.prefix):]), Value: kv.Value}
+		}
+		return records, int(found.Count), nil
+	})
+}
+
+// snapshot reads every page at the revision of the first.
+func (m *meta) snapshot(ctx context.Context, visit func(provider.KV) error) error {
+	const limit = 1024
+	end := strings.Repeat("\xff", provider.MaxKeyBytes+1)
+	var revision int64
+	for start := "\x00"; ; {
+		call, cancel := context.WithTimeout(ctx, callTimeout)
+		page, err := m.pageAt(call, &revision, start, end, limit)
+		cancel()
+		if errors.Is(err, rpctypes.ErrCompacted) {
+			return outcome.Wrap(outcome.Conflict, err, "etcd has compacted the revision that was being read")
+		}
+		if err != nil {
+			return failure(err, "scanning")
+		}
+		for _, kv := range page {
+			if err := visit(kv); err != nil {
+				return err
+			}
+		}
+		if len(page) < limit {
+			return nil
+		}
+		start = page[limit-1].Key + "\x00"
+	}
 }
 
 // request is some of a batch's transactions, by their places in it.

@@ -18,7 +18,23 @@ type meta struct {
 	records btree.Map[string, []byte]
 }
 
-func (m *meta) Info() provider.Info { return provider.Info{Name: info.Name, Identity: m.identity} }
+func (m *meta) Info() provider.Info {
+	return provider.Info{Name: info.Name, Identity: m.identity, Snapshot: m.snapshot}
+}
+
+func (m *meta) snapshot(ctx context.Context, visit func(provider.KV) error) error {
+	m.mu.Lock()
+	records := m.records.Copy()
+	m.mu.Unlock()
+	err := live(ctx)
+	records.Scan(func(key string, value []byte) bool {
+		if err == nil {
+			err = visit(provider.KV{Key: key, Value: value})
+		}
+		return err == nil
+	})
+	return err
+}
 
 func (m *meta) Get(ctx context.Context, keys ...string) ([][]byte, error) {
 	if err := live(ctx); err != nil {

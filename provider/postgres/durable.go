@@ -47,6 +47,11 @@ func errNoBarrier() error {
 func (m *Meta) transact(ctx context.Context, doing string, statements ...statement) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	return m.transactUnbounded(ctx, doing, statements...)
+}
+
+// transactUnbounded is transact for a caller that ends ctx itself if the server falls silent.
+func (m *Meta) transactUnbounded(ctx context.Context, doing string, statements ...statement) error {
 	var x exchange
 	var standby, replicated, waited bool
 	first := statement{sql: opening, into: []any{&standby, nil}, eachRow: func() { x.spoiled = standby }}

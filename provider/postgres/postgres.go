@@ -77,7 +77,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Meta, error) {
 
 // Info implements [provider.Meta].
 func (m *Meta) Info() provider.Info {
-	info := provider.Info{Name: "postgres", Shared: true, Identify: m.identity, Check: m.check}
+	info := provider.Info{Name: "postgres", Shared: true, Identify: m.identity, Check: m.check, Snapshot: m.snapshot}
 	if m.notifier != nil {
 		info.Hints = m.hints
 	}

@@ -30,6 +30,7 @@ func TestMeta(t *testing.T, open func(*testing.T) provider.Meta) {
 		{"NoWriteSkew", metaWriteSkew},
 		{"NoWriteSkewAgainstALargeBatch", metaLargeSkew},
 		{"LargeGetIsOfOneMoment", metaLargeGet},
+		{"SnapshotIsOfOneMoment", metaSnapshot},
 		{"Hints", metaHints},
 		{"ShrinkAndErase", metaUpkeep},
 	})
