@@ -96,7 +96,7 @@ func (s *Store) Verify(ctx context.Context, opts read.VerifyOptions) (read.Verif
 
 // Backup copies the store, as it is at one moment, to an empty or missing directory,
 // which then opens as a store. Appends and reads go on meanwhile. It is class
-// Unsupported unless everything is in the store's own directory.
+// Unsupported unless everything is in the store's own directory. [Store.BackupTo] works for any store.
 func (s *Store) Backup(ctx context.Context, dir string) error {
 	return s.operate(ctx, "backup", "", func(ctx context.Context) error {
 		if !s.selfContained {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/internal/live"
+	"github.com/headwater-log/headwater/provider"
 )
 
 // Options configures [Serve]. The zero value works.
@@ -22,6 +23,9 @@ type Options struct {
 	// PrepareErase is called before gc --erase erases the store. If the store has Kafka's streams,
 	// give it kafka.PrepareErase. Without that the command reports that its erasure is not complete.
 	PrepareErase func(context.Context, *headwater.Store) error
+	// OpenBucket opens the bucket that backup --to names by its URL, and done is called when the
+	// backup has ended. Without it, the command can back up only to a directory.
+	OpenBucket func(ctx context.Context, url string) (bucket provider.Objects, done func(), err error)
 }
 
 // Serve starts answering the headwater command, and returns. It goes on until the store is closed:
@@ -30,5 +34,5 @@ type Options struct {
 // It is class Unsupported for a store from [headwater.New], and on systems other than Linux, macOS
 // and FreeBSD. A second call on one store is class Exists. After an error the store works as before.
 func Serve(store *headwater.Store, opts Options) error {
-	return live.Serve(live.Local{Store: store, Prepare: opts.PrepareErase}, live.Resident)
+	return live.Serve(live.Local{Store: store, Prepare: opts.PrepareErase, OpenBucket: opts.OpenBucket}, live.Resident)
 }

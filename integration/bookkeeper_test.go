@@ -50,6 +50,7 @@ func TestBookKeeper(t *testing.T) {
 		{"AnUnreadableLedger", bookKeeperTest.unreadable},
 		{"AReusedAddress", bookKeeperTest.reusedAddress},
 		{"Commands", bookKeeperTest.commands},
+		{"BackupAndRestore", bookKeeperTest.backupAndRestore},
 		{"DamagedReplicas", bookKeeperTest.damage},
 		{"LostReplies", bookKeeperTest.lostReplies},
 		{"ALateCreate", bookKeeperTest.lateCreate},

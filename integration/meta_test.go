@@ -257,7 +257,7 @@ func TestDoctorReportsEtcdsQuotaAndCompaction(t *testing.T) {
 	output(t, on("testsecret", "doctor"), true, "is healthy")
 }
 
-// This follows docs/operations.md: no collector runs, the metadata is dumped, and then the bucket is copied.
+// This follows docs/backup.md for the servers' own tools: no collector runs, the metadata is dumped, and then the bucket is copied.
 func TestABackupUnderLoadRestores(t *testing.T) {
 	s, ctx := newSite(t, "postgres"), t.Context()
 	set := s.set(t)

@@ -30,7 +30,7 @@ func (a *app) complete(cmd *cobra.Command) {
 		switch kind, _ := pflag.UnquoteUsage(f); kind {
 		case "file":
 			return
-		case "directory":
+		case "directory", "place":
 			values = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
 		}
 		_ = cmd.RegisterFlagCompletionFunc(f.Name, values) // the flag exists, and has none yet
@@ -41,7 +41,7 @@ func (a *app) complete(cmd *cobra.Command) {
 			switch strings.Trim(wanted[len(given)], "[]{}") {
 			case "STREAM":
 				return a.streamNames(cmd, prefix), cobra.ShellCompDirectiveNoFileComp
-			case "DIR", "DEST":
+			case "DIR", "DEST", "PLACE":
 				return nil, cobra.ShellCompDirectiveFilterDirs
 			case "FILE":
 				return nil, cobra.ShellCompDirectiveDefault

@@ -86,14 +86,14 @@ func isPassing(store live.Store) bool {
 }
 
 func direct(store *headwater.Store) live.Local {
-	return live.Local{Store: store, Prepare: kafka.PrepareErase}
+	return live.Local{Store: store, Prepare: kafka.PrepareErase, OpenBucket: openBucket}
 }
 
 // serveCommands lets other commands work on a directory until its store is closed. Call stop before that.
 func (a *app) serveCommands(store *headwater.Store) (stop func() bool) {
 	if a.resident && store.Dir() != "" {
 		// The clients of the protocols are served all the same.
-		if err := control.Serve(store, control.Options{PrepareErase: kafka.PrepareErase}); err != nil {
+		if err := control.Serve(store, control.Options{PrepareErase: kafka.PrepareErase, OpenBucket: openBucket}); err != nil {
 			a.warn("other commands will not work while this one runs: %v", err)
 		}
 		return func() bool { return false }

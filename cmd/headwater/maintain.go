@@ -85,18 +85,3 @@ func (a *app) deleteCommand() *cobra.Command {
 			})
 		}))
 }
-
-func (a *app) backupCommand() *cobra.Command {
-	return a.reporting(a.command("backup --store DIR DEST", "Copy the store to an empty directory", cobra.ExactArgs(1),
-		func(ctx context.Context, args []string) error {
-			return a.reach(ctx, existing(), func(store live.Store) error {
-				done := a.progress().tick("copying")
-				err := store.Backup(ctx, args[0])
-				done()
-				if err != nil {
-					return err
-				}
-				return report(a, map[string]string{"backup": args[0]}, fmt.Sprintf("backed up to %s\n", display(args[0])))
-			})
-		}))
-}

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,36 +29,48 @@ func (a *app) checkStoreFlags() error {
 	return nil
 }
 
+// connect opens the providers that --ledgers, --meta and --objects name. Call done after an error too.
+func (a *app) connect(ctx context.Context, mustExist bool) (set provider.Set, done func(), err error) {
+	var closers []func()
+	done = func() {
+		for _, closeOne := range slices.Backward(closers) {
+			closeOne()
+		}
+	}
+	if a.ledgers != "" {
+		ledgers, err := openLedgers(ctx, a.ledgers)
+		if err != nil {
+			return set, done, err
+		}
+		set.Ledgers, closers = ledgers, append(closers, ledgers.Close)
+	}
+	if a.meta != "" {
+		meta, closeMeta, err := openMeta(ctx, a.meta, mustExist)
+		if err != nil {
+			return set, done, err
+		}
+		set.Meta, closers = meta, append(closers, closeMeta)
+	}
+	if a.objects != "" {
+		objects, closeBucket, err := openBucket(ctx, a.objects)
+		if err != nil {
+			return set, done, err
+		}
+		set.Objects, closers = objects, append(closers, closeBucket)
+	}
+	return set, done, nil
+}
+
 // withOwnStore opens the store that the flags name, and closes it and its providers after do.
 // It waits for its turn at a directory, unless enough returns true.
 func (a *app) withOwnStore(ctx context.Context, opts headwater.Options, enough func() bool, do func(*headwater.Store) error) (opened bool, err error) {
 	if err := a.checkStoreFlags(); err != nil {
 		return false, err
 	}
-	var set provider.Set
-	if a.ledgers != "" {
-		ledgers, err := openLedgers(ctx, a.ledgers)
-		if err != nil {
-			return false, err
-		}
-		defer ledgers.Close()
-		set.Ledgers = ledgers
-	}
-	if a.meta != "" {
-		meta, done, err := openMeta(ctx, a.meta, opts.MustExist)
-		if err != nil {
-			return false, err
-		}
-		defer done()
-		set.Meta = meta
-	}
-	if a.objects != "" {
-		objects, done, err := openBucket(ctx, a.objects)
-		if err != nil {
-			return false, err
-		}
-		defer done()
-		set.Objects = objects
+	set, done, err := a.connect(ctx, opts.MustExist)
+	defer done()
+	if err != nil {
+		return false, err
 	}
 	if a.dir != "" && a.wrap != nil {
 		dir, err := local.Open(ctx, a.dir, local.Options{})

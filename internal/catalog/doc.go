@@ -38,6 +38,8 @@
 //	terms.go      a host's leases, with floor.go for the floor beneath their terms
 //	binding.go    which metadata may delete, with claims.go and renewal.go
 //	rollback.go   metadata that has gone back in time, with witness.go
+//	survey.go     which records a backup keeps, with uses.go for the bytes that they need
+//	restore.go    filling empty providers from a backup
 //	clock.go      wall clocks that are wrong
 //	hints.go      the provider's hints of changes
 //	suspects.go   bounding the work of a diagnosis

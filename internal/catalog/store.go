@@ -38,15 +38,9 @@ func storeMarker(store uint64) []byte { return fmt.Appendf(nil, storeMarkerForma
 // Open checks, before any write, that the providers belong together, and makes a
 // new store of them if they are all empty.
 func Open(ctx context.Context, set provider.Set) (*Catalog, error) {
-	if set.Meta == nil || set.Objects == nil {
-		return nil, outcome.New(outcome.Invalid, "a store needs a Meta and an Objects provider")
-	}
-	set, err := guard.Providers(set)
+	set, err := checkedProviders(set)
 	if err != nil {
 		return nil, err
-	}
-	if set.Meta.Info().Shared && (!set.Objects.Info().Shared || (set.Ledgers != nil && !set.Ledgers.Info().Shared)) {
-		return nil, outcome.New(outcome.Invalid, "shared metadata must not point to data that only this machine can reach")
 	}
 	c := &Catalog{Set: set, Now: clockOf(ctx), witness: witnessOf(ctx)}
 	if err := retry(ctx, func(int) error { return c.identify(ctx) }); err != nil {
@@ -172,6 +166,10 @@ func Exists(ctx context.Context, meta provider.Meta) (bool, error) {
 		return false, err
 	}
 	store := storeRecord{Stored: at(storeKey)}
-	err = (&Catalog{Set: set, witness: &witness{}}).get(ctx, &store)
+	restore := restoring{Stored: at(restoringKey)}
+	err = (&Catalog{Set: set, witness: &witness{}}).get(ctx, &store, &restore)
+	if err == nil && restore.Exists() {
+		err = outcome.New(outcome.WrongStore, "a restore to this place has not finished: run it again")
+	}
 	return store.Exists(), err
 }

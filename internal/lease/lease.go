@@ -32,8 +32,8 @@ const (
 	// changeDelay lets releases share a write. While they keep coming, the writes are changeSpacing apart.
 	changeDelay   = 100 * time.Millisecond
 	changeSpacing = 500 * time.Millisecond
-	// maxListed keeps the record within a metadata value. Roots beyond it are left off the list.
-	maxListed = 4096
+	// MaxListed keeps the record within a metadata value. Roots beyond it are left off the list.
+	MaxListed = 4096
 
 	// Alive can be held in place of a root, to keep the lease itself.
 	Alive catalog.RootID = 0
@@ -167,7 +167,7 @@ func (h *Holder) write(ctx context.Context, txn provider.Txn) error {
 	h.mu.Unlock()
 	switch {
 	case len(record.Roots) > 0:
-		record.Roots = record.Roots[:min(len(record.Roots), maxListed)]
+		record.Roots = record.Roots[:min(len(record.Roots), MaxListed)]
 		record.Expires = h.cat.Now() + int64(TTL)
 		txn.Then = append(txn.Then, record.Put())
 		if !h.stored {

@@ -7,6 +7,7 @@ import (
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/consume"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
 )
@@ -16,6 +17,8 @@ type Local struct {
 	*headwater.Store
 	// Prepare is kafka.PrepareErase, or nil in a program that does not link the Kafka adapter.
 	Prepare func(context.Context, *headwater.Store) error
+	// OpenBucket is nil in a program that does not back up to buckets.
+	OpenBucket func(ctx context.Context, url string) (bucket provider.Objects, done func(), err error)
 }
 
 var _ Store = Local{}

@@ -37,6 +37,7 @@ func (s *server) routes() http.Handler {
 		"erase":         answer(s.erase),
 		"verify":        answer(s.verify),
 		"backup":        simple(func(ctx context.Context, dir Text) (none, error) { return none{}, store.Backup(ctx, string(dir)) }),
+		"add-backup":    answer(s.addBackup),
 		"adopt":         simple(func(ctx context.Context, _ none) (none, error) { return none{}, store.Adopt(ctx) }),
 		"ensure":        simple(s.ensure),
 		"status":        simple(store.Status),

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/backup"
 	"github.com/headwater-log/headwater/consume"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/erase"
@@ -30,6 +31,8 @@ type Store interface {
 	Erase(ctx context.Context, opts erase.PassOptions) (erase.Report, error)
 	Verify(ctx context.Context, opts read.VerifyOptions) (read.VerifyReport, error)
 	Backup(ctx context.Context, dir string) error
+	// AddBackup is [headwater.Store.BackupTo], for a place that it opens.
+	AddBackup(ctx context.Context, to Place, opts backup.Options) (backup.Report, error)
 	Adopt(ctx context.Context) error
 
 	// Ensure creates a stream if there is none of that name, and returns its status.
