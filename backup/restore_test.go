@@ -217,3 +217,13 @@ func TestADirectoryWithABucketIsRestoredAfterAnInterruption(t *testing.T) {
 	restored.MustVerify()
 	checkMixed(restored)
 }
+
+// The place in testdata is never changed. It has a generation, and a commit that lay in a ledger.
+func TestABackupOfFormat1Restores(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		check.Must(backup.Restore(w.Context(), backup.Directory("testdata/format-1"), w.Set, backup.RestoreOptions{}))(w)
+		n := w.Open()
+		n.MustVerify()
+		n.Stream("orders", stream.Config{}).CheckValues("a", "b", "c")
+	})
+}

@@ -333,3 +333,41 @@ func TestABackupRefusesWhatItCannotUse(t *testing.T) {
 		check.Equal(w, sh.numbers(), []uint64{1})
 	})
 }
+
+func TestEveryWindowOfALargeObjectIsVerified(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open(func(o *headwater.Options) { o.Append.MaxEntryBytes, o.Append.MaxBatchBytes = 8<<20, 16<<20 })
+		s := n.Stream("s", storetest.ObjectWAL)
+		large := []stream.Entry{{Value: storetest.Noise(1, 5<<20)}} // one block, larger than a window
+		object := w.NewObjects(func() {
+			s.MustAppend(slices.Concat(storetest.Kibibytes(2, 64), large, storetest.Kibibytes(3, 5<<10))...)
+		})[0]
+		sh := newShelf(w)
+		for _, pos := range []int{3, 4<<20 + 100, 9<<20 + 60<<10, 10 << 20} {
+			w.Flip(object, pos)
+			check.Refused(w, check.ErrOf(n.BackupTo(w.Context(), sh.place(), backup.Options{})), outcome.Damaged, fmt.Sprint(pos))
+			w.Flip(object, pos)
+		}
+		check.Equal(w, len(sh.keys("copies/")), 0)
+		sh.take(n, backup.Options{})
+		storetest.CheckEntries(w, sh.restore(0).Stream("s", stream.Config{}).All(stream.Committed), s.All(stream.Committed))
+	})
+}
+
+func TestAMissingGenerationRecordFailsABackup(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", stream.Config{})
+		for i := range byte(3) {
+			s.MustAppend(storetest.Kibibytes(i, 2)...)
+			n.Retire()
+		}
+		for _, record := range w.Records(storetest.GenerationKeys) {
+			w.Put(provider.KV{Key: record.Key})
+			failure := check.Refused(w, check.ErrOf(n.BackupTo(w.Context(), newShelf(w).place(), backup.Options{})), outcome.Damaged)
+			check.Equal(w, failure.Damage.Root, "the catalog")
+			w.Put(record)
+		}
+		check.True(w, len(w.Records(storetest.GenerationKeys)) > 1)
+	})
+}
