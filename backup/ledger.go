@@ -16,7 +16,12 @@ const maxGap = 128 << 10
 
 // pack returns a container of some commits of one ledger, which it has verified. The bytes are in own.pack.
 func pack(read reader, store uint64, commits []catalog.Use, name namer, own *buffers) ([]byte, error) {
-	container := own.pack[:0]
+	const aboutRow = 64 // of the directory, less its table
+	var size int64
+	for i := range commits {
+		size += commits[i].Size + aboutRow + int64(len(commits[i].Table))
+	}
+	container := sized(&own.pack, size)[:0]
 	dir := format.Directory{Store: store, Sections: make([]format.Section, 0, len(commits))}
 	for len(commits) > 0 {
 		near := neighbours(commits)

@@ -132,7 +132,10 @@ type buffers struct{ window, pack []byte }
 
 // sized returns a buffer with a length, whose bytes are unspecified.
 func sized(buffer *[]byte, size int64) []byte {
-	*buffer = slices.Grow((*buffer)[:0], int(size))[:size]
+	if int64(cap(*buffer)) < size {
+		*buffer = make([]byte, size+size/16) // the next is often a little larger
+	}
+	*buffer = (*buffer)[:size]
 	return *buffer
 }
 
