@@ -181,7 +181,7 @@ func TestAnInterruptEndsTheWaitForAHolderThatDoesNotAnswer(t *testing.T) {
 
 func TestAPanicIsReportedAndTheHolderGoesOn(t *testing.T) {
 	host := storetest.OpenDir(t, t.TempDir())
-	check.OK(t, Serve(Local{host.Store, func(context.Context, *headwater.Store) error { panic("the host's") }}, Resident))
+	check.OK(t, Serve(Local{Store: host.Store, Prepare: func(context.Context, *headwater.Store) error { panic("the host's") }}, Resident))
 	c := check.Must(Dial(t.Context(), host.Dir()))(t)
 	check.Fails(t, c.PrepareErase(t.Context()), outcome.Panicked, outcome.MayHaveCommitted)
 	check.OK(t, check.ErrOf(c.Health(t.Context())))
