@@ -97,11 +97,14 @@ func (s *Store) Verify(ctx context.Context, opts read.VerifyOptions) (read.Verif
 // Backup copies the store, as it is at one moment, to an empty or missing directory,
 // which then opens as a store. Appends and reads go on meanwhile. It is class
 // Unsupported unless everything is in the store's own directory. [Store.BackupTo] works for any store.
+//
+// It checks the copy. If that lacks or has wrong any byte that it needs, the error is class
+// Damaged and names the place, and the copy does not open.
 func (s *Store) Backup(ctx context.Context, dir string) error {
 	return s.operate(ctx, "backup", "", func(ctx context.Context) error {
 		if !s.selfContained {
 			return outcome.New(outcome.Unsupported, "only a store that is wholly in one directory can be backed up")
 		}
-		return s.dir.Backup(ctx, dir)
+		return s.dir.CheckedBackup(ctx, dir, s.resolver.VerifyCopy)
 	})
 }

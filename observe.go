@@ -60,8 +60,10 @@ func (s *Store) Diagnose(ctx context.Context) (diagnosis.Report, error) {
 	// Memory goes first: the survey's own calls would push those that matter out of it.
 	findings := s.remembered()
 	findings = append(s.checked(ctx), findings...)
+	// Stored damage goes before what reads have noted of the same place, because it names the file.
+	damage, damageErr := s.scrubber.Diagnose(ctx)
 	more, err := s.materializer.Diagnose(ctx)
-	findings = append(findings, more...)
+	findings, err = slices.Concat(damage, findings, more), cmp.Or(err, damageErr)
 	if err == nil {
 		more, err = s.collector.Diagnose(ctx)
 		findings = append(findings, more...)
@@ -82,8 +84,10 @@ func (s *Store) Diagnose(ctx context.Context) (diagnosis.Report, error) {
 }
 
 // Health is the part of [Store.Diagnose] that needs no I/O, so it suits a probe or a quick poll.
-// It lacks the findings that come from the catalog.
-func (s *Store) Health() diagnosis.Report { return s.report(s.remembered()) }
+// It lacks the findings that come from the catalog, but for stored damage as this process last saw it.
+func (s *Store) Health() diagnosis.Report {
+	return s.report(append(s.scrubber.Known(), s.remembered()...))
+}
 
 // Activity returns this process's recent rates and latencies, stage by stage. It does no I/O, and needs no meter
 // provider. Its Limiting stage is that of [Store.Health], so a full diagnosis may name another.
@@ -141,7 +145,7 @@ func (s *Store) remembered() []diagnosis.Finding {
 func (s *Store) report(findings []diagnosis.Finding) diagnosis.Report {
 	r := diagnosis.Report{
 		Store: s.rec.Name(), Time: time.Now().UTC(), Build: build.Info(),
-		Limits: slices.Concat(s.appender.Limits(), s.resolver.Limits(), s.materializer.Limits(), s.collector.Limits(), s.rec.Limits()),
+		Limits: slices.Concat(s.appender.Limits(), s.resolver.Limits(), s.materializer.Limits(), s.collector.Limits(), s.scrubber.Limits(), s.rec.Limits()),
 	}
 	r.Findings, r.Omitted = diagnosis.Rank(findings)
 	for i := range r.Findings {

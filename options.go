@@ -15,6 +15,7 @@ import (
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/read"
+	"github.com/headwater-log/headwater/scrub"
 	"github.com/headwater-log/headwater/wal"
 	"github.com/headwater-log/headwater/wrap"
 )
@@ -54,6 +55,8 @@ type Options struct {
 	Read        read.Options
 	Materialize materialize.Options
 	GC          gc.Options
+	// Scrub verifies the stored bytes in the background, wherever GC runs in the background.
+	Scrub scrub.Options
 }
 
 func (o *Options) check() error {
@@ -65,7 +68,7 @@ func (o *Options) check() error {
 		return outcome.New(outcome.Invalid, "EraseWithin is %v, and must be at least %v", o.EraseWithin, erase.MinWithin)
 	case m.Wrap != nil || g.Wrap != nil:
 		return outcome.New(outcome.Invalid, "an engine's Wrap can be set only where it is built alone: give a store Wrappers")
-	case a.Complete != nil || m.Source != nil || g.Pinned != nil || cmp.Or(a.Recorder, o.Read.Recorder, m.Recorder, g.Recorder) != nil:
+	case a.Complete != nil || m.Source != nil || g.Pinned != nil || cmp.Or(a.Recorder, o.Read.Recorder, m.Recorder, g.Recorder, o.Scrub.Recorder) != nil:
 		return outcome.New(outcome.Invalid, "an engine's Recorder, Source, Complete and Pinned can be set only where it is built alone")
 	}
 	return nil

@@ -23,6 +23,7 @@ import (
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/local"
 	"github.com/headwater-log/headwater/read"
+	"github.com/headwater-log/headwater/scrub"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
 	"github.com/headwater-log/headwater/wrap"
@@ -37,6 +38,7 @@ type Store struct {
 	materializer *materialize.Engine
 	collector    *gc.Engine
 	eraser       *erase.Engine
+	scrubber     *scrub.Engine
 	coordinator  *coord.Engine
 	chain        wrap.Chain
 	// wrapsAppends says that a wrapper has an Append function, and lendsWriters that one has a NewWriter function as well.
@@ -182,6 +184,10 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 	if s.coordinator, err = coord.New(ctx, set, coord.Options{ReadOnly: !opts.Roles.has(RoleWriter), Alone: dir != nil, Recorder: s.rec}); err != nil {
 		return nil, err
 	}
+	opts.Scrub.Recorder, opts.Scrub.Manual = s.rec, opts.Scrub.Manual || opts.GC.Manual
+	if s.scrubber, err = scrub.New(ctx, set, s.resolver, opts.Scrub); err != nil {
+		return nil, err
+	}
 	// Last, because it binds the storage to this metadata, which a refused Open must not do.
 	opts.GC.Recorder, opts.GC.Pinned, opts.GC.OnTrim = s.rec, s.resolver.Pinned, s.trimmed
 	if s.collector, err = gc.New(ctx, set, opts.GC); err != nil {
@@ -208,6 +214,9 @@ func (s *Store) Close(ctx context.Context) error {
 		note := func(err error) { s.closeErr = cmp.Or(s.closeErr, err) }
 		if s.eraser != nil { // first, because it drives the others
 			note(s.eraser.Close(ctx))
+		}
+		if s.scrubber != nil {
+			note(s.scrubber.Close(ctx))
 		}
 		if s.appender != nil {
 			note(s.appender.Close(ctx))

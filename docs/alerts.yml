@@ -149,6 +149,20 @@ groups:
           severity: critical
         annotations:
           runbook: "Committed entries cannot be read from any source. Run verify for the ranges, then restore the objects or trim past them."
+      - alert: HeadwaterDamageFound
+        expr: 'max by (headwater_store) (headwater_scrub_damaged) > 0'
+        for: 0m
+        labels:
+          severity: critical
+        annotations:
+          runbook: "Scrubbing, verify or the inventory has found stored bytes wrong or missing. Doctor names the stream, the range and the file. Keep your older backups until it is mended."
+      - alert: HeadwaterScrubBehind
+        expr: 'max by (headwater_store) (headwater_scrub_unverified_age_seconds) > 2.592e+06'
+        for: 5m
+        labels:
+          severity: notice
+        annotations:
+          runbook: "Some stored bytes have not been verified for 30 days. Look in the log for a failure to scrub, and raise Scrub.Rate if the store is large."
       - alert: HeadwaterReadsOverBudget
         expr: 'sum by (headwater_store, error_type) (increase(headwater_read_requests_total{error_type=~"over_budget"}[10m]) > 0 or (headwater_read_requests_total{error_type=~"over_budget"} unless last_over_time(headwater_read_requests_total{error_type=~"over_budget"}[30m] offset 10m)))'
         for: 15m

@@ -16,7 +16,8 @@ import (
 )
 
 // Diagnose returns what keeps space from being given back. Ownership, holds and leases are read
-// now; failures, hazards and orphans are as the last pass found them, dry or not.
+// now; failures, hazards and orphans are as the last pass found them, dry or not. So are
+// the missing roots that a dry run found. A real pass stores those, and package scrub reports them.
 // After an error it returns what it has.
 func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 	p := e.explainer(ctx)
@@ -53,6 +54,10 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 	parallel.Each(concurrency, withHolds.Worst(), func(s *catalog.Snapshot) { found(p.heldTrim(ctx, s)) })
 	parallel.Each(concurrency, withWrongTimes.Worst(), func(s *catalog.Snapshot) { found(p.futureEntry(ctx, s)) })
 	findings = append(findings, e.cat.Losses()...) // reading the streams may have shown a rollback
+
+	missing, err := e.reviewMissing(ctx)
+	p.noteError(err)
+	findings = append(findings, missing...)
 
 	held, err := e.leasedRoots(ctx)
 	p.noteError(err)

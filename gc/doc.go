@@ -15,7 +15,8 @@
 //     This step deletes no bytes, but it makes refs dead.
 //  3. It takes each root as far through its life cycle as the root can go.
 //  4. It removes expired leases, and the tasks of deleted streams.
-//  5. It lists the storage for orphans, which are bytes that have no root record.
+//  5. It lists the storage for orphans, which are bytes that have no root record, and notices
+//     the roots that are needed and missing.
 //
 // Only a thorough pass removes tasks and takes step 5. Collect is always thorough, and a
 // background pass is thorough once in each [Options.InventoryInterval].
@@ -79,6 +80,7 @@
 //	records.go    step 4
 //	terms.go      the same, for a host's leases
 //	inventory.go  step 5
+//	missing.go    the same, for missing roots
 //	shrink.go     the end of a pass with NoGrace: providers give back the space that they keep
 //	explain.go    Explain
 //	diagnose.go   Diagnose

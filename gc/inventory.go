@@ -19,8 +19,8 @@ const maxOrphans = 100_000
 // restoring an old backup of the metadata. In the second case it may be the only copy of its
 // entries, so orphans are only reported unless the engine or the pass has DeleteOrphans.
 //
-// A listing can be stale or short. So the inventory never concludes that something is missing,
-// and it deletes only after every page was listed and checked.
+// A listing can be stale or short. So it only suggests that a root is missing: see [pass.findMissing].
+// The inventory deletes only after every page was listed and checked.
 func (p *pass) inventory(ctx context.Context) error {
 	inv := &p.report.Inventory
 	defer func() {
@@ -44,6 +44,7 @@ func (p *pass) inventory(ctx context.Context) error {
 		}
 	}
 	inv.Complete = true
+	p.noteError(p.findMissing(ctx))
 	for _, orphan := range toDelete {
 		if err := p.deleteOrphan(ctx, orphan); err != nil {
 			return err
@@ -62,6 +63,7 @@ func (p *pass) checkNextPage(ctx context.Context, at *catalog.Listing, toDelete 
 	}
 	inv := &p.report.Inventory
 	inv.Foreign += foreign
+	p.noteListed(page)
 	if at.Kind == catalog.Object {
 		inv.Objects += int64(len(page))
 	} else {

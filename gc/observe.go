@@ -7,6 +7,7 @@ import (
 
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/findings"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -58,6 +59,8 @@ type passResults struct {
 	inventoryAt             time.Time
 	inventory               Inventory
 	orphans, orphansInGrace int64
+	// missing is the damage that it found and did not store. It is replaced, and never modified.
+	missing findings.List
 }
 
 // keep records the results of a pass, which may or may not have seen every stream and root.
@@ -77,6 +80,10 @@ func (l *passResults) keep(p *pass, sawAll bool) {
 	if inv.Complete {
 		l.inventoryAt = time.Now()
 		l.inventory = inv
+		l.missing = p.missing
+		if p.missingStored {
+			l.missing = nil
+		}
 		l.orphans, l.orphansInGrace = inv.Orphans, p.orphansInGrace
 		if !p.DryRun {
 			l.orphans -= inv.OrphansDeleted

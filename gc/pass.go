@@ -8,6 +8,7 @@ import (
 
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/findings"
 	"github.com/headwater-log/headwater/internal/guard"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -100,6 +101,11 @@ type pass struct {
 	dryRunLayouts map[stream.ID]catalog.Layout
 	// orphansInGrace counts the orphans that are left and still within OrphanGrace.
 	orphansInGrace int64
+	// expected is the roots that the inventory should find, in rising order. missing is the damage
+	// where it did not, and missingStored says that the store has a record of that.
+	expected      []expected
+	missing       findings.List
+	missingStored bool
 }
 
 func (e *Engine) newPass(opts PassOptions) *pass {

@@ -63,4 +63,7 @@ type Inventory struct {
 	Orphans        int64 `json:"orphans"`
 	OrphanBytes    int64 `json:"orphan_bytes"`
 	OrphansDeleted int64 `json:"orphans_deleted"`
+
+	// Missing counts the objects and ledgers that the catalog needs and the storage lacks, up to 1,000. A diagnosis names them.
+	Missing int64 `json:"missing"`
 }

@@ -168,6 +168,7 @@ func (p *pass) countRoot(root *catalog.Root, veto outcome.Veto, deleted bool) {
 	own := p.share.Has(uint64(root.ID()))
 	p.record(func(r *Report) {
 		r.Roots++
+		p.expect(root.ID(), veto)
 		switch {
 		case !root.Exists():
 			r.Forgotten++

@@ -86,6 +86,8 @@ var alertCases = map[string]struct {
 	"LedgerHazard":        {fire: `gc_hazards job="j" 1+0x70`, quiet: `gc_hazards job="j" 0+0x70`, minute: 70},
 	"Orphans":             {fire: `gc_orphans headwater_orphan="past_grace" 1+0x70`, quiet: `gc_orphans headwater_orphan="in_grace" 1+0x70`, minute: 70},
 	"InventoryIncomplete": {fire: `gc_events_total headwater_gc_event="inventory_incomplete" _x20 1+0x9`, quiet: `gc_events_total headwater_gc_event="root_drift" 0+1x30`},
+	"DamageFound":         {fire: `scrub_damaged job="j" 1+0x30`, quiet: `scrub_damaged job="j" 0+0x30`},
+	"ScrubBehind":         {fire: `scrub_unverified_age_seconds job="j" 2592000+60x30`, quiet: `scrub_unverified_age_seconds job="j" 1209600+60x30`},
 	"InventoryStale":      {fire: `gc_inventory_age_seconds job="j" 86000+60x30`, quiet: `gc_inventory_age_seconds job="j" 0+60x30`},
 }
 

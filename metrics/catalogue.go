@@ -139,6 +139,10 @@ const (
 	UnreclaimedSize
 	EraseOverdue
 
+	Scrubbed
+	UnverifiedAge
+	DamagedPlaces
+
 	instruments
 )
 
@@ -271,6 +275,11 @@ func Catalogue() []Definition {
 		UnreclaimedSize: {"headwater.space.unreclaimed", Gauge, "By", nil,
 			"Dead bytes that share an object or ledger with live ones and that no pass is freeing, beyond half the live bytes and 64 MiB."},
 		EraseOverdue: {"headwater.space.erase.overdue", Gauge, "s", nil, "Time by which deleted data may have outlasted EraseWithin. It is absent without that option."},
+
+		Scrubbed: {"headwater.scrub.verified", Counter, "By", nil, "Stored bytes that this process has verified in the background."},
+		UnverifiedAge: {"headwater.scrub.unverified.age", Gauge, "s", nil,
+			"Age of the oldest unverified byte: every live byte was written or verified within this time. It is absent where scrubbing is off."},
+		DamagedPlaces: {"headwater.scrub.damaged", Gauge, "{place}", nil, "Stored findings of damage that still stand, one for each stream and file, up to 200."},
 
 		Roots:             {"headwater.gc.root.count", Gauge, "{root}", by(root), "Objects and ledgers in this collector's share of the catalog, as the last pass left them."},
 		RootTransitions:   {"headwater.gc.root.transitions", Counter, "{root}", by(root), "Roots that this process moved into each state."},

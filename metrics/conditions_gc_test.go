@@ -9,6 +9,7 @@ import (
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
+	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -25,6 +26,21 @@ func marks(nth int) storetest.Matcher {
 }
 
 var gcConditions = map[string]func(*gauged){
+	"scrubbing": func(g *gauged) {
+		writer, written := g.Open(), time.Now()
+		writer.Stream("s", storetest.ObjectWAL).Add("abc")
+		size := check.Must(writer.Verify(g.Context(), read.VerifyOptions{}))(g).Bytes
+		writer.MustClose()
+		g.Flip(g.Objects()[0], 3)
+		g.node(func(o *headwater.Options) { o.GC.Manual, o.Scrub.Interval = false, time.Hour })
+		time.Sleep(time.Until(written.Add(50 * time.Minute)))
+		g.want(3000, "scrub.unverified.age")
+		g.want(0, "scrub.damaged")
+		time.Sleep(20 * time.Minute)
+		g.want(600, "scrub.unverified.age")
+		g.want(float64(size), "scrub.verified")
+		g.want(1, "scrub.damaged")
+	},
 	"a root's life": func(g *gauged) {
 		size, n := g.DeadObject(), g.node()
 		tryCollect(n, gc.PassOptions{DryRun: true})

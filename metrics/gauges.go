@@ -84,7 +84,7 @@ func (g *Gauges) Partition(i Instrument, topic, group string, partition int32, v
 // combine sums, except where a sum would mean nothing: for the gauges in seconds, and two more.
 func combine(i Instrument, a, b int64) int64 {
 	switch i {
-	case LagAge, EraseOverdue, InventoryAge, ProviderStall, WatermarkStall, Watermark, LargestShard:
+	case LagAge, EraseOverdue, UnverifiedAge, InventoryAge, ProviderStall, WatermarkStall, Watermark, LargestShard:
 		return max(a, b)
 	default:
 		return a + b

@@ -3,7 +3,6 @@ package read
 import (
 	"context"
 	"errors"
-	"fmt"
 	"reflect"
 
 	"github.com/headwater-log/headwater/diagnosis"
@@ -36,27 +35,21 @@ type VerifyReport struct {
 // catalog covers each stream with no gap and protects every root that it uses. It
 // quarantines the generations that are bad, and lifts that from those that are sound.
 // It goes on past damage, and at the end returns class Damaged if there was any.
+// What it finds is stored, and a diagnosis shows it for as long as it lasts.
 func (e *Engine) Verify(ctx context.Context, opts VerifyOptions) (VerifyReport, error) {
 	if err := e.checkOpen(); err != nil {
 		return VerifyReport{}, err
 	}
-	v := verifier{e: e, opts: opts}
-	err := e.cat.VisitAll(ctx, func(s *catalog.Snapshot) {
-		if v.err == nil && !s.Layout.Deleted {
-			v.stream(ctx, s)
-		}
-	}, func(id stream.ID, err error) { v.note(fmt.Sprint("ID ", id), err) })
-	if err == nil {
-		v.blobs(ctx)
-		err = v.err
-	}
+	v, began := verifier{e: e, opts: opts}, e.cat.Now()
+	err := v.all(ctx)
+	v.settleFound(ctx, began, err == nil)
 	if err == nil && v.report.Damaged > 0 {
 		err = outcome.New(outcome.Damaged, "found in %d places", v.report.Damaged)
 	}
 	return v.report, err
 }
 
-// verifier is one call of Verify.
+// verifier is one call of Verify, Sweep or VerifyCopy.
 //
 // The store goes on working meanwhile, so whatever looks wrong may only have been trimmed, merged or
 // collected since the snapshot. The verifier therefore reads the layout again before it
@@ -66,13 +59,34 @@ type verifier struct {
 	opts   VerifyOptions
 	report VerifyReport
 	err    error // what stopped the verification
+
+	found found
+	sweep sweeping
+	// ofCopy says that only the presence and the checksums of untrimmed bytes are checked, and that nothing is written.
+	ofCopy bool
+	// from is the offset from which the source in hand is read.
+	from stream.Offset
+}
+
+// all checks every stream and blob, and returns what stopped it.
+func (v *verifier) all(ctx context.Context) error {
+	err := v.e.cat.VisitAll(ctx, func(s *catalog.Snapshot) {
+		if v.err == nil && !s.Layout.Deleted {
+			v.stream(ctx, s)
+		}
+	}, v.unreadable)
+	if err != nil {
+		return err
+	}
+	v.blobs(ctx)
+	return v.err
 }
 
 // note records an error, and reports whether to go on.
 func (v *verifier) note(name string, err error) bool {
 	if outcome.ClassOf(err) == outcome.Damaged {
 		v.report.Damaged++
-		v.e.rec.Note(diagnosis.Finding{Bottleneck: diagnosis.Damage, Stream: name}, err)
+		v.e.rec.Note(diagnosis.Finding{Bottleneck: diagnosis.Damage, Stream: name, Root: v.keep(err)}, err)
 		if damage, ok := errors.AsType[*outcome.Error](outcome.About(err, name)); ok && v.opts.OnDamage != nil {
 			v.tell("OnDamage", func() { v.opts.OnDamage(damage) })
 		}
@@ -95,7 +109,9 @@ func (v *verifier) blobs(ctx context.Context) {
 		return
 	}
 	for r, err := range v.e.cat.AllHostRecords(ctx) {
+		v.found.stream, v.found.blob = 0, 0
 		if err == nil && r.Blob.Root != 0 {
+			v.found.blob = r.Blob.Root
 			_, err = v.e.cat.ReadBlob(ctx, &r)
 			v.report.Bytes += r.Blob.Size
 		}
@@ -105,11 +121,15 @@ func (v *verifier) blobs(ctx context.Context) {
 				return
 			}
 		}
+		if !v.pacedBlob(ctx, r.Blob) {
+			return
+		}
 	}
 }
 
 func (v *verifier) stream(ctx context.Context, s *catalog.Snapshot) {
 	v.report.Streams++
+	v.found.stream, v.found.blob = s.ID, 0
 	l := &s.Layout
 	if !s.Head.Exists() {
 		v.note(l.Name, outcome.New(outcome.Damaged, "its head record is missing"))
@@ -141,14 +161,16 @@ func (v *verifier) holds(ctx context.Context, s *catalog.Snapshot) {
 		return
 	}
 	for hold, err := range v.e.cat.Holds(ctx, s.ID) {
+		v.found.blob = 0
 		if err == nil {
+			v.found.blob = hold.Blob.Root
 			_, err = v.e.cat.HoldState(ctx, &hold)
 			v.report.Bytes += hold.Blob.Size
 		}
 		if class := outcome.ClassOf(err); class == outcome.Conflict || class == outcome.NotFound {
 			continue // the hold has changed or gone since it was listed
 		}
-		if !v.note(s.Layout.Name, err) {
+		if !v.note(s.Layout.Name, err) || !v.pacedBlob(ctx, hold.Blob) {
 			return
 		}
 	}
@@ -216,7 +238,9 @@ func (v *verifier) generations(ctx context.Context, s *catalog.Snapshot, view st
 			gaps = append(gaps, stream.Range{Start: covered, End: g.Start})
 		}
 		covered = max(covered, g.End)
-		v.generation(ctx, s, view, &g)
+		if v.takes(ctx, s, &g.Source, &g) {
+			v.generation(ctx, s, view, &g)
+		}
 	}
 	for _, gap := range append(gaps, stream.Range{Start: covered, End: need.End}) {
 		v.gap(ctx, s, view, gap)
@@ -250,14 +274,14 @@ func (v *verifier) generation(ctx context.Context, s *catalog.Snapshot, view str
 	for _, err := range append(bad, unprotected) {
 		v.note(s.Layout.Name, err)
 	}
-	if v.err == nil && g.Quarantined != (len(bad) > 0) {
+	if v.err == nil && !v.ofCopy && g.Quarantined != (len(bad) > 0) {
 		v.e.setQuarantine(ctx, s, g, errors.Join(bad...))
 	}
 }
 
 // commits checks each commit, and that together they cover the stream from its checkpoint to its end.
 func (v *verifier) commits(ctx context.Context, s *catalog.Snapshot) {
-	covered := s.Layout.Checkpoint
+	covered := v.firstCommit(s)
 	var page catalog.Page
 	for c, err := range v.e.cat.AllCommits(ctx, s.ID, covered) {
 		if !v.note(s.Layout.Name, err) {
@@ -272,8 +296,11 @@ func (v *verifier) commits(ctx context.Context, s *catalog.Snapshot) {
 		v.report.Commits++
 		v.gap(ctx, s, 0, stream.Range{Start: covered, End: c.Start})
 		covered = c.End
+		if !v.takes(ctx, s, &c.Source, nil) {
+			continue
+		}
 		bad, unprotected := v.source(ctx, s, &c.Source, stream.Committed, 0)
-		if !s.Head.Profile.UsesLedgers() {
+		if !s.Head.Profile.UsesLedgers() && !v.ofCopy {
 			bad = append(bad, v.indexed(ctx, s, &c.Source, &page)...)
 		}
 		if len(bad) > 0 || unprotected != nil {
@@ -311,8 +338,8 @@ func (v *verifier) source(ctx context.Context, s *catalog.Snapshot, src *catalog
 	cat := v.e.cat
 	var entry stream.Entry
 	var last *outcome.Damage
-	for block, err := range cat.Walk(ctx, src, src.Start, cat.Fetch) {
-		if err == nil {
+	for block, err := range cat.Walk(ctx, src, v.from, cat.Fetch) {
+		if err == nil && !v.ofCopy {
 			decoder := format.NewDecoder(block.Data, block.Range, view)
 			for decoder.Next(&entry) {
 				continue
@@ -331,6 +358,13 @@ func (v *verifier) source(ctx context.Context, s *catalog.Snapshot, src *catalog
 		default:
 			bad, last = append(bad, err), found.Damage
 		}
+		if !v.pacedBlock(ctx, block.End, len(bad) > 0) {
+			return nil, nil
+		}
+	}
+	v.found.badBytes = bad
+	if v.ofCopy {
+		return bad, nil
 	}
 	if v.opts.OnProgress != nil {
 		v.tell("OnProgress", func() { v.opts.OnProgress(v.report) })

@@ -5,11 +5,15 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
 )
@@ -21,6 +25,21 @@ func doctor(t *testing.T, wantCode int, args ...string) string {
 		t.Fatalf("%q: status %d, %s", args, code, &out)
 	}
 	return out.String()
+}
+
+func TestDoctorNamesAMissingObjectUntilItIsPutBack(t *testing.T) {
+	s := newShell(t)
+	s.ok("a\nb\n", "append", "s")
+	s.ok("", "materialize")
+	s.ok("", "gc", "--no-grace")
+	object := check.Must(filepath.Glob(filepath.Join(s.dir, "objects", "*", "*+object-*")))(t)[0]
+	aside := filepath.Join(t.TempDir(), "aside")
+	check.OK(t, os.Rename(object, aside))
+	s.matches(doctor(t, 1, s.dir), `damage, stream s, root object-\w+\n +evidence: offsets \[0, 2\): .*`+regexp.QuoteMeta(filepath.Base(object))+" is missing")
+	s.matches(s.ok("", "gc"), "needed and missing: 1 object or ledger")
+	s.fails("", "is no backup", "backup", t.TempDir())
+	check.OK(t, os.Rename(aside, object))
+	s.matches(doctor(t, 0, s.dir), "is healthy")
 }
 
 func TestDoctorOnADirectoryAndOnAURL(t *testing.T) {

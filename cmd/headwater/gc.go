@@ -147,6 +147,9 @@ func (c *collection) describe() string {
 	}
 	fmt.Fprintf(&text, "inventory %s: %s and %s (%s), %s\n", coverage, count(inv.Objects, "object", "objects"),
 		count(inv.Ledgers, "ledger", "ledgers"), size(inv.Bytes), count(inv.Orphans, "orphan", "orphans"))
+	if inv.Missing > 0 {
+		fmt.Fprintf(&text, "needed and missing: %s; doctor names the streams and ranges\n", count(inv.Missing, "object or ledger", "objects or ledgers"))
+	}
 	if c.Erasure != nil {
 		text.WriteString(describeErasure(c.Erasure))
 	}

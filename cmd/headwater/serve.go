@@ -25,6 +25,7 @@ import (
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/wait"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/scrub"
 )
 
 // serving is what the serve command is told.
@@ -35,6 +36,8 @@ type serving struct {
 	pulsarRetention, eraseWithin             time.Duration
 	pulsarNoDeduplication                    bool
 	verbose, consoleEntries                  bool
+	scrubEvery                               time.Duration
+	scrubRate                                int64
 	kafka.Options
 }
 
@@ -59,6 +62,8 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.BoolVar(&s.NoAutoCreate, "no-auto-create", false, "do not create a topic on its first use")
 	flags.Var(textFlag{&s.Profile, "profile"}, "profile", "the profile of the streams that it creates")
 	flags.DurationVar(&s.eraseWithin, "erase-within", 0, "leave no byte of deleted or trimmed data in the store for longer than this, such as 24h")
+	flags.DurationVar(&s.scrubEvery, "scrub-every", scrub.DefaultInterval, "verify all stored bytes in the background this often; 0 turns that off")
+	flags.Int64Var(&s.scrubRate, "scrub-rate", scrub.DefaultRate, "read at most this many `bytes` a second for that")
 	flags.StringVar(&s.certFile, "tls-cert", "", "require TLS, with the certificate in this PEM `file`")
 	flags.StringVar(&s.keyFile, "tls-key", "", "the certificate's key, in this PEM `file`")
 	flags.StringVar(&s.usersFile, "users", "", "require a login, by this `file` of name:password lines")
@@ -123,6 +128,7 @@ func (a *app) serve(ctx context.Context, s *serving) error {
 	level := map[bool]slog.Level{true: slog.LevelDebug, false: slog.LevelWarn}[s.verbose]
 	opts, mux := headwater.Options{Logger: slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))}, http.NewServeMux()
 	opts.EraseWithin = s.eraseWithin
+	opts.Scrub = scrub.Options{Interval: s.scrubEvery, Rate: s.scrubRate, Off: s.scrubEvery == 0}
 	if listeners["http"] != nil {
 		registry := prometheus.NewRegistry()
 		reader, err := exporter.New(exporter.WithRegisterer(registry))

@@ -102,6 +102,9 @@ func (x *Extent) Blocks(table []byte) iter.Seq2[Block, error] {
 
 // Opener verifies and decompresses blocks. Its zero value is ready, and safe for concurrent use.
 type Opener struct {
+	// SumsOnly has Open check a block and return its stored bytes, for a caller that reads no entries.
+	SumsOnly bool
+
 	once sync.Once
 	zstd *zstd.Decoder
 	err  error
@@ -109,6 +112,9 @@ type Opener struct {
 
 // Open returns the plain bytes of a block, which may be the stored ones.
 func (o *Opener) Open(b Block, stored []byte) ([]byte, error) {
+	if o.SumsOnly {
+		b.Plain = 0
+	}
 	return o.OpenInto(make([]byte, b.Plain), b, stored)
 }
 

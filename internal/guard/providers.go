@@ -53,7 +53,20 @@ func guarded(info provider.Info) provider.Info {
 	info.Probe = optional("a provider's Probe", info.Probe)
 	info.Shrink = optional("a provider's Shrink", info.Shrink)
 	info.Erase = optional("a provider's Erase", info.Erase)
+	info.ObjectFile = naming("a provider's ObjectFile", info.ObjectFile)
+	info.LedgerFile = naming("a provider's LedgerFile", info.LedgerFile)
 	return info
+}
+
+// naming guards a function that a provider may have to name a file. After a panic the name is empty.
+func naming[T any](what string, name func(T) string) func(T) string {
+	if name == nil {
+		return nil
+	}
+	return func(of T) (path string) {
+		_ = Do(what, func() { path = name(of) }) // the report does without the path
+		return path
+	}
 }
 
 // optional guards an ability that a provider may lack. One that it lacks stays nil.

@@ -2,6 +2,7 @@ package local
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -22,6 +23,13 @@ func (p *Provider) TempDir() string { return p.dir.at(tempDir) }
 // missing. Writes go on meanwhile, and deletes wait. The copy opens as a store only
 // once it is complete.
 func (p *Provider) Backup(ctx context.Context, path string) error {
+	return p.CheckedBackup(ctx, path, nil)
+}
+
+// CheckedBackup is [Provider.Backup] that first shows the copy to check, through providers that only read and
+// that work only during the call. If check fails, so does the backup, and the copy does not open as a store.
+// A ledger that has vanished from the store is left out of the copy, for check to say whether it is needed.
+func (p *Provider) CheckedBackup(ctx context.Context, path string, check func(context.Context, provider.Set) error) error {
 	if err := p.enter(ctx); err != nil {
 		return err
 	}
@@ -39,11 +47,42 @@ func (p *Provider) Backup(ctx context.Context, path string) error {
 	if inside(abs) {
 		return outcome.New(outcome.Invalid, "a backup cannot go inside its own store")
 	}
-	return p.backup(ctx, &directory{fs: p.dir.fs, path: abs})
+	return p.backup(ctx, &directory{fs: p.dir.fs, path: abs}, check)
 }
 
-// backup copies the metadata, then the ledgers and objects, and writes the label last.
-func (p *Provider) backup(ctx context.Context, to *directory) error {
+// backup copies the store, has it checked, and writes the label last.
+func (p *Provider) backup(ctx context.Context, to *directory, check func(context.Context, provider.Set) error) error {
+	if err := p.copyAll(ctx, to, check != nil); err != nil {
+		return err
+	}
+	var err error
+	if check != nil {
+		err = p.showCopy(ctx, to, check)
+	}
+	if err == nil {
+		err = to.writeLabel()
+	}
+	return unfinished(err, to)
+}
+
+// unfinished says what a failure has left of a backup, and keeps the place of any damage. It returns nil for nil.
+func unfinished(err error, to *directory) error {
+	if err == nil {
+		return nil
+	}
+	failed := failure(err, "backing up to "+to.path+", which now holds an incomplete copy")
+	if failed.Class != outcome.Damaged {
+		return failed
+	}
+	damage := outcome.Restate(err, outcome.KnownNotCommitted)
+	damage.Class = outcome.Damaged // which Pebble's own error does not say
+	damage.Detail = cmp.Or(damage.Detail, "the store cannot be copied whole") + "; " + to.path + " is no backup and does not open, so remove it and keep your earlier backups; " +
+		"run verify for all the damage, put those files back or trim past it, and back up again"
+	return damage
+}
+
+// copyAll copies the metadata, and then the ledgers and objects. If lenient, it passes over the ledgers that have vanished.
+func (p *Provider) copyAll(ctx context.Context, to *directory, lenient bool) error {
 	// Bytes are stored before the metadata that names them, so with deletes held off,
 	// the files that exist after a snapshot of Pebble include all that it needs.
 	p.deleting.Lock()
@@ -68,12 +107,11 @@ func (p *Provider) backup(ctx context.Context, to *directory) error {
 	to.salt = p.dir.salt
 	for _, step := range []func() error{
 		func() error { return p.copyMeta(ctx, to, snapshot, w) },
-		func() error { return p.copyLedgers(ctx, to, w) },
+		func() error { return p.copyLedgers(ctx, to, w, lenient) },
 		func() error { return p.copyObjects(ctx, to) },
-		to.writeLabel,
 	} {
 		if err := step(); err != nil {
-			return failure(err, "backing up to "+to.path+", which now holds an incomplete copy")
+			return unfinished(err, to)
 		}
 	}
 	return nil
@@ -114,12 +152,12 @@ func (p *Provider) copyMeta(ctx context.Context, to *directory, from *pebble.Sna
 }
 
 // copyLedgers copies the ledgers as far as they went at an applied position. The copy needs no journal.
-func (p *Provider) copyLedgers(ctx context.Context, to *directory, w appliedPosition) error {
+func (p *Provider) copyLedgers(ctx context.Context, to *directory, w appliedPosition, lenient bool) error {
 	if err := makeDir(to.fs, to.at(logsDir)); err != nil {
 		return err
 	}
 	for _, file := range p.logs.all() {
-		if file.number > w.lastFile || file.isJournal() {
+		if file.number > w.lastFile || file.isJournal() || (lenient && p.dir.lacks(logsDir, file.name)) {
 			continue
 		}
 		size := int64(math.MaxInt64)

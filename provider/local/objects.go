@@ -34,7 +34,7 @@ func (o objects) with(ctx context.Context, key string, call func(path string) er
 		return err
 	}
 	defer o.leave()
-	return call(o.dir.at(objectsDir, shardOf(key), strings.ReplaceAll(key, "/", "+")))
+	return call(o.objectFile(key))
 }
 
 func (o objects) Put(ctx context.Context, key string, body *io.SectionReader) error {
