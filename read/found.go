@@ -70,10 +70,9 @@ func (v *verifier) storeFound(ctx context.Context) error {
 // settleFound ends a call of Verify. If that saw the whole store, it also clears the stored damage that has ended.
 // A failure here takes nothing from the verification's answer.
 func (v *verifier) settleFound(ctx context.Context, began int64, whole bool) {
-	if v.storeFound(ctx) != nil || !whole {
+	if err := v.storeFound(ctx); err != nil || !whole {
 		return
 	}
-	if findings.ClearCatalog(ctx, v.e.cat, began) == nil {
-		_, _ = findings.Tidy(ctx, v.e.cat, findings.Effort{Bytes: math.MaxInt64, Time: 24 * time.Hour})
-	}
+	_ = findings.ClearCatalog(ctx, v.e.cat, began)
+	_, _ = findings.Tidy(ctx, v.e.cat, findings.Effort{Bytes: math.MaxInt64, Time: 24 * time.Hour})
 }

@@ -168,8 +168,9 @@ func (t *turn) pace(resume read.Mark, verified, cost int64) error {
 			}
 		}
 		debt := time.Until(t.paidUntil)
-		if debt < slack || !wait.Sleep(e.ctx, min(debt, renewEvery)) {
+		if debt < slack || e.ctx.Err() != nil {
 			return e.ctx.Err()
 		}
+		wait.Sleep(e.ctx, min(debt, renewEvery))
 	}
 }

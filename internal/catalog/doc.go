@@ -28,6 +28,7 @@
 //	sources.go    commits, index pages and generations
 //	bytes.go      reading and verifying the bytes of a source
 //	retention.go  holds, trimming and deleting streams
+//	contents.go   where a root is kept, and what a stream has in it
 //	bookmark.go   holds that have an owner and state
 //	roots.go      the records of objects and ledgers, and their refs
 //	listing.go    what the storage holds, whatever the records say
