@@ -65,6 +65,7 @@
 // # Where things are
 //
 //   - local.go has Open and Close. meta.go, ledgers.go and objects.go are the three providers, and backup.go has Backup.
+//   - backup_check.go shows a backup to its check, and paths.go names the files of objects and ledgers.
 //   - sequencer.go has steps 1 to 4, with write.go for the writing and hot.go for the values that conditions compare.
 //   - index.go and readcache.go serve reads of the metadata. absorb.go has steps 5 and 6, and order.go sorts its batches.
 //   - record.go and applied.go have the stored formats. pebble.go keeps Pebble from ending the host's process.
