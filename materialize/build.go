@@ -44,7 +44,7 @@ func (t *task) build(ctx context.Context, staged *spool) (root *catalog.Root, se
 		if j.Work == catalog.Compact && !j.asIs {
 			section, j.err = t.p.compact(ctx, j, staged, w, &sum)
 		} else {
-			section, j.err = t.p.copy(ctx, j, staged, w, &sum)
+			section, j.err = t.p.copyAround(ctx, j, staged, w, &sum)
 		}
 		j.inputs = nil // they are the bulk of a pass's memory
 		if j.err == nil {
@@ -84,6 +84,7 @@ func (p *pass) copy(ctx context.Context, j *job, staged *spool, w *format.Writer
 	at := start
 	for i := range j.inputs {
 		in := &j.inputs[i]
+		j.copied = i
 		if in.End <= at {
 			continue
 		}

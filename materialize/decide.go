@@ -1,6 +1,8 @@
 package materialize
 
 import (
+	"sort"
+
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -12,6 +14,8 @@ type policy struct {
 	// window is the fallback window, and mergeAfter is Options.MergeAfter. Zero is no wait.
 	window, mergeAfter int64
 	generationBytes    int64
+	// standIns has the numbers of the stream's generations that are commits which were set aside.
+	standIns map[uint64]bool
 }
 
 // verdict is what should happen to one view's generations.
@@ -20,6 +24,8 @@ type verdict struct {
 	// damaged are the quarantined generations that have no replacement.
 	damaged  []*catalog.Generation
 	blockers []outcome.Blocker
+	// overlapped has the numbers of those damaged generations whose offsets a healthy one has some of.
+	overlapped map[uint64]bool
 	// due is when time alone will change the verdict, or 0.
 	due int64
 	// wrongTime is the stored time of a generation that lies far ahead, or 0.
@@ -124,11 +130,35 @@ func judgeCommitted(p policy, gens []catalog.Generation, l *catalog.Layout) verd
 	v, final := judge(p, gens, l.Trim)
 	v.advanceCheckpoint(p, gens, l)
 	v.findMerge(p, gens, final)
+	v.findOverlaps(gens)
 	return v
+}
+
+// findOverlaps sets overlapped. A generation's fallbacks end within its range.
+func (v *verdict) findOverlaps(gens []catalog.Generation) {
+	v.overlapped = map[uint64]bool{}
+	for _, g := range v.damaged {
+		for i := endingAfter(gens, g.Start); i < len(gens) && gens[i].End <= g.End; i++ {
+			if !gens[i].Quarantined {
+				v.overlapped[g.Number] = true
+			}
+		}
+	}
+}
+
+// endingAfter returns the index of the first generation that ends after an offset.
+func endingAfter(gens []catalog.Generation, at stream.Offset) int {
+	return sort.Search(len(gens), func(i int) bool { return gens[i].End > at })
+}
+
+// mayHaveFallback reports whether a commit or a healthy generation may hold some of a damaged one's entries.
+func (v *verdict) mayHaveFallback(g *catalog.Generation) bool {
+	return g.End > v.checkpoint || v.overlapped[g.Number]
 }
 
 // advanceCheckpoint moves the checkpoint over the contiguous prefix that is trimmed, or is
 // in healthy generations that are past their fallback window. That retires the commits there.
+// It also passes a commit that was set aside, whose generation is the very same bytes.
 func (v *verdict) advanceCheckpoint(p policy, gens []catalog.Generation, l *catalog.Layout) {
 	v.checkpoint = l.Checkpoint
 	var obstacle *catalog.Generation
@@ -137,6 +167,8 @@ func (v *verdict) advanceCheckpoint(p policy, gens []catalog.Generation, l *cata
 		switch {
 		case g.End <= v.checkpoint: // the checkpoint has passed it
 		case g.Start > max(v.checkpoint, l.Trim): // there is a gap before it
+		case p.standIns[g.Number]:
+			v.checkpoint = g.End
 		case g.Quarantined:
 			obstacle = g
 		case v.ripe(p, g):

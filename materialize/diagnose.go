@@ -152,10 +152,8 @@ func (d *diagnoser) generations(ctx context.Context, s *catalog.Snapshot) error 
 	if err != nil {
 		return err
 	}
-	for _, g := range append(committed.damaged, compacted.damaged...) {
-		d.add(s, diagnosis.Finding{Bottleneck: diagnosis.Quarantine, Root: g.Root.String(), Class: outcome.Damaged, Weight: int64(g.End - g.Start)},
-			"%s generation %d, of offsets %v, is quarantined and has no healthy replacement", g.View, g.Number, g.Range)
-	}
+	d.quarantines(s, committed.damaged)
+	d.quarantines(s, compacted.damaged)
 	for _, v := range []*verdict{&committed, &compacted} {
 		if v.wrongTime != 0 && slices.Contains(v.blockers, outcome.BlockedByWindow) {
 			d.add(s, diagnosis.Finding{Bottleneck: diagnosis.WrongTime, Weight: int64(l.Materialized - l.Checkpoint)},
@@ -170,6 +168,24 @@ func (d *diagnoser) generations(ctx context.Context, s *catalog.Snapshot) error 
 		d.add(s, blocked, "the commits from offset %d to %d could have been retired %v ago", l.Checkpoint, committed.checkpoint, late.Round(time.Second))
 	}
 	return nil
+}
+
+// quarantines tells of a view's damaged generations. Neighbours in one root are one finding.
+func (d *diagnoser) quarantines(s *catalog.Snapshot, damaged []*catalog.Generation) {
+	for len(damaged) > 0 {
+		g, n := damaged[0], 1
+		for n < len(damaged) && damaged[n].Root == g.Root && damaged[n].Start == damaged[n-1].End {
+			n++
+		}
+		r := stream.Range{Start: g.Start, End: damaged[n-1].End}
+		f := diagnosis.Finding{Bottleneck: diagnosis.Quarantine, Root: g.Root.String(), Class: outcome.Damaged, Weight: int64(r.End - r.Start)}
+		if n == 1 {
+			d.add(s, f, "%s generation %d, of offsets %v, is quarantined and has no healthy replacement", g.View, g.Number, r)
+		} else {
+			d.add(s, f, "%d %s generations, of offsets %v, are quarantined and have no healthy replacement", n, g.View, r)
+		}
+		damaged = damaged[n:]
+	}
 }
 
 // lag tells of commits that have waited too long to be built.

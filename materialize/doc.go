@@ -56,6 +56,9 @@
 // The checkpoint moves only over a contiguous prefix that is replaced or trimmed. GC takes
 // every commit below the checkpoint for dead, so a gap there would be lost data.
 //
+// A damaged commit is not copied. Its own bytes are published as a quarantined generation, which
+// the checkpoint may pass, because retiring the commit then loses nothing.
+//
 // Tasks, leases and timers only save work. When two engines race, the layout decides which
 // output counts, and GC collects the other.
 //
@@ -76,6 +79,7 @@
 //	round.go            steps 3 and 4
 //	task.go             a task's way through its states
 //	build.go            step 5
+//	aside.go            step 5, for a commit that is damaged
 //	compact.go          step 5, for compaction
 //	publish.go          step 6
 //	codec.go            calls of the host's codecs and Source

@@ -74,8 +74,10 @@ func (e *Engine) Complete(ctx context.Context, id stream.ID, end stream.Offset) 
 	for tries := 0; ; tries++ {
 		s, err := e.cat.Snapshot(ctx, id)
 		switch {
-		case err == nil && (s.Layout.Materialized >= end || s.Head.Profile == stream.LedgerOnly):
+		case err == nil && s.Head.Profile == stream.LedgerOnly:
 			return nil
+		case err == nil && s.Layout.Materialized >= end:
+			return e.checkNotAside(ctx, s, end)
 		case err != nil && !outcome.Retryable(err):
 			return err
 		case err != nil:

@@ -90,6 +90,8 @@ type pass struct {
 	failed   map[stream.ID]error
 	report   Report
 	err      error // the first failure of any kind
+	// commitsSetAside counts as progress, like the report's generations.
+	commitsSetAside int64
 	// abort is the failure that ended the pass as a whole, or kept it from starting.
 	abort error
 }
@@ -205,7 +207,7 @@ func (p *pass) run(ctx context.Context, ids []stream.ID) error {
 	// pass gives up after a few turns in a row that neither publish nor retire anything.
 	const maxFruitless = 4
 	for fruitless := 0; len(ids) > 0 && fruitless < maxFruitless; {
-		before := p.report
+		before := p.progress()
 		clear(p.toReplan)
 		for rest := ids; len(rest) > 0; {
 			jobs, planned, err := p.planStreams(ctx, rest)
@@ -221,7 +223,7 @@ func (p *pass) run(ctx context.Context, ids []stream.ID) error {
 			_, changed := p.toReplan[id]
 			return !changed || p.failed[id] != nil
 		})
-		if p.report.Generations+p.report.Retired > before.Generations+before.Retired {
+		if p.progress() > before {
 			fruitless = 0
 		} else {
 			fruitless++
@@ -229,6 +231,9 @@ func (p *pass) run(ctx context.Context, ids []stream.ID) error {
 	}
 	return ctx.Err()
 }
+
+// progress returns a number that rises whenever the pass publishes or retires something.
+func (p *pass) progress() int64 { return p.report.Generations + p.report.Retired + p.commitsSetAside }
 
 // planStreams retires what it can of each stream, and returns at most one job for each. A merge
 // holds the records of its inputs until it has run, so planning stops early once those come

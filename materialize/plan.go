@@ -2,6 +2,7 @@ package materialize
 
 import (
 	"context"
+	"math/rand/v2"
 	"time"
 
 	"github.com/headwater-log/headwater/internal/catalog"
@@ -28,6 +29,8 @@ type job struct {
 	asIs bool
 	// inputs are its sources in order. Those of a Compact are the generation that it starts from, if any.
 	inputs []input
+	// copied is the index of the input that a copy has come to.
+	copied int
 	// tries counts the failures of the task that this job replaces.
 	tries uint32
 	// err is why the job has failed. The other jobs of its task go on.
@@ -75,6 +78,12 @@ func (p *pass) planStream(ctx context.Context, r *retirement) (j *job, err error
 			return j, err
 		}
 		p.retire(ctx, []*retirement{r})
+	}
+	if outcome.ClassOf(r.err) == outcome.Damaged && p.scope.rewrites() {
+		// A build needs no generation's record, and appends must not wait for one that is damaged.
+		if j := p.planBuild(s); j != nil {
+			return j, nil
+		}
 	}
 	if r.err != nil {
 		return nil, r.err
@@ -149,29 +158,56 @@ func (p *pass) planRewriting(ctx context.Context, s *catalog.Snapshot, v *verdic
 	}
 	// The candidates are each repair, and then the merge. After a failure the next one
 	// goes first, so that one which cannot be done holds up no other.
-	candidates := len(v.damaged) + 1
+	damaged := p.toRecheck(v)
+	candidates := len(damaged) + 1
 	for i := range candidates {
 		j.inputs, j.bytes = nil, 0
 		turn := (i + int(j.tries)) % candidates
-		if turn == len(v.damaged) {
+		if turn == len(damaged) {
 			if v.merge == nil {
 				continue
 			}
 			j.merge(v.merge)
 			return j, nil
 		}
-		j.Range = v.damaged[turn].Range
-		sound, err := p.recheck(ctx, s, v.damaged[turn])
-		if sound || err != nil {
+		g := damaged[turn]
+		j.Range = g.Range
+		sound, err := p.recheck(ctx, s, g)
+		if err != nil {
 			return nil, err
 		}
-		found, err := p.findFallback(ctx, j)
-		if found || err != nil {
-			return j, err
+		if sound {
+			continue
+		}
+		if v.mayHaveFallback(g) {
+			found, err := p.findFallback(ctx, j)
+			if found || err != nil {
+				return j, err
+			}
 		}
 		p.block(s, outcome.BlockedByNoFallback, p.e.cat.Now()+int64(damageRecheck))
 	}
 	return nil, nil
+}
+
+// maxRechecks bounds the generations with no fallback that a background pass reads again.
+// A lost ledger leaves one for each of its commits.
+const maxRechecks = 16
+
+// toRecheck returns the damaged generations that the pass is to look at. In the background,
+// those with no fallback take turns.
+func (p *pass) toRecheck(v *verdict) []*catalog.Generation {
+	if p.scope == everything || len(v.damaged) <= maxRechecks {
+		return v.damaged
+	}
+	var some []*catalog.Generation
+	first := rand.IntN(len(v.damaged) - maxRechecks + 1)
+	for i, g := range v.damaged {
+		if v.mayHaveFallback(g) || (first <= i && i < first+maxRechecks) {
+			some = append(some, g)
+		}
+	}
+	return some
 }
 
 // planBuild returns the job that makes a generation of a stream's next commits, or nil.
@@ -225,18 +261,35 @@ func (p *pass) recheck(ctx context.Context, s *catalog.Snapshot, g *catalog.Gene
 	lifted, err := cat.SetQuarantine(ctx, s.ID, g, false)
 	if lifted {
 		p.e.rec.Add(metrics.Quarantines, 1, metrics.Labels{View: g.View, Kind: metrics.Word("lifted")})
+		p.replan(s.ID)
 	}
-	p.replan(s.ID)
 	return true, err
 }
 
-// findFallback gives a repair its inputs: healthy generations, and after them commits.
-// It reports whether they cover all of its range that is not trimmed.
+// findFallback gives a repair its inputs, and reports whether it has any work. As a rule they cover all of
+// its range that is not trimmed. If the checkpoint has passed a commit in it that was set aside, they
+// cover what follows, so that the remaining commits can retire too.
 func (p *pass) findFallback(ctx context.Context, j *job) (found bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	l := &j.snap.Layout
-	at := max(j.Start, l.Trim)
+	start := max(j.Start, l.Trim)
+	found, err = p.fallbackFrom(ctx, j, start)
+	if !found && err == nil && start < l.Checkpoint && l.Checkpoint < j.End {
+		found, err = p.fallbackFrom(ctx, j, l.Checkpoint)
+		found = found && j.inputs[len(j.inputs)-1].gen == nil
+	}
+	if found {
+		j.Range = stream.Range{Start: j.inputs[0].Start, End: j.inputs[len(j.inputs)-1].End}
+	}
+	return found, err
+}
+
+// fallbackFrom makes a job's inputs of healthy generations, and after them commits.
+// It reports whether they reach from an offset to the job's end.
+func (p *pass) fallbackFrom(ctx context.Context, j *job, at stream.Offset) (found bool, err error) {
+	j.inputs, j.bytes = nil, 0
+	quarantined := map[stream.Offset]catalog.Source{} // the newest with each end
 	for g, err := range p.e.cat.AllGenerations(ctx, j.Stream, stream.Committed, at) {
 		if err != nil {
 			return false, err
@@ -244,26 +297,28 @@ func (p *pass) findFallback(ctx context.Context, j *job) (found bool, err error)
 		if g.End > j.End {
 			break
 		}
-		if g.Contains(at) && !g.Quarantined {
+		if g.Quarantined {
+			quarantined[g.End] = g.Source
+		} else if g.Contains(at) {
 			j.add(g.Source, &g)
 			at = g.End
 		}
 	}
-	if at < j.End && at >= l.Checkpoint { // the commits from here on have not been retired
+	if at < j.End && at >= j.snap.Layout.Checkpoint { // the commits from here on have not been retired
 		for c, err := range p.e.cat.AllCommits(ctx, j.Stream, at) {
+			if outcome.ClassOf(err) == outcome.Damaged {
+				break
+			}
 			if err != nil {
 				return false, err
 			}
-			if at >= j.End || !c.Contains(at) {
+			aside := quarantined[c.End]
+			if at >= j.End || !c.Contains(at) || c.SameBytes(&aside) {
 				break
 			}
 			j.add(c.Source, nil)
 			at = c.End
 		}
 	}
-	if at != j.End {
-		return false, nil
-	}
-	j.Start = j.inputs[0].Start
-	return true, nil
+	return at == j.End, nil
 }

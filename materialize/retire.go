@@ -32,6 +32,9 @@ func (p *pass) policy() policy {
 func (e *Engine) judgeStream(ctx context.Context, s *catalog.Snapshot, pol policy) (committed, compacted verdict, err error) {
 	l := &s.Layout
 	gens, err := catalog.Collect(e.cat.AllGenerations(ctx, s.ID, stream.Committed, max(l.Tidy, l.Trim)))
+	if err == nil {
+		pol.standIns, err = e.cat.StandIns(ctx, l, gens)
+	}
 	wrongTime := e.futureTimes.correct(s.ID, gens, e.cat.Now())
 	committed = judgeCommitted(pol, gens, l)
 	committed.wrongTime = wrongTime

@@ -93,7 +93,7 @@ func (p *pass) listCommits(ctx context.Context, j *job) error {
 	at := j.Start
 	j.bytes = 0
 	for c, err := range p.e.cat.ManyCommits(ctx, j.Stream, j.Range) {
-		if len(j.inputs) == 0 && err != nil {
+		if len(j.inputs) == 0 && err != nil && outcome.ClassOf(c.Err) != outcome.Damaged {
 			return err
 		}
 		if err != nil || !c.Contains(at) { // build what is contiguous so far; the next build meets the failure
@@ -106,7 +106,12 @@ func (p *pass) listCommits(ctx context.Context, j *job) error {
 		}
 	}
 	if len(j.inputs) == 0 {
-		return outcome.New(outcome.Damaged, "the catalog lists no commit that holds offset %d", at)
+		c, err := p.lostCommit(ctx, j)
+		if err != nil {
+			return err
+		}
+		j.add(c, nil)
+		at = c.End
 	}
 	j.Start, j.End = j.inputs[0].Start, at
 	return nil

@@ -89,6 +89,11 @@ func (t *task) parts() (parts []catalog.Part) {
 func (t *task) finish(ctx context.Context) (cause error) {
 	p := t.p
 	t.jobs = slices.DeleteFunc(t.jobs, func(j *job) bool {
+		if errors.Is(j.err, errSetAside) {
+			p.e.countEvent(outcome.MaterializeSourceDamaged)
+			p.e.rec.Log().Error("damaged commits are quarantined", "stream", j.snap.Layout.Name, "from", int64(j.Start))
+			j.err = nil
+		}
 		j.err = cmp.Or(j.err, t.err)
 		overtaken := j.err != nil && p.overtaken(ctx, j)
 		p.e.countEvent(eventOf(j.err, overtaken))

@@ -166,13 +166,19 @@ func (c *Catalog) CommitsEndIn(ctx context.Context, root RootID, id stream.ID) (
 // Publish adds to txn the next generation of a stream, its ref, and the layout that
 // the caller has adjusted for it.
 func (l *Layout) Publish(txn *provider.Txn, g Generation, root *Root) {
+	g.Root = root.ID()
+	l.list(txn, g)
+	txn.If = append(txn.If, root.KV)
+	l.Save(txn)
+}
+
+// list gives a generation the next number, and adds its record and its ref to txn.
+func (l *Layout) list(txn *provider.Txn, g Generation) {
 	l.Generations++
-	g.Number, g.Root = l.Generations, root.ID()
+	g.Number = l.Generations
 	g.Stored = at(generationKey(l.ID(), g.View, g.End, g.Number))
 	ref := Ref{Stored: at(key(kindRef, uint64(g.Root), uint64(l.ID()), g.Number)), End: g.End, View: g.View}
-	txn.If = append(txn.If, root.KV)
 	txn.Then = append(txn.Then, put(&g), put(&ref))
-	l.Save(txn)
 }
 
 // SetQuarantine quarantines a generation or lifts its quarantine, if the catalog still

@@ -100,6 +100,29 @@ func (x *Extent) Blocks(table []byte) iter.Seq2[Block, error] {
 	}
 }
 
+// WithBlockTimes returns a commit's extent as a generation must have it. Each block gets the
+// extent's highest time, which none of its entries is after. A malformed table stays as it is.
+func (x *Extent) WithBlockTimes() Extent {
+	timed := *x
+	timed.Table = nil
+	for b, err := range x.Blocks(x.Table) {
+		if err != nil {
+			return *x
+		}
+		b.Latest = x.Latest
+		timed.Table = appendBlock(timed.Table, b)
+	}
+	return timed
+}
+
+// UnknownExtent stands for entries whose record is gone. Its one block is empty, and fails its checksum.
+func UnknownExtent(r stream.Range) Extent {
+	return Extent{Range: r, Table: appendBlock(nil, Block{Range: r, Sum: ^Checksum(nil)})}
+}
+
+// IsUnknown reports whether x is an [UnknownExtent]. Only the compacted view has other extents of no bytes.
+func (x *Extent) IsUnknown() bool { return x.Size == 0 && len(x.Table) > 0 }
+
 // Opener verifies and decompresses blocks. Its zero value is ready, and safe for concurrent use.
 type Opener struct {
 	// SumsOnly has Open check a block and return its stored bytes, for a caller that reads no entries.

@@ -26,6 +26,7 @@ type Generation struct {
 	root        catalog.RootID
 	footprint   int64
 	quarantined bool
+	merged      bool
 	// cut is its source if the trim lies inside it, and otherwise nil.
 	cut *catalog.Source
 }
@@ -105,7 +106,7 @@ func (t *tally) add(record *catalog.Generation) {
 	g := Generation{
 		Range: stream.Range{Start: max(record.Start, trim), End: record.End}, View: record.View, Number: record.Number,
 		Size: record.Size, Payload: record.Payload, Latest: record.Latest,
-		root: record.Root, footprint: section.Footprint(), quarantined: record.Quarantined,
+		root: record.Root, footprint: section.Footprint(), quarantined: record.Quarantined, merged: record.Merged,
 	}
 	if record.Start < trim {
 		g.cut = &record.Source

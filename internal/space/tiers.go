@@ -44,9 +44,12 @@ func (m *Merge) Add(r stream.Range, payload, latest int64) bool {
 
 // findTiers returns the generations that are in a tier: a run of small ones that is worth merging.
 // The newest generations, from the layout's Tidy on, are left to their first merge.
+// Tidy stops at damage, so past that it is the generations which have had their first merge that count.
 func findTiers(gens []Generation, l *catalog.Layout, generationBytes int64) (found []Generation) {
+	pastDamage := false
 	for len(gens) > 0 {
-		n := tierAt(gens, l, generationBytes)
+		pastDamage = pastDamage || gens[0].quarantined
+		n := tierAt(gens, l, generationBytes, pastDamage)
 		found = append(found, gens[:n]...)
 		gens = gens[max(n, 1):]
 	}
@@ -54,12 +57,13 @@ func findTiers(gens []Generation, l *catalog.Layout, generationBytes int64) (fou
 }
 
 // tierAt returns the length of the longest tier that begins with the first generation, or 0.
-func tierAt(gens []Generation, l *catalog.Layout, generationBytes int64) (length int) {
+func tierAt(gens []Generation, l *catalog.Layout, generationBytes int64, pastDamage bool) (length int) {
 	merge := Merge{MaxPayload: generationBytes, Retention: l.Retention}
 	var total, largest int64
 	for i := range gens {
 		g := &gens[i]
-		small := g.View == stream.Committed && g.End <= l.Tidy && !g.quarantined && g.Size < generationBytes/8
+		settled := g.End <= l.Tidy || (pastDamage && g.merged && g.End <= l.Checkpoint)
+		small := g.View == stream.Committed && settled && !g.quarantined && g.Size < generationBytes/8
 		if !small || !merge.Add(g.Range, g.Payload, g.Latest) {
 			break
 		}
