@@ -175,6 +175,9 @@ func (r *reader) step(ctx context.Context) (sealed bool, err error) {
 	if err := cursor.confirm(call, trustFor); err != nil {
 		return false, err
 	}
+	if err := r.finishLosses(call, &res); err != nil {
+		return false, err
+	}
 	left := r.track(r.unacknowledged(res.Entries))
 	if len(left) > 0 {
 		r.next = left[0].Offset
@@ -305,6 +308,7 @@ func (a *assignment) commit(ctx context.Context) (err error) {
 	a.finished, a.tally = make([]stream.Range, 0, len(finished)), [endings]int64{}
 	c.mu.Unlock()
 	cursor.add(finished)
+	cursor.consumed = true
 	version, saved := cursor.version, cursor.saved
 	cursor.mu.Unlock()
 	for e, n := range tally {

@@ -43,6 +43,7 @@ type Cursor struct {
 	watch    *read.Watch // never waited on: it only keeps end fresh
 	// saving is held for a write, by a lock that a context can give up on.
 	saving    *semaphore.Weighted
+	lossCheck lossCheck // saving guards it
 	unobserve func()
 	release   func() // ends the bookmark's use
 
@@ -52,6 +53,8 @@ type Cursor struct {
 	version, saved, doubted uint64
 	durable                 summary
 	end                     stream.Offset
+	// consumed says that a consumer reads for it.
+	consumed bool
 	// confirmed is when the cursor was last known to be ours, and ended why it is no longer.
 	confirmed time.Time
 	ended     error

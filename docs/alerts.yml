@@ -148,7 +148,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          runbook: "Committed entries cannot be read from any source. Run verify for the ranges, then restore the objects or trim past them."
+          runbook: "Committed entries cannot be read from any source. Run verify for the ranges, then put the files back or run repair."
       - alert: HeadwaterDamageFound
         expr: 'max by (headwater_store) (headwater_scrub_damaged) > 0'
         for: 0m
@@ -190,7 +190,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          runbook: "A generation is bad. The materializer rebuilds it while its sources last. If doctor still lists it, restore the object and run verify."
+          runbook: "A generation is bad. The materializer rebuilds it while its sources last. If doctor still lists it, put the file back and run verify, or run repair."
       - alert: HeadwaterMaterializeLagging
         expr: 'max by (headwater_store, headwater_stream) (headwater_materialize_lag_age_seconds) > 600'
         for: 5m
@@ -211,7 +211,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          runbook: "Nothing wrong was published. After a mismatch, suspect the object store or this machine's memory. After a damaged source, run verify."
+          runbook: "Nothing wrong was published. After a mismatch, suspect the object store or this machine's memory. After a damaged source, run repair."
       - alert: HeadwaterRetirementBlocked
         expr: 'sum by (headwater_store, headwater_blocker) (increase(headwater_materialize_blockers_total{headwater_blocker=~"replacement_quarantined|no_fallback|missing_codec"}[10m]) > 0 or (headwater_materialize_blockers_total{headwater_blocker=~"replacement_quarantined|no_fallback|missing_codec"} unless last_over_time(headwater_materialize_blockers_total{headwater_blocker=~"replacement_quarantined|no_fallback|missing_codec"}[30m] offset 10m)))'
         for: 15m

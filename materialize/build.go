@@ -55,13 +55,19 @@ func (t *task) build(ctx context.Context, staged *spool) (root *catalog.Root, se
 	if err := w.Close(); err != nil || len(sections) == 0 {
 		return nil, nil, err
 	}
+	root, err = t.store(ctx, out, sections, digests)
+	return root, sections, err
+}
 
+// store stores an output under a new root, and verifies it. The root, if there is one, is held by the lease.
+func (t *task) store(ctx context.Context, out *spool, sections []format.Section, digests []uint64) (*catalog.Root, error) {
+	e := t.p.e
 	// The root's record is stored before its bytes, so that GC finds them after any failure.
 	roots, err := e.lease.Reserve(ctx, catalog.Object, 1)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	root = &roots[0]
+	root := &roots[0]
 	if t.p.useReserve {
 		ctx = provider.WithReserve(ctx)
 	}
@@ -69,12 +75,12 @@ func (t *task) build(ctx context.Context, staged *spool) (root *catalog.Root, se
 	err = e.cat.Objects.Put(ctx, e.cat.ObjectKey(root.ID()), io.NewSectionReader(out, 0, out.size))
 	e.rec.Since(metrics.PutDuration, start, metrics.Labels{Class: outcome.ClassOf(err)})
 	if err != nil {
-		return root, sections, err
+		return root, err
 	}
 	start = e.rec.Start()
 	err = e.verify(ctx, root.ID(), out, sections, digests)
 	e.rec.Since(metrics.VerifyDuration, start, metrics.Labels{Class: outcome.ClassOf(err)})
-	return root, sections, err
+	return root, err
 }
 
 // copy writes a job's inputs as one section, without the entries that are trimmed.

@@ -103,14 +103,41 @@ func codecError(cause error, verb string, entry *stream.Entry) error {
 	return outcome.Wrap(class, cause, "the codec cannot %s the entry at %d", verb, entry.Offset)
 }
 
-// read reads from an offset that is known to be committed, so it returns at least one entry.
+// read reads from an offset that is known to be committed, so it moves on. It returns
+// no entry only where a range has been declared lost.
 func (e *Engine) read(ctx context.Context, id stream.ID, req stream.ReadRequest) (res stream.ReadResult, err error) {
 	err = guard.Call("the Source", func() (err error) {
 		res, err = e.opts.Source.Read(ctx, id, req)
 		return err
 	})
-	if err == nil && (len(res.Entries) == 0 || res.Next <= req.From) {
+	if err != nil {
+		return res, err
+	}
+	skipped := stream.Range{Start: req.From, End: res.Next}
+	if len(res.Entries) > 0 {
+		skipped.End = res.Entries[0].Offset
+	}
+	explained := res.Next > req.From
+	if explained && skipped.Start < skipped.End {
+		explained, err = e.isLost(ctx, id, skipped)
+	}
+	if err == nil && !explained {
 		err = outcome.New(outcome.Unavailable, "the Source returned nothing at offset %d, which is committed", req.From)
 	}
 	return res, err
+}
+
+// isLost reports whether all of a range has been declared lost.
+func (e *Engine) isLost(ctx context.Context, id stream.ID, r stream.Range) (bool, error) {
+	s, err := e.cat.Snapshot(ctx, id)
+	if err != nil {
+		return false, err
+	}
+	losses, err := e.cat.DeclaredLosses(ctx, s, r)
+	for _, loss := range losses {
+		if loss.Range.Contains(r.Start) {
+			r.Start = loss.Range.End
+		}
+	}
+	return r.Start >= r.End, err
 }

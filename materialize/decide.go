@@ -1,6 +1,7 @@
 package materialize
 
 import (
+	"slices"
 	"sort"
 
 	"github.com/headwater-log/headwater/internal/catalog"
@@ -55,11 +56,11 @@ func (v *verdict) ripe(p policy, g *catalog.Generation) bool {
 }
 
 // replaces reports whether y makes x needless, if y is healthy. No two generations replace
-// each other, or both could retire at once. Only their untrimmed offsets count.
+// each other, or both could retire at once. Only their untrimmed offsets count. Nothing replaces a loss.
 func replaces(y, x *catalog.Generation, trim stream.Offset) bool {
 	live := func(g *catalog.Generation) stream.Range { return stream.Range{Start: max(g.Start, trim), End: g.End} }
 	switch {
-	case x == y || !live(y).Covers(live(x)):
+	case x == y || x.Lost || !live(y).Covers(live(x)):
 		return false
 	case live(x) != live(y): // y holds more
 		return true
@@ -103,6 +104,26 @@ func (v *verdict) replacementOf(p policy, gens []catalog.Generation, i int, trim
 	return best
 }
 
+// replacementByPieces is replacementOf for several healthy generations that hold all of gens[i] between them, as a
+// repair leaves them. If all are older they are only what it was merged from, and it is rebuilt from those.
+func (v *verdict) replacementByPieces(p policy, gens []catalog.Generation, i int, trim stream.Offset) replacement {
+	g := &gens[i]
+	at := max(g.Start, trim)
+	var pieces []*catalog.Generation
+	for j := endingAfter(gens, at); j < min(i+replacementReach, len(gens)) && at < g.End; j++ {
+		if y := &gens[j]; !y.Quarantined && y.View == stream.Committed && y.Contains(at) {
+			pieces, at = append(pieces, y), y.End
+		}
+	}
+	if at < g.End || !slices.ContainsFunc(pieces, func(y *catalog.Generation) bool { return y.Number > g.Number }) {
+		return noReplacement
+	}
+	if slices.ContainsFunc(pieces, func(y *catalog.Generation) bool { return !v.ripe(p, y) }) {
+		return recentReplacement
+	}
+	return ripeReplacement
+}
+
 // judge decides, without I/O, which of a view's generations retire. They come in the order
 // of their ends. final says of each whether it is healthy and has no replacement at all.
 func judge(p policy, gens []catalog.Generation, trim stream.Offset) (v verdict, final []bool) {
@@ -110,6 +131,9 @@ func judge(p policy, gens []catalog.Generation, trim stream.Offset) (v verdict, 
 	for i := range gens {
 		g := &gens[i]
 		best := v.replacementOf(p, gens, i, trim)
+		if g.Quarantined && best < recentReplacement {
+			best = max(best, v.replacementByPieces(p, gens, i, trim))
+		}
 		switch {
 		case best == ripeReplacement:
 			v.retire = append(v.retire, g)
@@ -192,7 +216,7 @@ func (v *verdict) findMerge(p policy, gens []catalog.Generation, final []bool) {
 		if !final[i] {
 			v.tidy = min(v.tidy, g.Start)
 		}
-		mergeable := final[i] && !g.Merged && g.Size < p.generationBytes/8
+		mergeable := final[i] && !g.Merged && !g.Lost && g.Size < p.generationBytes/8
 		n := len(run)
 		extendsRun := mergeable && n > 0 && n < catalog.MaxMerge && run[n-1].End == g.Start && payload+g.Payload <= p.generationBytes
 		if !extendsRun {

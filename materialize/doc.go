@@ -82,6 +82,8 @@
 //	aside.go            step 5, for a commit that is damaged
 //	compact.go          step 5, for compaction
 //	publish.go          step 6
+//	repair.go           Repair: examine.go finds what cannot be read, restore.go
+//	                    takes it from a backup, and mend.go publishes the result
 //	codec.go            calls of the host's codecs and Source
 //	stage.go, sorter.go the memory budget, and spilling to disk
 //	clock.go            stored times from a wrong clock

@@ -297,6 +297,9 @@ func (p *pass) fallbackFrom(ctx context.Context, j *job, at stream.Offset) (foun
 		if g.End > j.End {
 			break
 		}
+		if g.Lost { // a copy cannot hold it
+			return false, nil
+		}
 		if g.Quarantined {
 			quarantined[g.End] = g.Source
 		} else if g.Contains(at) {

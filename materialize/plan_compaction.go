@@ -124,10 +124,13 @@ func (p *pass) compactionEnd(ctx context.Context, s *catalog.Snapshot) (end stre
 	if end >= s.Head.End || end <= s.Layout.Trim {
 		return end, s.Head.Total, nil
 	}
-	res, err := p.e.read(ctx, s.ID, stream.ReadRequest{From: end, MaxEntries: 1})
+	res, err := p.e.read(ctx, s.ID, stream.ReadRequest{From: end, Until: end + 1, MaxEntries: 1})
 	if err != nil {
 		return 0, 0, err
 	}
 	source, err := p.e.cat.SourceAt(ctx, s, end)
-	return res.Entries[0].Offset, source.Total - source.Payload, err
+	if len(res.Entries) > 0 { // otherwise the offset is lost, and as good a boundary as any
+		end = res.Entries[0].Offset
+	}
+	return end, source.Total - source.Payload, err
 }

@@ -36,7 +36,8 @@
 //
 //   - Bytes are verified before they are returned or enter the block cache.
 //   - The committed view is dense: damage is an error, never a gap or an early end. A gap in the
-//     catalog counts as damage only if a second snapshot has the same layout.
+//     catalog counts as damage only if a second snapshot has the same layout. Only a range that has been
+//     declared lost is stepped over, and only before a read's first entry.
 //   - Fallback stays in one view. Inside the compacted view's coverage, a committed entry may have been deleted since.
 //   - Index pages and caches are derived. A read returns the same entries without them, and a healthy read writes nothing.
 //   - No safety rests on a pin. Roots are immutable and checksummed, so a read that loses its root can only fail.

@@ -9,6 +9,9 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
+// scansPerSource is the most metadata scans that finding one source takes.
+const scansPerSource = 2
+
 // gather adds entries from one snapshot until the result is full. If a source fails, it is returned as the culprit.
 //
 // Unless the tail has the entries, gather works in rounds of at most roundBytes. Each round plans blocks,
@@ -53,6 +56,13 @@ func (r *reading) gather(ctx context.Context, w *walker) (culprit *source, err e
 			w.rewind(r.result.Next)
 		case planErr != nil:
 			return planCulprit, planErr
+		case w.lostEnd != 0 && len(r.result.Entries) > 0:
+			return nil, nil // so that a result's entries have no gap; the next read steps over the loss
+		case w.lostEnd != 0:
+			r.result.Next = min(w.lostEnd, r.until)
+			if *w.scans < scansPerSource { // there may be any number of losses in a row
+				return nil, nil
+			}
 		}
 	}
 	return nil, nil

@@ -18,14 +18,20 @@ type quota struct {
 // largeBlock is more than a block is filled to, so most of one that is larger is its last entry.
 const largeBlock = 128 << 10
 
-// plan appends the blocks to load to pieces, which is empty. It returns at least one, unless there is an error.
+// plan appends the blocks to load to pieces, which is empty. It returns at least one, unless there is an error or a loss.
+// It ends before a range that has been declared lost, and sets lostEnd.
 // With an error it returns the blocks that lie before it, and the source that is at fault, if one is.
 func (w *walker) plan(ctx context.Context, want quota, pieces []piece) (_ []piece, culprit *source, err error) {
 	const maxPieces = 4096
+	w.lostEnd = 0
 	for at := want.from; ; {
 		src, err := w.next(ctx, at)
 		if err != nil {
 			return pieces, nil, err
+		}
+		if src.Lost {
+			w.lostEnd = src.End
+			return pieces, nil, nil
 		}
 		table, err := w.e.table(ctx, src)
 		if err != nil {

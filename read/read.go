@@ -157,6 +157,7 @@ func (e *Engine) Committed(c stream.Commit) {
 // Read returns a bounded run of entries at once. At the stream's end the error is
 // class EndOfStream; before its start, Trimmed; past its end, OutOfRange. Where
 // damage lies ahead, the entries before it are returned, and the next read reports it.
+// A read that begins in a range which has been declared lost steps over it.
 func (e *Engine) Read(ctx context.Context, id stream.ID, req stream.ReadRequest) (stream.ReadResult, error) {
 	r := reading{e: e, id: id, req: req}
 	b := req.Buffer

@@ -68,6 +68,10 @@ func (w *walker) reaching(ctx context.Context, at stream.Offset, t time.Time) st
 		if err != nil || src.gen == nil {
 			break
 		}
+		if src.Lost {
+			at = min(src.End, end)
+			continue
+		}
 		table, err := w.e.table(ctx, src)
 		if err != nil {
 			break

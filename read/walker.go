@@ -63,6 +63,8 @@ type walker struct {
 	commitPage
 	// cut says that the last plan left out a block that would not fit.
 	cut bool
+	// lostEnd is the end of the lost range at which the last plan stopped, or 0.
+	lostEnd stream.Offset
 	// candidates counts the sources that the walker had to choose from.
 	candidates int
 }

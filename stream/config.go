@@ -140,3 +140,9 @@ type Status struct {
 	// Ceiling is the host's limit for compaction.
 	Ceiling Offset
 }
+
+// Loss is a range whose entries could not be read, and that an operator has declared lost. Reads step over it.
+type Loss struct {
+	Range    Range
+	Declared time.Time
+}

@@ -35,7 +35,8 @@ type Buffer struct {
 // ReadResult is a run of entries and the stream's bounds when they were read.
 // The bounds are also set beside a Trimmed, EndOfStream or OutOfRange error.
 type ReadResult struct {
-	// Entries is empty only if no entry starts before Until, or compaction removed them all.
+	// Entries is empty only if no entry starts before Until, or compaction removed them all,
+	// or the offsets up to Next have been declared lost.
 	Entries []Entry
 	// Next is where the next read should begin.
 	Next Offset

@@ -41,7 +41,7 @@ func (a *app) root() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(a.appendCommand(), a.readCommand(), a.streamsCommand(), a.statCommand(), a.verifyCommand(),
+	root.AddCommand(a.appendCommand(), a.readCommand(), a.streamsCommand(), a.statCommand(), a.verifyCommand(), a.repairCommand(),
 		a.materializeCommand(), a.trimCommand(), a.deleteCommand(), a.cursorsCommand(), a.gcCommand(), a.adoptCommand(), a.backupCommand(),
 		a.backupsCommand(), a.restoreCommand(), a.doctorCommand(), a.topCommand(), a.benchCommand(), a.serveCommand(), a.versionCommand())
 	a.complete(root)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -109,6 +110,7 @@ func (a *app) statStream(ctx context.Context, store live.Store, name string) err
 	result := struct {
 		status
 		Space *stream.Space `json:"space,omitempty"`
+		Lost  []offsets     `json:"lost,omitempty"`
 	}{status: statusOf(&s)}
 	rows := []string{
 		"name\t" + display(s.Name),
@@ -128,6 +130,14 @@ func (a *app) statStream(ctx context.Context, store live.Store, name string) err
 	}
 	if keep := s.Config.Retention; keep.Bytes > 0 {
 		rows = append(rows, "retain bytes\t"+size(keep.Bytes))
+	}
+	losses, err := store.Losses(ctx, live.RefOf(&s))
+	if err != nil && outcome.ClassOf(err) != outcome.Unsupported { // a holder that lacks the call has declared none
+		a.warn("its lost ranges could not be listed: %v", err)
+	}
+	for _, loss := range losses {
+		result.Lost = append(result.Lost, offsets{Start: loss.Range.Start, End: loss.Range.End, Declared: loss.Declared})
+		rows = append(rows, fmt.Sprintf("lost\t%v, declared at %s", loss.Range, loss.Declared.Format(time.RFC3339)))
 	}
 	// The state needs only the metadata, so it is shown even if the storage cannot be listed.
 	space, err := store.StreamSpace(ctx, live.RefOf(&s))

@@ -27,6 +27,7 @@
 //	layout.go     what is readable; snapshots
 //	sources.go    commits, index pages and generations
 //	aside.go      damaged commits, and the generations that stand in for them
+//	losses.go     ranges that have been declared lost
 //	bytes.go      reading and verifying the bytes of a source
 //	retention.go  holds, trimming and deleting streams
 //	contents.go   where a root is kept, and what a stream has in it

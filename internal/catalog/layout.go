@@ -29,7 +29,8 @@ type Layout struct {
 	TrimPending bool
 	// Holds counts the holds, so that a scan which misses one is found out.
 	Holds uint64
-	// Swept <= Checkpoint <= Materialized <= the head's end, all at commit boundaries.
+	// Swept <= Checkpoint <= Materialized <= the head's end, all at commit boundaries,
+	// except that a repair can leave the first two inside a commit.
 	// Below Materialized everything is in a generation or trimmed, below Checkpoint
 	// commits are dead, and below Swept their records are gone.
 	Swept, Checkpoint, Materialized stream.Offset

@@ -267,6 +267,9 @@ func (c *Catalog) RefPage(ctx context.Context, roots []RootID, limit int) ([]Ref
 // the root is not past Marked, and has a ref that reaches as far as the source.
 // generation is its number, or 0 for a commit.
 func (c *Catalog) Protects(ctx context.Context, id stream.ID, source *Source, generation uint64) error {
+	if source.Lost { // it has no root
+		return nil
+	}
 	root := Root{Stored: at(rootKey(source.Root))}
 	ref := Ref{Stored: at(key(kindRef, uint64(source.Root), uint64(id)))}
 	if generation != 0 {

@@ -119,12 +119,16 @@ type Generation struct {
 func (*Generation) Kind() byte { return kindGeneration }
 
 func (g *Generation) Fields(c *format.Codec) {
+	format.Version2(c, &g.Lost)
 	g.Source.Fields(c)
 	format.Uint(c, &g.View)
 	format.Uint(c, &g.Number)
 	format.Bool(c, &g.Merged)
 	format.Bool(c, &g.Quarantined)
 }
+
+// HasVersion2 implements [format.Revised]. Version 2 is a lost range, which an earlier release must not take for damage.
+func (*Generation) HasVersion2() {}
 
 func generationKey(id stream.ID, view stream.View, end stream.Offset, number uint64) string {
 	return key(kindGeneration, uint64(id), uint64(view), uint64(end), number)
@@ -178,16 +182,25 @@ func (l *Layout) list(txn *provider.Txn, g Generation) {
 	g.Number = l.Generations
 	g.Stored = at(generationKey(l.ID(), g.View, g.End, g.Number))
 	ref := Ref{Stored: at(key(kindRef, uint64(g.Root), uint64(l.ID()), g.Number)), End: g.End, View: g.View}
-	txn.Then = append(txn.Then, put(&g), put(&ref))
+	txn.Then = append(txn.Then, put(&g))
+	if !g.Lost {
+		txn.Then = append(txn.Then, put(&ref))
+	}
 }
 
 // SetQuarantine quarantines a generation or lifts its quarantine, if the catalog still
-// lists it, and reports whether that changed anything.
+// lists it, and reports whether that changed anything. A loss is final, so a generation
+// stays quarantined once some of its offsets have been declared lost.
 func (c *Catalog) SetQuarantine(ctx context.Context, id stream.ID, target *Generation, bad bool) (changed bool, err error) {
 	_, err = c.Update(ctx, id, func(s *Snapshot, txn *provider.Txn) error {
 		g := Generation{Stored: at(target.KV.Key)}
 		err := c.get(ctx, &g)
 		changed = err == nil && g.Exists() && g.Quarantined != bad
+		if changed && !bad && g.View == stream.Committed {
+			var losses []stream.Loss
+			losses, err = c.DeclaredLosses(ctx, s, g.Range)
+			changed = err == nil && len(losses) == 0
+		}
 		if !changed {
 			return err
 		}

@@ -46,6 +46,8 @@ type Extent struct {
 	Table     []byte
 	TableSize int64
 	TableSum  uint32
+	// Lost says that the range has been declared lost, and has no blocks. Only a generation's record stores it.
+	Lost bool
 }
 
 // Fields lists the stored fields.
@@ -73,9 +75,12 @@ func (x *Extent) TableBlock() (Block, bool) {
 }
 
 // Blocks yields the blocks in the extent's table. They tile its range and its
-// bytes, or the sequence ends with an error.
+// bytes, or the sequence ends with an error. A lost extent has none.
 func (x *Extent) Blocks(table []byte) iter.Seq2[Block, error] {
 	return func(yield func(Block, error) bool) {
+		if x.Lost {
+			return
+		}
 		c := Codec{buf: table, decoding: true}
 		b := Block{Range: stream.Range{End: x.Start}, Pos: x.Pos}
 		for len(c.buf) > 0 && !c.bad {

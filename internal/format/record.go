@@ -10,8 +10,31 @@ import (
 	"github.com/headwater-log/headwater/outcome"
 )
 
-// Version is the format that this code writes, and the highest that it reads.
+// Version is the format that this code writes, and the highest that it reads, except for a [Revised] record.
 const Version = 1
+
+// Revised is a record that also has version 2. It tells the two apart with [Version2].
+type Revised interface {
+	Record
+	HasVersion2()
+}
+
+// Version2 is a flag that is stored as the record's version: 2 if it is set, and otherwise 1.
+func Version2(c *Codec, v *bool) {
+	if c.decoding {
+		*v = c.version == 2
+	} else if *v {
+		c.buf[1] = 2
+	}
+}
+
+// newestVersion returns the highest version of a record that this code reads.
+func newestVersion(r Record) byte {
+	if _, revised := r.(Revised); revised {
+		return 2
+	}
+	return Version
+}
 
 // Checksum is CRC-32C.
 func Checksum(p []byte) uint32 { return crc32.Checksum(p, crc32.MakeTable(crc32.Castagnoli)) }
@@ -49,10 +72,10 @@ func Decode(data []byte, r Record) error {
 	switch {
 	case body < 2 || Checksum(data[:body]) != binary.LittleEndian.Uint32(data[body:]):
 		return outcome.New(outcome.Damaged, "a record of kind %q fails its checksum", r.Kind())
-	case data[1] > Version:
-		return outcome.New(outcome.NewerFormat, "a record has format %d; this version reads up to %d", data[1], Version)
+	case data[1] > Version && data[1] > newestVersion(r):
+		return outcome.New(outcome.NewerFormat, "a record has format %d; this version reads up to %d", data[1], newestVersion(r))
 	}
-	c := Codec{buf: data[2:body], decoding: true}
+	c := Codec{buf: data[2:body], decoding: true, version: data[1]}
 	r.Fields(&c)
 	if data[0] != r.Kind() || data[1] == 0 || c.bad || len(c.buf) > 0 {
 		return outcome.New(outcome.Damaged, "a record of kind %q is malformed", r.Kind())
@@ -65,6 +88,7 @@ type Codec struct {
 	buf      []byte
 	decoding bool
 	bad      bool
+	version  byte // of the record that is being decoded
 }
 
 func (c *Codec) uvarint() uint64 {

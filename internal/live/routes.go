@@ -47,6 +47,8 @@ func (s *server) routes() http.Handler {
 		"scan":          answer(s.scan),
 		"trim":          simple(s.trim),
 		"delete":        simple(s.delete),
+		"repair":        simple(s.repair),
+		"losses":        simple(store.Losses),
 		"cursors":       simple(store.Cursors),
 		"reset-cursor":  simple(s.resetCursor),
 		"delete-cursor": simple(s.deleteCursor),

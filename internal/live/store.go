@@ -46,6 +46,9 @@ type Store interface {
 	Scan(ctx context.Context, s Ref, req stream.ScanRequest) iter.Seq2[stream.Entry, error]
 	Trim(ctx context.Context, s Ref, before stream.Offset) (stream.Offset, error)
 	Delete(ctx context.Context, s Ref) error
+	// Repair with no remedy only lists the damage, and is class Damaged if there is any.
+	Repair(ctx context.Context, s Ref, remedy Remedy) (materialize.RepairReport, error)
+	Losses(ctx context.Context, s Ref) ([]stream.Loss, error)
 
 	Cursors(ctx context.Context, s Ref) ([]consume.Status, error)
 	// ResetCursor and DeleteCursor refuse a cursor that a consumer in the store's process has open, unless force is set.

@@ -27,6 +27,7 @@ type Generation struct {
 	footprint   int64
 	quarantined bool
 	merged      bool
+	lost        bool
 	// cut is its source if the trim lies inside it, and otherwise nil.
 	cut *catalog.Source
 }
@@ -106,9 +107,9 @@ func (t *tally) add(record *catalog.Generation) {
 	g := Generation{
 		Range: stream.Range{Start: max(record.Start, trim), End: record.End}, View: record.View, Number: record.Number,
 		Size: record.Size, Payload: record.Payload, Latest: record.Latest,
-		root: record.Root, footprint: section.Footprint(), quarantined: record.Quarantined, merged: record.Merged,
+		root: record.Root, footprint: section.Footprint(), quarantined: record.Quarantined, merged: record.Merged, lost: record.Lost,
 	}
-	if record.Start < trim {
+	if record.Start < trim && !record.Lost {
 		g.cut = &record.Source
 	}
 	for len(t.gens) > 0 && g.replaces(&t.gens[len(t.gens)-1]) {
@@ -135,6 +136,9 @@ func (n *count) countGenerations(ctx context.Context, t *tally) {
 	defer n.mu.Unlock()
 	for i := range t.gens {
 		g := &t.gens[i]
+		if g.lost { // it has no root
+			continue
+		}
 		root := n.addLive(g.root, t.ID, g.footprint)
 		root.Cost += g.footprint
 		root.sections++

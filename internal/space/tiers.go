@@ -63,7 +63,7 @@ func tierAt(gens []Generation, l *catalog.Layout, generationBytes int64, pastDam
 	for i := range gens {
 		g := &gens[i]
 		settled := g.End <= l.Tidy || (pastDamage && g.merged && g.End <= l.Checkpoint)
-		small := g.View == stream.Committed && settled && !g.quarantined && g.Size < generationBytes/8
+		small := g.View == stream.Committed && settled && !g.quarantined && !g.lost && g.Size < generationBytes/8
 		if !small || !merge.Add(g.Range, g.Payload, g.Latest) {
 			break
 		}

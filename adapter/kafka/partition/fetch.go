@@ -58,7 +58,7 @@ func (l *Log) Fetch(ctx context.Context, req FetchRequest) (Fetched, error) {
 		switch {
 		case errors.Is(err, errOvertaken) && overtaken < maxOvertaken:
 			overtaken++
-		case err == nil && len(f.Batches) == 0 && f.Next > req.Offset: // compaction has left nothing there
+		case err == nil && len(f.Batches) == 0 && f.Next > req.Offset: // compaction or a loss has left nothing there
 			req.Offset = f.Next
 		default:
 			return f, err
@@ -127,7 +127,11 @@ func (l *Log) fetch(ctx context.Context, req FetchRequest) (Fetched, error) {
 	f.LogStart = l.offsets.LogStart
 	if err == nil && req.ReadCommitted {
 		// Compaction drops aborted batches and all transaction markers, so a consumer must not wait for those.
-		f.Aborted = l.state.abortedIn(max(req.Offset, int64(res.Coverage)), f.Next)
+		from := max(req.Offset, int64(res.Coverage))
+		if len(res.Entries) > 0 { // nor for a marker in a lost range that the read has stepped over
+			from = max(from, int64(res.Entries[0].Offset))
+		}
+		f.Aborted = l.state.abortedIn(from, f.Next)
 		if int64(res.Coverage) < l.state.pruned {
 			return Fetched{Offsets: f.Offsets, Next: req.Offset}, errOvertaken
 		}

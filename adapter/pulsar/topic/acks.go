@@ -108,7 +108,7 @@ func (s *subscription) count(ctx context.Context, at stream.Offset) (int32, erro
 	if it != nil {
 		return it.count, nil
 	}
-	res, err := s.t.s.Read(ctx, stream.ReadRequest{From: at, MaxEntries: 1})
+	res, err := s.t.s.Read(ctx, stream.ReadRequest{From: at, Until: at + 1})
 	if outcome.ClassOf(err) == outcome.Trimmed { // compaction may have kept it
 		res, err = s.t.s.Read(ctx, stream.ReadRequest{From: at, Until: at + 1, View: stream.Compacted})
 	}

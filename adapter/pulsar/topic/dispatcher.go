@@ -143,7 +143,7 @@ func (s *subscription) track(ctx context.Context, res *stream.ReadResult) error 
 		if err != nil {
 			return err
 		}
-		if err := s.acknowledge(ctx, stream.Range{Start: s.next, End: stored.Offset}); err != nil { // compaction has taken the entries before it
+		if err := s.acknowledge(ctx, stream.Range{Start: s.next, End: stored.Offset}); err != nil { // the entries before it are compacted away or lost
 			return err
 		}
 		s.next = stored.End()

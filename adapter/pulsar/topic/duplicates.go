@@ -226,11 +226,11 @@ func (d *detector) readStep(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if len(res.Entries) == 0 {
+		if res.Next <= at {
 			return outcome.New(outcome.Unavailable, "offset %d has committed, but cannot be read yet", at)
 		}
+		at = res.Next
 		for _, stored := range res.Entries {
-			at = stored.End()
 			r.readBytes += len(stored.Value)
 			if len(stored.Headers) < 2 || string(stored.Headers[0].Value) != d.name {
 				continue

@@ -1,0 +1,66 @@
+package consume
+
+import (
+	"context"
+	"time"
+
+	"github.com/headwater-log/headwater/stream"
+)
+
+// A range that has been declared lost has no entries, so nobody would ever acknowledge it.
+// A consumer acknowledges what its reads step over. A cursor that its host drives does not see
+// the reads, so it asks the catalog when acknowledgements have come in beyond its watermark.
+
+// lossRecheck is how long a cursor believes that the offset at its watermark is not lost.
+const lossRecheck = 10 * time.Second
+
+// lossCheck is when a cursor last asked about an offset.
+type lossCheck struct {
+	offset stream.Offset
+	at     time.Time
+}
+
+// passLosses acknowledges the lost ranges that hold the watermark back. After a failure, the next save asks again.
+// The caller holds saving.
+func (c *Cursor) passLosses(ctx context.Context) {
+	for {
+		c.mu.Lock()
+		first := c.acks.pending(0)
+		blocks := !c.consumed && !c.acks.above.IsEmpty() && c.acks.above.Maximum() > uint64(first)
+		c.mu.Unlock()
+		if !blocks || (first == c.lossCheck.offset && time.Since(c.lossCheck.at) < lossRecheck) {
+			return
+		}
+		losses, err := c.s.Losses(ctx, first, first+1)
+		if err != nil {
+			return
+		}
+		c.lossCheck = lossCheck{first, time.Now()}
+		if len(losses) == 0 {
+			return
+		}
+		c.mu.Lock()
+		c.add([]stream.Range{losses[0].Range})
+		c.mu.Unlock()
+	}
+}
+
+// finishLosses finishes the lost offsets that a read has stepped over. Those lie before its first entry.
+// The catalog is asked, because a gap that a wrapper has left must not pass for a loss.
+func (r *reader) finishLosses(ctx context.Context, res *stream.ReadResult) error {
+	end := res.Next
+	if len(res.Entries) > 0 {
+		end = res.Entries[0].Offset
+	}
+	if end <= r.next {
+		return nil
+	}
+	losses, err := r.cursor.s.Losses(ctx, r.next, end)
+	r.c.mu.Lock()
+	defer r.c.mu.Unlock()
+	for _, loss := range losses {
+		r.finish(loss.Range)
+		r.begin()
+	}
+	return err
+}
