@@ -215,3 +215,60 @@ func TestEraseNamesTheDamagedRootThatItCannotVacate(t *testing.T) {
 		check.Equal(w, report.Obstacles[0].Root, storetest.RootOf(damaged))
 	})
 }
+
+func TestTiersAndRetentionGoOnPastDamage(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", storetest.ObjectWAL)
+		damaged := w.NewObjects(func() { s.Add("a") })[0]
+		w.Flip(damaged, 3)
+		meetDamage(n)
+		time.Sleep(time.Hour)
+		for range 2 * 32 { // each two are merged, and 32 of those merges are a tier
+			s.Add("b")
+			n.Retire()
+		}
+		check.Equal(w, len(w.Records(storetest.GenerationKeys)), 2)
+
+		check.OK(w, s.Reconfigure(w.Context(), stream.Config{Retention: stream.Retention{Age: time.Minute}}))
+		n.MustCollect()
+		check.Equal(w, s.MustStatus().Trim, 1)
+		check.False(w, slices.Contains(w.Objects(), damaged))
+		n.MustVerify()
+	})
+}
+
+func TestBuildsGoOnPastADamagedRecordOfAGeneration(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", stream.Config{})
+		s.Add("a")
+		n.MustMaterialize()
+		w.Spoil(w.Records(storetest.GenerationKeys)[0])
+		s.Add("b")
+		meetDamage(n)
+		check.Equal(w, s.MustStatus().Materialized, 2)
+	})
+}
+
+func TestTheBackgroundGoesOnAroundDamageAndReadsLittleOfItAgain(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", stream.Config{})
+		for range 200 {
+			s.Add("gone")
+		}
+		n.MustClose()
+		for _, ledger := range w.Ledgers() {
+			check.OK(w, w.Set.Ledgers.Delete(w.Context(), ledger.ID))
+		}
+		n = w.Open(storetest.Background)
+		s = existing(n, "s")
+		s.Add("later")
+		time.Sleep(2 * time.Minute)
+		check.Equal(w, s.MustStatus().Checkpoint, 201)
+		before := n.Calls(provider.LedgerRead)
+		time.Sleep(time.Minute)
+		check.True(w, n.Calls(provider.LedgerRead)-before < 100)
+	})
+}

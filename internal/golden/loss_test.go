@@ -18,7 +18,7 @@ const withLoss = "testdata/format-1-loss.zip"
 
 var second = stream.Range{Start: 1, End: 2}
 
-func TestWriteAStoreWithALoss(t *testing.T) {
+func TestWriteALoss(t *testing.T) {
 	if *target == "" {
 		t.Skip("it needs -write")
 	}
