@@ -152,7 +152,7 @@ func (c *Cursor) flush(ctx context.Context, since, version uint64) error {
 
 // save stores every change so far, unless those up to a version are durable. The caller holds saving.
 func (c *Cursor) save(ctx context.Context, version uint64) error {
-	c.passLosses(ctx)
+	c.passLosses(ctx, version)
 	start := time.Now()
 	c.mu.Lock()
 	if err := c.ended; err != nil || c.saved >= version {

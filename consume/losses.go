@@ -11,32 +11,34 @@ import (
 // A consumer acknowledges what its reads step over. A cursor that its host drives does not see
 // the reads, so it asks the catalog when acknowledgements have come in beyond its watermark.
 
-// lossRecheck is how long a cursor believes that the offset at its watermark is not lost.
-const lossRecheck = 10 * time.Second
+// lossRecheck is the least time between a cursor's questions, so that they add little to its writes.
+// A watermark that has stood still for a whole write is asked about at once.
+const lossRecheck = time.Second
 
-// lossCheck is when a cursor last asked about an offset.
+// lossCheck is when a cursor last found that an offset is not lost.
 type lossCheck struct {
 	offset stream.Offset
 	at     time.Time
 }
 
-// passLosses acknowledges the lost ranges that hold the watermark back. After a failure, the next save asks again.
-// The caller holds saving.
-func (c *Cursor) passLosses(ctx context.Context) {
+// passLosses acknowledges the lost ranges that hold the watermark back, unless the changes up to
+// a version are durable already. After a failure, the next save asks again. The caller holds saving.
+func (c *Cursor) passLosses(ctx context.Context, version uint64) {
 	for {
 		c.mu.Lock()
 		first := c.acks.pending(0)
-		blocks := !c.consumed && !c.acks.above.IsEmpty() && c.acks.above.Maximum() > uint64(first)
+		blocks := c.saved < version && !c.consumed && !c.acks.above.IsEmpty() && c.acks.above.Maximum() > uint64(first)
+		newlyStuck := first == c.durable.watermark && first != c.lossCheck.offset
 		c.mu.Unlock()
-		if !blocks || (first == c.lossCheck.offset && time.Since(c.lossCheck.at) < lossRecheck) {
+		if !blocks || (!newlyStuck && time.Since(c.lossCheck.at) < lossRecheck) {
 			return
 		}
 		losses, err := c.s.Losses(ctx, first, first+1)
 		if err != nil {
 			return
 		}
-		c.lossCheck = lossCheck{first, time.Now()}
 		if len(losses) == 0 {
+			c.lossCheck = lossCheck{first, time.Now()}
 			return
 		}
 		c.mu.Lock()
