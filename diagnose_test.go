@@ -161,9 +161,10 @@ var bottleneckCases = []struct {
 		_, _ = s.Read(n.World.Context(), stream.ReadRequest{})
 		time.Sleep(5 * time.Minute) // nobody has read it since
 	}},
-	{diagnosis.Finding{Bottleneck: diagnosis.FailedTask, Stream: "s", Class: outcome.Damaged}, nil, func(n *storetest.Node) {
-		s := n.Stream("s", storetest.ObjectWAL)
-		n.World.Flip(n.World.NewObjects(func() { s.Add("abc") })[0], 3)
+	{diagnosis.Finding{Bottleneck: diagnosis.FailedTask, Stream: "s", Class: outcome.Unavailable}, nil, func(n *storetest.Node) {
+		n.Retire()
+		n.Stream("s", stream.Config{}).Add("abc")
+		n.Always(storetest.Op(provider.ObjectPut), faults.Fault{Kind: faults.Corrupt})
 		time.Sleep(5 * time.Minute)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.BlockedRetirement, Stream: "s"}, nil, func(n *storetest.Node) {

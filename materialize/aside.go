@@ -49,11 +49,11 @@ func (p *pass) setAside(ctx context.Context, j *job, commits []input, cause erro
 		if err == nil && len(run) > 0 {
 			err = p.publishAside(ctx, j, run, generations)
 		}
+		if errors.Is(err, errMovedOn) || (err == nil && len(run) == 0) {
+			break // the job's end tells a source that was retired from one that is damaged
+		}
 		if err != nil {
 			return err
-		}
-		if len(run) == 0 {
-			break
 		}
 		commits, generations = commits[len(run):], generations+uint64(len(run))
 		result = errSetAside
@@ -79,7 +79,7 @@ func (p *pass) damagedRun(ctx context.Context, j *job, commits []input) (run []c
 	return run, nil
 }
 
-// publishAside publishes a run of damaged commits as quarantined generations, or returns class Conflict.
+// publishAside publishes a run of damaged commits as quarantined generations, or returns errMovedOn.
 // A repair's commits must be the next to be published after the given count of generations.
 //
 // The commits are still live in the layout on which the transaction is conditional. So it was not GC that took their bytes.
@@ -108,9 +108,6 @@ func (p *pass) publishAside(ctx context.Context, j *job, run []catalog.Source, g
 		l.SetAside(txn, run, &roots[0], cat.Now())
 		return nil
 	})
-	if errors.Is(err, errMovedOn) {
-		return outcome.Wrap(outcome.Conflict, err, "setting offsets %v aside", stream.Range{Start: first.Start, End: last.End})
-	}
 	return err
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/materialize"
+	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
@@ -109,7 +110,7 @@ var materializeConditions = map[string]func(*gauged){
 	"failed tasks": func(g *gauged) {
 		n := g.node()
 		s := n.Stream("s", storetest.ObjectWAL)
-		source := g.NewObjects(func() { s.Add("abc") })[0]
+		s.Add("abc")
 		n.Once(storetest.Op(provider.ObjectPut), faults.Fault{Kind: faults.Fail})
 		tryMaterialize(n)
 		g.want(1, "materialize.events", "provider_failure")
@@ -121,17 +122,21 @@ var materializeConditions = map[string]func(*gauged){
 		g.want(1, "materialize.events", "verification_mismatch")
 		g.want(1, "materialize.task.transitions", "cancelled")
 
-		g.Flip(source, 3)
+		n.Once(storetest.Op(provider.ObjectPut), faults.Fault{Kind: faults.Fail, Class: outcome.Invalid})
 		tryMaterialize(n)
-		g.want(1, "materialize.events", "source_damaged")
 		g.want(1, "materialize.task.count", "failed")
 		g.want(1, "materialize.task.count")
 
-		g.Flip(source, 3)
 		n.Once(storetest.Writing(storetest.GenerationKeys), faults.Fault{Kind: faults.LoseReply})
 		n.MustMaterialize()
 		g.want(1, "materialize.events", "reply_lost")
+
+		g.Flip(g.NewObjects(func() { s.Add("d") })[0], 3)
+		tryMaterialize(n)
+		g.want(1, "materialize.events", "source_damaged")
 		g.want(4, "materialize.events")
+		check.OK(g, check.ErrOf(s.Repair(g.Context(), materialize.RepairOptions{DeclareLost: storetest.Span(1, 2)})))
+		g.want(1, "store.operations", "repair")
 		g.want(3, "materialize.payload")
 	},
 	"races": func(g *gauged) {
