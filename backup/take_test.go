@@ -32,7 +32,7 @@ func newShelf(w *storetest.World) shelf {
 	return shelf{w.On(set), faults.Wrap(set)}
 }
 
-func (s shelf) place() provider.Objects { return s.faulty.Set.Objects }
+func (s shelf) place() provider.Objects { return s.faulty.Objects }
 
 func (s shelf) take(n *storetest.Node, opts backup.Options) backup.Report {
 	s.Helper()

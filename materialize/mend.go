@@ -69,9 +69,10 @@ func (r *repair) mend(ctx context.Context, g group) error {
 			return err
 		}
 		for _, s := range pc.stretches {
-			if s.state == restored {
+			switch s.state {
+			case restored:
 				r.report.Restored = appendRange(r.report.Restored, s.Range)
-			} else if s.state == declaredLost {
+			case declaredLost:
 				r.report.Lost = appendRange(r.report.Lost, s.Range)
 			}
 		}
@@ -208,7 +209,7 @@ func (r *repair) publish(ctx context.Context, pc *piece, root *catalog.Root, bas
 		return outcome.New(outcome.Conflict, "the generations of offsets %v have changed during the repair", pc.Range)
 	}
 	if err == nil && pc.lost {
-		r.p.e.rec.Log().Warn("offsets are declared lost", "stream", "ID "+r.id.String(), "range", pc.Range.String())
+		r.p.e.rec.Log().Warn("offsets are declared lost", "stream", "ID "+r.id.String(), "range", pc.String())
 	}
 	return err
 }
