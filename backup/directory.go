@@ -40,6 +40,9 @@ func (d Directory) path(ctx context.Context, key string) (string, error) {
 	return filepath.Join(string(d), filepath.FromSlash(key)), nil
 }
 
+// partialMark follows the key in the name of a file that is being written.
+const partialMark = ".partial-"
+
 // Put implements [provider.Objects]. A killed process can leave a file whose name has ".partial-" in it, which pruning removes.
 func (d Directory) Put(ctx context.Context, key string, body *io.SectionReader) error {
 	path, err := d.path(ctx, key)
@@ -49,7 +52,7 @@ func (d Directory) Put(ctx context.Context, key string, body *io.SectionReader) 
 	if err := makeDir(filepath.Dir(path)); err != nil {
 		return fileFailure(err)
 	}
-	temp := path + ".partial-" + strings.ToLower(rand.Text())
+	temp := path + partialMark + strings.ToLower(rand.Text())
 	defer func() { _ = os.Remove(temp) }()
 	if err := writeFile(ctx, temp, body); err != nil {
 		return fileFailure(err)

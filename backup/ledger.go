@@ -76,7 +76,7 @@ func checkCommit(c *catalog.Use, data []byte, name namer) error {
 		}
 	}
 	for b, err := range c.Blocks(table) {
-		if err == nil && format.Checksum(data[b.Pos-c.Pos:][:b.Size]) != b.Sum {
+		if err == nil && c.Fails(b, data[b.Pos-c.Pos:][:b.Size]) {
 			err = failsChecksum()
 		}
 		if err != nil {

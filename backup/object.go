@@ -136,7 +136,7 @@ func (o *checkedObject) load(window int) error {
 		if b.Pos >= end {
 			break
 		}
-		if format.Checksum(data[b.Pos-start:][:b.Size]) != b.Sum {
+		if b.use.Fails(b.Block, data[b.Pos-start:][:b.Size]) {
 			o.err = o.name.damage(b.use, b.Block, failsChecksum())
 			break
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -68,6 +69,8 @@ func (m *manifest) backup() Backup {
 }
 
 func manifestKey(number uint64) string { return fmt.Sprintf("%s%010d", underManifest, number) }
+
+func noticeKey(under string, id uint64) string { return fmt.Sprintf("%s%016x", under, id) }
 
 // place is where a store's backups are.
 type place struct{ provider.Objects }
@@ -146,6 +149,35 @@ func (p place) all(ctx context.Context, prefix string) iter.Seq2[provider.Object
 			token = next
 		}
 	}
+}
+
+// own is all, less whatever has a name that no backup gives. Somebody else has put that there, so it is never deleted.
+func (p place) own(ctx context.Context, prefix string) iter.Seq2[provider.Object, error] {
+	return func(yield func(provider.Object, error) bool) {
+		for object, err := range p.all(ctx, prefix) {
+			if (err != nil || isOwn(object.Key)) && !yield(object, err) {
+				return
+			}
+		}
+	}
+}
+
+// isOwn reports whether a key is that of a copy, a piece of a dump or a notice, or of a write of one that was cut short.
+func isOwn(key string) bool {
+	key, _, _ = strings.Cut(key, partialMark)
+	if _, ok := parseCopyName(key); ok {
+		return true
+	}
+	under, name := path.Split(key)
+	idText, pieceText, _ := strings.Cut(name, "-")
+	// What does not parse does not give the same key again.
+	id, _ := strconv.ParseUint(idText, 16, 64)
+	piece, _ := strconv.ParseUint(pieceText, 10, 64)
+	if under == underTaking || under == underPruning {
+		return key == noticeKey(under, id)
+	}
+	series := dump.Series{ID: id}
+	return key == series.Key(underDumps, piece)
 }
 
 // numbers returns those of the complete backups, in rising order.

@@ -63,12 +63,15 @@ func (t *task) takes(u *catalog.Use, covered bool) bool {
 	return !covered && t.size < packBytes && len(t.uses) < packCommits
 }
 
-// digest stands for the uses: which records they are, and the checksums that they hold.
+// digest stands for the uses: which records they are, the checksums that they hold, and the trims that excuse some of those.
 func (t *task) digest() uint64 {
 	h := sha256.New()
 	for i := range t.uses {
 		h.Write([]byte(t.uses[i].Key))
 		h.Write(t.uses[i].Value)
+		if trim := t.uses[i].Trim; trim > 0 {
+			h.Write(binary.BigEndian.AppendUint64(nil, uint64(trim)))
+		}
 	}
 	return binary.BigEndian.Uint64(h.Sum(nil))
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"fmt"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -22,7 +21,8 @@ import (
 // A pruning deletes whatever no manifest leads to, and a backup in progress has no manifest yet. So each of the
 // two first stores a notice in the place, and then looks for the other's:
 //
-//   - A backup that finds a pruning's notice does not start.
+//   - A backup that finds a pruning's notice does not start. Nor does a second pruning, which could keep only a
+//     backup that the first has not seen.
 //   - A pruning removes the notices of all backups, and only then reads the manifests.
 //   - A backup whose notice is gone stores no manifest. If it goes while the manifest is being stored, the backup
 //     waits for the pruning to end, and takes the manifest back unless all that it leads to is still there.
@@ -44,7 +44,7 @@ type Pruned struct {
 
 // Prune removes all but the newest keep backups from a place, and whatever those do not need. That includes what an interrupted
 // backup has copied, and a backup that is in progress fails. If a kept one lacks anything, Prune removes nothing, as class Damaged.
-// It works for at most five minutes, and the next call removes what is left.
+// It works for at most five minutes, and the next call removes what is left. It is class Locked during another pruning.
 func Prune(ctx context.Context, in provider.Objects, keep int) (Pruned, error) {
 	if keep < 1 {
 		return Pruned{}, outcome.New(outcome.Invalid, "at least one backup must be kept")
@@ -65,7 +65,7 @@ func (p place) prune(ctx context.Context, keep int, tempDir string) (pruned Prun
 	if err != nil {
 		return pruned, err
 	}
-	takings, err := catalog.Collect(p.all(ctx, underTaking))
+	takings, err := catalog.Collect(p.own(ctx, underTaking))
 	for _, taking := range takings {
 		err = cmp.Or(err, p.Delete(ctx, taking.Key))
 	}
@@ -105,7 +105,7 @@ func (p place) inventory(ctx context.Context, backups []uint64, keys *spool.Spoo
 		}
 	}
 	for _, prefix := range []string{underCopies, underDumps} {
-		for object, err := range p.all(ctx, prefix) {
+		for object, err := range p.own(ctx, prefix) {
 			if err != nil {
 				return err
 			}
@@ -188,30 +188,28 @@ func (p place) deleteUnneeded(ctx context.Context, keys *spool.Spool) (bytes int
 	return freed.Load(), err
 }
 
-// announce stores a notice. It returns the key beside an error too, because the notice may be there.
-func (p place) announce(ctx context.Context, under string) (key string, err error) {
-	key = fmt.Sprintf("%s%016x", under, catalog.NewID())
-	return key, p.Put(ctx, key, provider.Body([]byte("in progress\n")))
-}
-
 func (p place) withdraw(ctx context.Context, notice string) {
 	ctx, cancel := cleanupContext(ctx)
 	defer cancel()
 	_ = p.Delete(ctx, notice) // one that stays is treated like that of a killed process
 }
 
-// announceTaking stores a backup's notice, and is class Locked if a pruning is in progress.
-func (p place) announceTaking(ctx context.Context) (notice string, err error) {
-	notice, err = p.announce(ctx, underTaking)
-	if err != nil {
+// announce stores a notice, and is class Locked if another's pruning is in progress.
+// It returns the key beside an error too, because the notice may be there.
+func (p place) announce(ctx context.Context, under string) (notice string, err error) {
+	notice = noticeKey(under, catalog.NewID())
+	if err := p.Put(ctx, notice, provider.Body([]byte("in progress\n"))); err != nil {
 		return notice, err
 	}
 	ours, err := p.Stat(ctx, notice)
 	if err != nil {
 		return notice, overtaken(err)
 	}
-	prunings, err := catalog.Collect(p.all(ctx, underPruning))
+	prunings, err := catalog.Collect(p.own(ctx, underPruning))
 	for _, pruning := range prunings {
+		if pruning.Key == notice {
+			continue
+		}
 		if left := pruningExpires - ours.Modified.Sub(pruning.Modified); left > 0 {
 			return notice, outcome.New(outcome.Locked, "the place is being pruned; if that process was killed, try again in %v", left.Round(time.Second))
 		}
@@ -223,7 +221,7 @@ func (p place) announceTaking(ctx context.Context) (notice string, err error) {
 // outlastPruning is for a backup whose manifest a pruning may have missed. It returns nil if the backup is whole once that has ended.
 func (p place) outlastPruning(ctx context.Context, number uint64, tempDir string) error {
 	for {
-		notice, err := p.announceTaking(ctx)
+		notice, err := p.announce(ctx, underTaking)
 		p.withdraw(ctx, notice)
 		if err == nil {
 			break

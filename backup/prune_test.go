@@ -101,3 +101,43 @@ func TestAKilledPruningHoldsBackupsUpForTenMinutes(t *testing.T) {
 		check.Equal(w, len(sh.keys("pruning/"))+len(sh.keys("taking/")), 0)
 	})
 }
+
+func TestPruningLeavesFilesThatNoBackupWrote(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		_, sh := twoBackups(w)
+		foreign := []string{"copies/notes.txt", "copies/store/logs/1", "dumps/orders.sql", "dumps/orders.sql.partial-a", "pruning/roses", "taking/notes"}
+		cutShort := []string{sh.keys("copies/")[0] + ".partial-abc", sh.keys("dumps/")[0] + ".partial-abc", "taking/0000000000000001.partial-abc"}
+		for _, key := range append(cutShort, foreign...) {
+			check.OK(w, sh.place().Put(w.Context(), key, provider.Body([]byte("x"))))
+		}
+		time.Sleep(time.Hour)
+		check.Equal(w, check.Must(backup.Prune(w.Context(), sh.place(), 1))(w).Backups, 1)
+		for _, key := range foreign {
+			check.Must(sh.place().Stat(w.Context(), key))(w)
+		}
+		for _, key := range cutShort {
+			check.Class(w, check.ErrOf(sh.place().Stat(w.Context(), key)), outcome.NotFound)
+		}
+	})
+}
+
+// A backup's manifest lands after one pruning has read the manifests, and before a second does.
+func TestTwoPruningsAtOnceLeaveABackup(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		ctx := w.Context()
+		n, sh := twoBackups(w)
+		sh.take(n, backup.Options{})
+		const late = "manifests/0000000003"
+		data := make([]byte, check.Must(sh.place().Stat(ctx, late))(w).Size)
+		check.OK(w, sh.place().Read(ctx, late, 0, data))
+		check.OK(w, sh.place().Delete(ctx, late))
+		var second error
+		sh.before(provider.ObjectDelete, "manifests/", func() {
+			check.OK(w, sh.Set.Objects.Put(ctx, late, provider.Body(data)))
+			_, second = backup.Prune(ctx, sh.Set.Objects, 1)
+		})
+		check.Must(backup.Prune(ctx, sh.place(), 1))(w)
+		checkMixed(sh.restore(2))
+		check.Refused(w, second, outcome.Locked)
+	})
+}

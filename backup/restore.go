@@ -30,7 +30,7 @@ type RestoreOptions struct {
 }
 
 // Restore makes a new store of a backup, on providers that are empty. They may be of any kind, whatever the original's were.
-// It verifies every block, and never writes to the place. The providers do not open as a store until it has
+// It verifies every untrimmed block, and never writes to the place. The providers do not open as a store until it has
 // returned nil, and calling it again resumes one that failed or was interrupted.
 //
 // The new store has an ID of its own, and owns its storage. What lay in ledgers is in objects. If there are no
@@ -78,7 +78,7 @@ type restoring struct {
 	place    place
 	manifest *manifest
 	to       *catalog.Restoration
-	survey   catalog.Survey // only for the names of streams
+	survey   catalog.Survey // only for the names and trims of streams
 	tempDir  string
 	progress progress
 }
@@ -192,6 +192,7 @@ func (r *restoring) do(ctx context.Context, t *task, own *buffers) error {
 	if len(t.found) == 0 {
 		return namer(r.name).damage(&t.uses[0], format.Block{Range: t.uses[0].Range}, outcome.New(outcome.Damaged, "the backup lists no copy of them"))
 	}
+	r.survey.SetTrims(t.uses)
 	c := t.found[0]
 	restore := r.restoreObject
 	if c.root.Kind() == catalog.Ledger {

@@ -101,6 +101,7 @@ func TestARestoredStoreSettlesNoLaterAttempt(t *testing.T) {
 		attempt(n)
 		sh.take(n, backup.Options{})
 		later := []stream.Attempt{attempt(n), attempt(w.Open()), attempt(w.Open()), attempt(sh.restore(0))}
+		later = append(later, check.Must(n.Stream("new", stream.Config{}).Append(ctx, stream.Entry{}))(w).Attempt)
 
 		restored := sh.restore(0)
 		for range 4 { // its own epochs and offsets go on

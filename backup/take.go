@@ -85,7 +85,7 @@ func newTaking(ctx context.Context, from provider.Set, to provider.Objects, opts
 }
 
 func (b *taking) run(ctx context.Context) error {
-	notice, err := b.place.announceTaking(ctx)
+	notice, err := b.place.announce(ctx, underTaking)
 	defer b.place.withdraw(ctx, notice)
 	if err != nil {
 		return typed(err)
@@ -215,6 +215,7 @@ func (m *moment) name(u *catalog.Use) string { return m.survey.Name(u.Stream) }
 
 // do sees to it that the place has a sound copy for a task.
 func (m *moment) do(ctx context.Context, t *task, own *buffers) error {
+	m.survey.SetTrims(t.uses)
 	digest := t.digest()
 	c, found, err := m.reuse(ctx, t, digest, own)
 	var copied int64

@@ -177,6 +177,24 @@ func (s *Survey) Finish() (streams int64, err error) {
 	return streams, nil
 }
 
+// SetTrims sets Trim in the commits and generations among some uses.
+func (s *Survey) SetTrims(uses []Use) {
+	for i := range uses {
+		u := &uses[i]
+		x := s.streams[u.Stream]
+		if x == nil || u.blob.Root != 0 {
+			continue
+		}
+		trim := x.committed.need.Start
+		if u.view == stream.Compacted {
+			trim = x.compacted.need.Start
+		}
+		if trim > u.Start {
+			u.Trim = trim
+		}
+	}
+}
+
 // Name returns a stream's name, or "".
 func (s *Survey) Name(id stream.ID) string {
 	if x := s.streams[id]; x != nil {

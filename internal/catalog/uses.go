@@ -16,6 +16,8 @@ type Use struct {
 	Source
 	// Stream is 0 for a host's record.
 	Stream stream.ID
+	// Trim is the first offset of the use's view, once [Survey.SetTrims] has found that past the use's start. Otherwise it is 0.
+	Trim stream.Offset
 
 	blob Blob
 	// view and generation are those of a generation.
@@ -58,6 +60,12 @@ func (u *Use) Checksummed(table []byte) iter.Seq2[format.Block, error] {
 	return func(yield func(format.Block, error) bool) {
 		yield(format.Block{Size: u.blob.Size, Sum: u.blob.Checksum}, nil)
 	}
+}
+
+// Fails reports whether one of the use's blocks fails its checksum. One that a trim has passed is never read again, and cannot.
+func (u *Use) Fails(b format.Block, data []byte) bool {
+	trimmed := u.Trim > 0 && b.End <= u.Trim
+	return !trimmed && format.Checksum(data) != b.Sum
 }
 
 // Move makes a commit or a generation say that its bytes are somewhere else.
