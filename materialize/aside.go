@@ -17,6 +17,7 @@ import (
 // with that commit, and sets it aside: the commit's own bytes become a quarantined generation.
 // Builds and the checkpoint then go on past it. Only its root stays, its sound blocks still read, and
 // the quarantine is lifted if the bytes come back. So setting a sound commit aside would lose nothing.
+// The exception is a commit whose record is damaged. That is read once more before the checkpoint passes it.
 
 // maxSetAside keeps a transaction within its limits, since a commit's block table can take 50 KiB.
 const maxSetAside = 16

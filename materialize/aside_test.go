@@ -165,6 +165,39 @@ func TestACommitWhoseRecordIsDamagedIsSetAside(t *testing.T) {
 	}
 }
 
+func TestARecordThatOnlySeemedDamagedKeepsItsCommit(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", storetest.ObjectWAL)
+		for _, value := range []string{"a", "b", "c"} {
+			s.Add(value)
+		}
+		n.MustClose()
+		record := w.Records(storetest.CommitKeys)[0]
+		w.Spoil(record)
+		n = w.Open()
+		n.Before(storetest.Writing(storetest.GenerationKeys), func() { w.Put(record) })
+		meetDamage(n)
+		n.Retire()
+		n.MustCollect()
+		existing(w.Open(), "s").CheckValues("a", "b", "c")
+		n.MustVerify()
+	})
+}
+
+func TestASyncAppendOutlastsAFailedLookForDamage(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", stream.Config{Profile: stream.LedgerSyncObject})
+		s.Add("a")
+		time.Sleep(time.Hour) // the stream is then due
+		engine := check.Must(materialize.New(w.Context(), n.Faulty.Set, materialize.Options{Source: copied(nil), Manual: true}))(w)
+		defer func() { check.OK(w, engine.Close(w.Context())) }()
+		n.Once(storetest.Op(provider.MetaScan), faults.Fault{Kind: faults.Fail})
+		check.OK(w, engine.Complete(w.Context(), s.ID(), 1))
+	})
+}
+
 func TestCommitsRetireAroundDamageToBothCopies(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		n := w.Open()

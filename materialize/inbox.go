@@ -77,7 +77,10 @@ func (e *Engine) Complete(ctx context.Context, id stream.ID, end stream.Offset) 
 		case err == nil && s.Head.Profile == stream.LedgerOnly:
 			return nil
 		case err == nil && s.Layout.Materialized >= end:
-			return e.checkNotAside(ctx, s, end)
+			cause = e.checkNotAside(ctx, s, end)
+			if cause == nil {
+				return nil
+			}
 		case err != nil && !outcome.Retryable(err):
 			return err
 		case err != nil:

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/headwater-log/headwater"
@@ -63,6 +64,34 @@ func TestRepairRestoresWhatABackupHasAndLosesTheRestOnlyWhenTold(t *testing.T) {
 			s.same(s.ok("", "read", "s"), "first\nprecious 1\nlast\n")
 			s.matches(s.ok("", "stat", "s"), `\nlost +\[2, 3\), declared at 2`)
 			s.matches(s.ok("", "verify"), ": 0 damaged")
+		})
+	}
+}
+
+func TestARepairEndsTheDamageForEveryCommand(t *testing.T) {
+	for name, want := range map[string]string{"--declare-lost": "first\nlast\n", "--from": "first\nprecious\nlast\n"} {
+		t.Run(name, func(t *testing.T) {
+			s, earlier, later := newShell(t), newShell(t), newShell(t)
+			for _, line := range []string{"first\n", "precious\n", "last\n"} {
+				s.ok(line, "append", "s")
+			}
+			s.ok("", "backup", earlier.dir)
+			for path, data := range contents(t, filepath.Join(s.dir, "logs")) {
+				if strings.Contains(data, "precious") {
+					check.OK(t, os.Remove(path))
+				}
+			}
+			s.fails("", "damaged", "materialize")
+			s.matches(s.ok("", "gc", "--no-grace"), "needed and missing: 1 ")
+			s.matches(doctor(t, 1, s.dir), `damage, stream s, root ledger-`)
+			s.fails("", "run repair", "backup", t.TempDir())
+
+			s.ok("", "repair", "s", name, map[string]string{"--declare-lost": "0:3", "--from": earlier.dir}[name])
+			s.matches(doctor(t, 0, s.dir), "is healthy")
+			check.False(t, strings.Contains(s.ok("", "gc", "--erase"), "missing"))
+			s.ok("", "backup", later.dir)
+			s.same(later.ok("", "read", "s"), want)
+			s.matches(later.ok("", "verify"), ": 0 damaged")
 		})
 	}
 }

@@ -43,7 +43,11 @@ func (c *Catalog) StandIns(ctx context.Context, l *Layout, gens []Generation) (m
 		switch g := &gens[i]; {
 		case !g.Quarantined || g.End <= l.Checkpoint:
 		case g.IsUnknown():
-			numbers[g.Number] = true
+			listed, err := c.listsCommitIn(ctx, l.ID(), stream.Range{Start: max(g.Start, l.Checkpoint), End: g.End})
+			if err != nil {
+				return nil, err
+			}
+			numbers[g.Number] = !listed // a record that only seemed damaged knows more than the generation
 		default:
 			candidates = append(candidates, g)
 		}
@@ -66,6 +70,16 @@ func (c *Catalog) StandIns(ctx context.Context, l *Layout, gens []Generation) (m
 		}
 	}
 	return numbers, nil
+}
+
+// listsCommitIn reports whether a commit with a sound record has some of a range's offsets.
+func (c *Catalog) listsCommitIn(ctx context.Context, id stream.ID, r stream.Range) (bool, error) {
+	for commit, err := range c.AllCommits(ctx, id, r.Start) {
+		if outcome.ClassOf(commit.Err) != outcome.Damaged {
+			return err == nil && commit.Start < r.End, err
+		}
+	}
+	return false, nil
 }
 
 // CommitAt returns the commit that holds an offset at or past a snapshot's checkpoint. If its record is

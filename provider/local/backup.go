@@ -77,7 +77,7 @@ func unfinished(err error, to *directory) error {
 	damage := outcome.Restate(err, outcome.KnownNotCommitted)
 	damage.Class = outcome.Damaged // which Pebble's own error does not say
 	damage.Detail = cmp.Or(damage.Detail, "the store cannot be copied whole") + "; " + to.path + " is no backup and does not open, so remove it and keep your earlier backups; " +
-		"run verify for all the damage, put those files back or trim past it, and back up again"
+		"run verify for all the damage, put those files back or run repair on each stream, and back up again"
 	return damage
 }
 
