@@ -201,7 +201,7 @@ func (p *pass) retire(ctx context.Context, s *catalog.Snapshot, txn *provider.Tx
 			boundary, total = commit.Start, commit.Total-commit.Payload
 		}
 		l.Checkpoint = max(l.Checkpoint, boundary) // a repair can leave it inside a commit
-		if boundary > l.Materialized { // what is trimmed need not be materialized
+		if boundary > l.Materialized {             // what is trimmed need not be materialized
 			l.Materialized, l.MaterializedTotal = boundary, total
 		}
 	}
