@@ -191,7 +191,7 @@ func TestASyncAppendOutlastsAFailedLookForDamage(t *testing.T) {
 		s := n.Stream("s", stream.Config{Profile: stream.LedgerSyncObject})
 		s.Add("a")
 		time.Sleep(time.Hour) // the stream is then due
-		engine := check.Must(materialize.New(w.Context(), n.Faulty.Set, materialize.Options{Source: copied(nil), Manual: true}))(w)
+		engine := check.Must(materialize.New(w.Context(), n.Set, materialize.Options{Source: copied(nil), Manual: true}))(w)
 		defer func() { check.OK(w, engine.Close(w.Context())) }()
 		n.Once(storetest.Op(provider.MetaScan), faults.Fault{Kind: faults.Fail})
 		check.OK(w, engine.Complete(w.Context(), s.ID(), 1))
