@@ -26,7 +26,7 @@ const (
 // so this builds them all once, on memory and unobserved.
 func rehearse(ctx context.Context, opts Options) error {
 	opts.MeterProvider, opts.TracerProvider, opts.Logger, opts.Wrappers = nil, nil, nil, nil
-	opts.Materialize.Manual, opts.GC.Manual = true, true
+	opts.Materialize.Manual, opts.GC.Manual, opts.SnapshotInterval = true, true, -1
 	s, err := start(ctx, memory.New(), opts, nil)
 	if err != nil {
 		return err
@@ -103,10 +103,9 @@ func advise(err error, advice string) error {
 	return advised
 }
 
-// withGrace returns a context that ends some time after ctx does. Once the directory has been written to, it is
-// better to finish opening than to fail, but a bucket that has stopped answering must not hold Open for ever.
-func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
-	const grace = 5 * time.Second
+// withGrace returns a context that ends some time after ctx does. It is for work that is better finished
+// than given up, but that a bucket which has stopped answering must not hold for ever.
+func withGrace(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
 	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
 		select {

@@ -2,10 +2,9 @@ package headwater
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 
 	"github.com/headwater-log/headwater/backup"
+	"github.com/headwater-log/headwater/internal/inside"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 )
@@ -14,32 +13,11 @@ import (
 // kind of store, and copies only what the place lacks. Appends, reads and GC go on meanwhile. See [backup.Take].
 func (s *Store) BackupTo(ctx context.Context, place provider.Objects, opts backup.Options) (report backup.Report, err error) {
 	err = s.operate(ctx, "backup", "", func(ctx context.Context) error {
-		if dir, ok := place.(backup.Directory); ok && dir != "" && s.contains(string(dir)) {
+		if dir, ok := place.(backup.Directory); ok && dir != "" && inside.Dir(s.Dir(), string(dir)) {
 			return outcome.New(outcome.Invalid, "a backup cannot go inside its own store")
 		}
 		report, err = backup.Take(ctx, s.cat.Set, place, opts)
 		return err
 	})
 	return report, err
-}
-
-// contains reports whether a path, which need not exist, lies in the store's directory.
-func (s *Store) contains(path string) bool {
-	own, err := os.Stat(s.Dir())
-	if err != nil {
-		return false
-	}
-	path, _ = filepath.Abs(path) // if that fails, so does any use of the path
-	for {
-		if resolved, err := filepath.EvalSymlinks(path); err == nil {
-			path = resolved
-		}
-		if info, err := os.Stat(path); err == nil && os.SameFile(info, own) {
-			return true
-		}
-		if filepath.Dir(path) == path {
-			return false
-		}
-		path = filepath.Dir(path)
-	}
 }

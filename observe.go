@@ -40,6 +40,9 @@ func (s *Store) operate(ctx context.Context, name metrics.Word, stream string, d
 	}
 	if err == nil {
 		err = do(ctx)
+		if name == "create" || name == "delete" || name == "trim" || name == "reconfigure" {
+			s.snapshots.Soon()
+		}
 	}
 	s.rec.Add(metrics.Operations, 1, metrics.Labels{Kind: name, Class: outcome.ClassOf(err)})
 	span.End(err)

@@ -44,6 +44,10 @@ type Options struct {
 	// and collector, and a diagnosis tells if the bound is missed. Zero is no bound, and the least is a minute.
 	EraseWithin time.Duration
 
+	// SnapshotInterval is how often the catalog, if it has changed, is stored among the objects for package salvage.
+	// That is done wherever GC runs in the background, and at Close. The default is 5 minutes. If it is negative, none are stored.
+	SnapshotInterval time.Duration
+
 	// Wrappers stand around all the work of the engines, the first outermost. See package wrap.
 	Wrappers []wrap.Wrapper
 

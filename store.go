@@ -17,6 +17,7 @@ import (
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/internal/guard"
 	"github.com/headwater-log/headwater/internal/idmap"
+	"github.com/headwater-log/headwater/internal/snapshot"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
@@ -40,6 +41,7 @@ type Store struct {
 	eraser       *erase.Engine
 	scrubber     *scrub.Engine
 	coordinator  *coord.Engine
+	snapshots    *snapshot.Keeper
 	chain        wrap.Chain
 	// wrapsAppends says that a wrapper has an Append function, and lendsWriters that one has a NewWriter function as well.
 	wrapsAppends, lendsWriters bool
@@ -85,7 +87,7 @@ func Open(ctx context.Context, dir string, opts Options) (*Store, error) {
 	// No other process can commit, so watches need hardly poll.
 	opts.Read.PollInterval = cmp.Or(opts.Read.PollInterval, 5*time.Second)
 	opts.Materialize.SpillDir = cmp.Or(opts.Materialize.SpillDir, p.TempDir())
-	ctx, cancel := withGrace(ctx)
+	ctx, cancel := withGrace(ctx, 5*time.Second) // the directory has been written to
 	defer cancel()
 	s, err := start(ctx, set, opts, p)
 	if err != nil {
@@ -193,11 +195,16 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 	if s.collector, err = gc.New(ctx, set, opts.GC); err != nil {
 		return nil, err
 	}
+	snapshots := snapshot.NewKeeper(s.cat, cmp.Or(opts.SnapshotInterval, snapshot.DefaultInterval), s.rec)
 	if s.eraser, err = erase.New(ctx, set, erase.Options{
-		Materializer: s.materializer, Collector: s.collector, Roll: s.appender.Roll,
+		Materializer: s.materializer, Collector: s.collector, Roll: s.appender.Roll, ReplaceSnapshots: snapshots.Replace,
 		Within: opts.EraseWithin, Manual: opts.Materialize.Manual || opts.GC.Manual, Recorder: s.rec,
 	}); err != nil {
 		return nil, err
+	}
+	s.snapshots = snapshots
+	if !opts.GC.Manual {
+		snapshots.Start()
 	}
 	s.dir, s.selfContained = dir, dir != nil && opts.Objects == nil
 	s.rec.Add(metrics.Operations, 1, metrics.Labels{Kind: metrics.Word("open")})
@@ -205,8 +212,8 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 }
 
 // Close stops admission, gives every admitted append a true outcome, and ends all
-// background work. ctx bounds the wait for appends. It may be repeated; other calls
-// then fail as class Closed.
+// background work. ctx bounds the wait for appends. If the store has changed, Close then takes up to
+// 10 s to store a snapshot of the catalog, for a salvage. It may be repeated; other calls then fail as class Closed.
 func (s *Store) Close(ctx context.Context) error {
 	s.closeOnce.Do(func() {
 		s.callBeforeClose(ctx)
@@ -232,6 +239,11 @@ func (s *Store) Close(ctx context.Context) error {
 		}
 		if s.resolver != nil {
 			note(s.resolver.Close(ctx))
+		}
+		if s.snapshots != nil { // last, so that it sees all that the others have stored
+			ctx, cancel := withGrace(ctx, time.Second)
+			s.snapshots.Close(ctx)
+			cancel()
 		}
 		note(s.rec.Close())
 		if s.dir != nil {

@@ -17,7 +17,8 @@
 //  4. It has every writer let go of those ledgers.
 //  5. It has the materializer vacate the suspects and GC delete them, until each is proved absent.
 //  6. It waits again for running tasks, which may have spilled parts of the suspects to disk.
-//  7. It has each provider erase what it keeps of deleted records and files.
+//  7. It replaces the snapshot of the catalog that the store keeps among its objects.
+//  8. It has each provider erase what it keeps of deleted records and files.
 //
 // Appends and reads go on meanwhile. What stops one suspect does not stop the others, and is
 // reported as an [Obstacle].

@@ -11,6 +11,7 @@ import (
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/snapshot"
 	"github.com/headwater-log/headwater/internal/space"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/metrics"
@@ -34,6 +35,9 @@ type Options struct {
 	Collector    Collector
 	// Roll ends the ledger that this process is writing. It may be nil: any writer lets go of its ledger within seconds when it is asked to.
 	Roll func(context.Context) error
+	// ReplaceSnapshots replaces the snapshots of the catalog that lie among the objects. A store sets
+	// it, so that its own snapshots wait their turn. If it is nil, the engine replaces them itself.
+	ReplaceSnapshots func(context.Context) error
 
 	// Within is how long deleted data may stay. An erasure then runs in the background twice in that
 	// time, and a diagnosis tells if the bound is missed. Zero is no bound. Such an erasure
@@ -76,6 +80,9 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	cat, err := catalog.Open(ctx, set)
 	if err != nil {
 		return nil, err
+	}
+	if opts.ReplaceSnapshots == nil {
+		opts.ReplaceSnapshots = snapshot.NewKeeper(cat, snapshot.DefaultInterval, opts.Recorder).Replace
 	}
 	e := &Engine{opts: opts, cat: cat, counter: space.NewCounter(cat), erasing: semaphore.NewWeighted(1)}
 	e.ctx, e.cancel = context.WithCancel(context.Background())

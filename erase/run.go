@@ -56,6 +56,7 @@ func (r *run) erase(ctx context.Context) {
 	r.try(ctx, "ending the open ledgers", r.endLedgers)
 	r.removeSuspects(ctx)
 	r.awaitTasks(ctx)
+	r.try(ctx, "replacing the catalog's snapshot", r.e.opts.ReplaceSnapshots)
 	for _, info := range r.providers() {
 		if info.Erase != nil {
 			r.try(ctx, "erasing from "+info.Name, info.Erase)

@@ -73,6 +73,8 @@ type Info struct {
 	// call. Commits go on meanwhile. It stops at visit's first error, and returns it. What visit was given counts
 	// only if Snapshot returns nil. Class Conflict says that the moment has been lost, and that another try may work.
 	Snapshot func(ctx context.Context, visit func(KV) error) error
+	// Sequence, if a Meta has it, returns the number of the last write that reads show. It rises with each write, and does no I/O.
+	Sequence func() uint64
 
 	// ObjectFile, if an Objects has it, returns the path at which an object is or would be kept, for a
 	// report of damage. LedgerFile is the same for a Ledgers. Neither does any I/O.

@@ -15,12 +15,13 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-// offsets is a range as reports have it, with the ledger or object of a damaged one, and the time of a lost one.
+// offsets is a range as reports have it, with the ledger or object of a damaged one, and the time or the cause of a lost one.
 type offsets struct {
 	Start    stream.Offset `json:"start"`
 	End      stream.Offset `json:"end"`
 	Root     string        `json:"root,omitempty"`
 	Declared time.Time     `json:"declared,omitzero"`
+	Why      string        `json:"why,omitempty"`
 }
 
 func (o offsets) String() string { return stream.Range{Start: o.Start, End: o.End}.String() }

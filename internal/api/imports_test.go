@@ -16,11 +16,11 @@ var layers = []string{
 	`internal/live`,
 	`consume`,
 	`headwater`,
-	`wrap|erase|scrub|inspect|backup`,
+	`wrap|erase|scrub|inspect|backup|salvage`,
 	engines,
-	`internal/(catalog|format|lease|space|findings|idmap|limit|build|dump|spool)`,
+	`internal/(catalog|format|lease|space|findings|idmap|limit|build|dump|spool|snapshot)`,
 	`provider/.*|metrics(/.*)?|internal/(guard|remains|flow)`,
-	`provider|stream|diagnosis|internal/(parallel|wait|check|owner)`,
+	`provider|stream|diagnosis|internal/(parallel|wait|check|owner|inside)`,
 	`outcome`,
 }
 

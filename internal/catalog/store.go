@@ -169,7 +169,7 @@ func Exists(ctx context.Context, meta provider.Meta) (bool, error) {
 	restore := restoring{Stored: at(restoringKey)}
 	err = (&Catalog{Set: set, witness: &witness{}}).get(ctx, &store, &restore)
 	if err == nil && restore.Exists() {
-		err = outcome.New(outcome.WrongStore, "a restore to this place has not finished: run it again")
+		err = outcome.New(outcome.WrongStore, "a restore or salvage to this place has not finished: run it again")
 	}
 	return store.Exists(), err
 }

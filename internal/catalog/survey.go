@@ -102,8 +102,7 @@ func (s *Survey) Keeps(kv provider.KV) (bool, error) {
 	case kindHost:
 		var r HostRecord
 		err := decode(kv, &r)
-		namespace, _ := r.Name()
-		return !describesStorage(namespace), err
+		return !r.DescribesStorage(), err
 	case kindTerm:
 		return true, decode(kv, &Term{})
 	case kindHead, kindLayout, kindEpoch, kindCommit, kindGeneration, kindHold, kindOwner:
@@ -117,8 +116,9 @@ func (s *Survey) Keeps(kv provider.KV) (bool, error) {
 	return false, nil
 }
 
-// describesStorage reports whether a namespace is one of the store's own, whose records are not true of other storage.
-func describesStorage(namespace string) bool {
+// DescribesStorage reports whether r is in one of the store's own namespaces, whose records are not true of other storage.
+func (r *HostRecord) DescribesStorage() bool {
+	namespace, _ := r.Name()
 	return namespace == "headwater/erase" || namespace == "headwater/scrub"
 }
 

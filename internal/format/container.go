@@ -3,6 +3,7 @@ package format
 import (
 	"bytes"
 	"encoding/binary"
+	"iter"
 
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -99,17 +100,41 @@ func ReadDirectory(size int64, read func(pos int64, p []byte) error) (Directory,
 
 // FindDirectory returns the first sound directory in bytes that hold a container somewhere.
 func FindDirectory(data []byte) (Directory, bool) {
-	for end := 0; ; {
-		i := bytes.Index(data[end:], []byte(containerMagic))
-		if i < 0 {
-			return Directory{}, false
-		}
-		end += i + len(containerMagic)
-		if d, err := ReadDirectory(int64(end), func(pos int64, p []byte) error {
-			copy(p, data[pos:])
-			return nil
-		}); err == nil {
+	for d := range directories(data) {
+		return d, true
+	}
+	return Directory{}, false
+}
+
+// LeadingDirectory returns the directory of the container that some bytes begin with. An entry may
+// hold a container too, so it takes only a directory that directly follows its own sections.
+func LeadingDirectory(data []byte) (Directory, bool) {
+	for d, start := range directories(data) {
+		if n := len(d.Sections) - 1; n >= 0 && d.Sections[n].Pos+d.Sections[n].Size+d.Sections[n].TableSize == start {
 			return d, true
+		}
+	}
+	return Directory{}, false
+}
+
+// directories yields each sound directory in some bytes, and where it begins.
+func directories(data []byte) iter.Seq2[Directory, int64] {
+	return func(yield func(Directory, int64) bool) {
+		for end := 0; ; {
+			i := bytes.Index(data[end:], []byte(containerMagic))
+			if i < 0 {
+				return
+			}
+			end += i + len(containerMagic)
+			var start int64 // of the last read, which is the record's
+			d, err := ReadDirectory(int64(end), func(pos int64, p []byte) error {
+				start = pos
+				copy(p, data[pos:])
+				return nil
+			})
+			if err == nil && !yield(d, start) {
+				return
+			}
 		}
 	}
 }

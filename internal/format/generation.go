@@ -60,6 +60,33 @@ func (w *Writer) Add(e *stream.Entry) error {
 	return w.err
 }
 
+// EndBlock stores the open block, if it has any entries.
+func (w *Writer) EndBlock() {
+	if w.builder.size() > 0 {
+		w.flush()
+	}
+}
+
+// Carry appends an extent of the committed view as it is stored, after EndBlock. The caller has verified its blocks.
+func (w *Writer) Carry(x *Extent, table, stored []byte) error {
+	if x.Start != w.block.End || w.builder.size() > 0 {
+		return outcome.New(outcome.Damaged, "entries from %d follow those that end at %d", x.Start, w.block.End)
+	}
+	for b, err := range x.Blocks(table) {
+		if err != nil {
+			return err
+		}
+		if b.Latest == 0 { // a commit's
+			b.Latest = x.Latest
+		}
+		w.section.Table = appendBlock(w.section.Table, b)
+	}
+	w.write(stored)
+	w.block = stream.Range{Start: x.End, End: x.End}
+	w.section.Payload += x.Payload
+	return w.err
+}
+
 // flush stores the open block, compressed unless that gains under a sixteenth.
 func (w *Writer) flush() {
 	stored := w.builder.data
@@ -90,7 +117,9 @@ func (w *Writer) End(end stream.Offset, total, latest int64) (Section, error) {
 		return Section{}, outcome.New(outcome.Damaged, "entries end at %d, not at %d", w.block.End, end)
 	}
 	w.block.End = end
-	w.flush()
+	if w.block.Start < end {
+		w.flush()
+	}
 	s.End, s.Size, s.Total, s.Latest = end, w.pos-s.Pos, total, latest
 	if len(s.Table) > maxInlineTable {
 		w.write(s.Table)

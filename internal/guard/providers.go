@@ -50,6 +50,12 @@ func guarded(info provider.Info) provider.Info {
 			return Call("a provider's Snapshot", func() error { return snapshot(ctx, visit) })
 		}
 	}
+	if sequence := info.Sequence; sequence != nil {
+		info.Sequence = func() (n uint64) {
+			_ = Do("a provider's Sequence", func() { n = sequence() }) // 0 is before every write
+			return n
+		}
+	}
 	info.Probe = optional("a provider's Probe", info.Probe)
 	info.Shrink = optional("a provider's Shrink", info.Shrink)
 	info.Erase = optional("a provider's Erase", info.Erase)

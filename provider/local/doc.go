@@ -74,5 +74,6 @@
 //   - shrink.go gives space back. erase.go has Erase, with scrub.go for the ledgers. compact.go has Pebble's part of both.
 //   - directory.go and files.go have the layout and durable file operations. lock*.go keep other processes out,
 //     filecheck.go notices files that are removed while in use, and identity*.go and linked.go tell a store from its copy.
+//   - wreck.go opens a damaged directory for a salvage. wreck_tables.go and wreck_logs.go read what is left of it.
 //   - errors.go classes errors, and stops the provider.
 package local

@@ -148,7 +148,7 @@ func open(ctx context.Context, fsys vfs.FS, path string, opts Options) (_ *Provi
 		return nil, err
 	}
 	p.infos.meta.Check, p.infos.ledgers.Check = p.troubles, p.fullness
-	p.infos.meta.Snapshot = p.snapshot
+	p.infos.meta.Snapshot, p.infos.meta.Sequence = p.snapshot, p.sequence
 	p.infos.objects.ObjectFile, p.infos.ledgers.LedgerFile = p.objectFile, p.ledgerFile
 	p.startWatching()
 	return p, nil

@@ -40,3 +40,9 @@ func (p *Provider) snapshot(ctx context.Context, visit func(provider.KV) error) 
 	}
 	return err
 }
+
+// sequence returns the number of the last record that has been published.
+func (p *Provider) sequence() uint64 {
+	seq, _ := p.index.progress()
+	return seq
+}

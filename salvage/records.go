@@ -1,0 +1,119 @@
+package salvage
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/provider"
+)
+
+// cursorKind begins the state of a cursor, which may be dropped: its hold's offset is its watermark.
+const cursorKind = 'A'
+
+// batch gathers records for the new store.
+type batch struct {
+	to      *catalog.Restoration
+	pending []provider.KV
+}
+
+func (b *batch) add(ctx context.Context, records ...provider.KV) error {
+	const full = 1024
+	b.pending = append(b.pending, records...)
+	if len(b.pending) < full {
+		return nil
+	}
+	return b.flush(ctx)
+}
+
+func (b *batch) flush(ctx context.Context) error {
+	pending := b.pending
+	b.pending = nil
+	return b.to.Write(ctx, pending)
+}
+
+// carryRecords stores the holds, the bookmarks, and the host's records and leases.
+func (s *salvaging) carryRecords(ctx context.Context) error {
+	out := batch{to: s.to}
+	err := s.known.latest(func(kv provider.KV, at moment) error {
+		record, err := catalog.Parse(kv)
+		if err != nil {
+			return err
+		}
+		var records []provider.KV
+		switch r := record.(type) {
+		case *catalog.Hold:
+			records, err = s.carryHold(ctx, r, at)
+		case *catalog.HostRecord:
+			records, err = s.carryHostRecord(ctx, r)
+		default:
+			kv, err = s.to.Convert(kv)
+			records = append(records, kv)
+		}
+		if err != nil {
+			return err
+		}
+		return out.add(ctx, records...)
+	})
+	if err != nil {
+		return err
+	}
+	return out.flush(ctx)
+}
+
+func (s *salvaging) carryHostRecord(ctx context.Context, r *catalog.HostRecord) ([]provider.KV, error) {
+	data, err := s.fetchBlob(ctx, r.Blob)
+	if isDamage(err) {
+		namespace, name := r.Name()
+		s.report.LostRecords = append(s.report.LostRecords, fmt.Sprintf("record %q of namespace %q (%s)", name, namespace, why(r.Blob.Root, err)))
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.withBlob(ctx, []provider.KV{r.KV}, data)
+}
+
+func (s *salvaging) carryHold(ctx context.Context, hold *catalog.Hold, at moment) ([]provider.KV, error) {
+	h := s.known.streams[hold.Stream()]
+	if h == nil || h.deleted {
+		return nil, nil
+	}
+	data, err := s.fetchBlob(ctx, hold.Blob)
+	if isDamage(err) {
+		s.report.LostRecords = append(s.report.LostRecords, fmt.Sprintf("the state of bookmark %q of stream %q (%s)", hold.Name(), h.name, why(hold.Blob.Root, err)))
+		hold.Blob = catalog.Blob{}
+	} else if err != nil {
+		return nil, err
+	}
+	if !s.known.current {
+		h.end = max(h.end, hold.Offset)
+		// A cursor that is later than the head may have acknowledged offsets that are now given out again.
+		stale := h.headAt.before(at)
+		if h.layout != nil && !hold.Loose && hold.Offset < h.layout.CompactedTrim { // it had moved on before that trim
+			hold.Offset, stale = h.layout.CompactedTrim, true
+		}
+		if state := append(hold.State, data...); stale && len(state) > 0 && state[0] == cursorKind {
+			hold.State, hold.Blob = nil, catalog.Blob{}
+		}
+	}
+	h.holds++
+	return s.withBlob(ctx, hold.Records(), data)
+}
+
+// fetchBlob returns a blob's verified bytes, or nil if the record has none.
+func (s *salvaging) fetchBlob(ctx context.Context, blob catalog.Blob) ([]byte, error) {
+	if blob.Root == 0 {
+		return nil, nil
+	}
+	return s.from.FetchBlob(ctx, blob)
+}
+
+// withBlob stores the blob of the first of some records, if it has one, and adds the records that keep that.
+func (s *salvaging) withBlob(ctx context.Context, records []provider.KV, data []byte) ([]provider.KV, error) {
+	use, err := catalog.UseOf(records[0])
+	if err != nil || use.Root == 0 {
+		return records, err
+	}
+	return append(records, catalog.RootRecords(use.Root, []catalog.Use{use}, s.to.Now())...), s.put(ctx, use.Root, provider.Body(data))
+}
