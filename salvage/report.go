@@ -28,9 +28,9 @@ type Report struct {
 	Notes []string
 }
 
-// Whole reports whether nothing is known to be lost, unproved or without its name.
+// Whole reports whether the catalog is Current or Closed, and nothing is lost, unproved or without its name.
 func (r *Report) Whole() bool {
-	return len(r.LostRecords) == 0 && !slices.ContainsFunc(r.Streams, func(s Stream) bool { return !s.Whole() })
+	return (r.Current || r.Closed) && len(r.LostRecords) == 0 && !slices.ContainsFunc(r.Streams, func(s Stream) bool { return !s.Whole() })
 }
 
 // Stream says what became of one stream. Entries keep their offsets.

@@ -112,10 +112,14 @@ func run(ctx context.Context, from Source, opts Options, to destination) (_ Repo
 	}
 	defer s.from.close()
 	// A wrong destination is refused before the long reading, and a wrong source before the first write.
-	if err := to(func(set provider.Set) error { return s.prepare(ctx, set) }, true); err != nil {
+	look := func() error { return to(func(set provider.Set) error { return s.prepare(ctx, set) }, true) }
+	if err := look(); err != nil {
 		return Report{}, err
 	}
 	if err := s.examine(ctx); err != nil {
+		return Report{}, err
+	}
+	if err := look(); err != nil { // now that it is known which store the source is
 		return Report{}, err
 	}
 	if err := to(func(set provider.Set) error { return s.build(ctx, set) }, false); err != nil {
@@ -140,7 +144,7 @@ func (s *salvaging) prepare(ctx context.Context, set provider.Set) (err error) {
 	// The source's own bucket may have lost its store marker.
 	for _, prefix := range []string{s.from.ObjectPrefix(), snapshot.Prefix} {
 		page, _, err := s.to.Objects.List(ctx, prefix, "", 1)
-		if err != nil {
+		if err != nil && outcome.ClassOf(err) != outcome.NotFound { // a directory that is yet to be made
 			return err
 		}
 		if len(page) > 0 {

@@ -105,9 +105,9 @@ func (s *salvaging) examine(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var last uint64
+	var movedOn bool
 	if s.from.wreck != nil {
-		last, err = s.readDirectory(ctx, taken)
+		movedOn, err = s.readDirectory(ctx, taken)
 	}
 	if err != nil {
 		return err
@@ -122,7 +122,10 @@ func (s *salvaging) examine(ctx context.Context) error {
 	}
 	s.report.Current = s.known.current
 	if taken != nil && !s.known.current {
-		s.report.AsOf, s.report.Closed = time.Unix(0, taken.Time).UTC(), taken.Closed && last <= taken.To
+		for root := range s.from.objects {
+			movedOn = movedOn || !s.known.roots[root].written
+		}
+		s.report.AsOf, s.report.Closed = time.Unix(0, taken.Time).UTC(), taken.Closed && !movedOn
 	}
 	return s.readObjects(ctx)
 }
@@ -171,14 +174,14 @@ func (s *salvaging) learn(kv provider.KV, at moment) error {
 	return s.advance(func() { s.progress.Examined += tellEvery })
 }
 
-// readDirectory reads the tables and the logs, and returns the last sequence in them.
-func (s *salvaging) readDirectory(ctx context.Context, taken *snapshot.Snapshot) (last uint64, err error) {
+// readDirectory reads the tables and the logs, and reports whether they show, or may hide, a change after the snapshot.
+func (s *salvaging) readDirectory(ctx context.Context, taken *snapshot.Snapshot) (movedOn bool, err error) {
 	known := s.known
 	known.tables, err = s.from.wreck.ReadTables(ctx, func(sequence uint64, kv provider.KV) error {
 		return s.learn(kv, moment{sequence, fromTables})
 	})
 	if err != nil {
-		return 0, err
+		return false, err
 	}
 	logs, err := s.from.wreck.ReadLogs(ctx, known.tables, func(r *local.LogRecord) error {
 		for _, change := range r.Changes {
@@ -192,7 +195,7 @@ func (s *salvaging) readDirectory(ctx context.Context, taken *snapshot.Snapshot)
 		return nil
 	})
 	if err != nil {
-		return 0, err
+		return false, err
 	}
 	tables := known.tables
 	switch {
@@ -205,10 +208,10 @@ func (s *salvaging) readDirectory(ctx context.Context, taken *snapshot.Snapshot)
 	}
 	if taken == nil {
 		known.current = logs.Err == nil && tables.Err == nil
-	} else {
-		known.current = logs.Err == nil && taken.From <= logs.Sequence && (tables.Err == nil || taken.From >= tables.Sequence)
+		return true, nil
 	}
-	return logs.Sequence, nil
+	known.current = logs.Err == nil && taken.From <= logs.Sequence && (tables.Err == nil || taken.From >= tables.Sequence)
+	return logs.Sequence > taken.To || (tables.Err == nil && logs.Err != nil), nil
 }
 
 // identify lists the objects, and finds out which store this is.

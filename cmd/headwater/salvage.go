@@ -24,7 +24,7 @@ func (a *app) salvageCommand() *cobra.Command {
 kept its objects in a bucket, name that with --objects. DEST is a directory that is empty or missing.
 It does not open as a store until the salvage is complete. Running the command again resumes it.
 
-The command exits with 1 if anything is lost, unproved or without its name. Its last line says whether DEST was made.`,
+The command exits with 0 only if all has come back for certain. Otherwise its report says what has not, or may not have.`,
 		Example: "  headwater salvage --store data salvaged",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.salvage(cmd.Context(), args[0], toObjects, opts)

@@ -55,6 +55,9 @@ func (w *Wreck) ReadLogs(ctx context.Context, after *Tables, visit func(*LogReco
 	if number, missing := firstMissing(from, files, w.p.logs.last); missing {
 		lacks("the log %s is missing", w.p.logs.path(logName(number, "*")))
 	}
+	if w.p.logs.latest == "" {
+		lacks("%s is missing, so later logs may be too", w.p.logs.path("*-"+latestSuffix))
+	}
 	// flushed is the highest sequence that is known to have been, and found counts those after the tables'.
 	flushed, found := after.Sequence, uint64(0)
 	r := logReader{salt: w.p.dir.salt}
