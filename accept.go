@@ -19,7 +19,7 @@ const (
 	objectsMarker     = "headwater.store"
 	objectsMarkerFile = "objects/0c/headwater.store"
 
-	putBack = "nothing was changed: put back what is missing or damaged, or restore a backup"
+	putBack = "nothing was changed: put back what is missing or damaged, or else restore a backup, or salvage it to a new directory"
 )
 
 // rehearse finds the options that an engine would refuse. Each engine checks its own when it is built,
@@ -66,7 +66,7 @@ func aboutStoreRecord(err error, dir string) error {
 	case outcome.NewerFormat:
 		return advise(err, "nothing was changed: open "+dir+" with a later version")
 	case outcome.Damaged:
-		return advise(err, "the store's record cannot be read from "+filepath.Join(dir, "meta")+"; restore a backup if that cannot be put right")
+		return advise(err, "the store's record cannot be read from "+filepath.Join(dir, "meta")+"; restore a backup or salvage the store, if that cannot be put right")
 	}
 	return err
 }

@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -17,6 +19,7 @@ import (
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/read"
+	"github.com/headwater-log/headwater/salvage"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -38,6 +41,7 @@ func victim(dir, round string) error {
 	var opts headwater.Options
 	opts.Append.LedgerBytes, opts.Append.Linger = 1<<20, time.Millisecond
 	opts.Materialize.Interval, opts.Materialize.FallbackWindow, opts.GC.Interval = 20*time.Millisecond, time.Millisecond, 20*time.Millisecond
+	opts.SnapshotInterval = 20 * time.Millisecond
 	store, err := headwater.Open(ctx, dir, opts)
 	if err != nil {
 		return err
@@ -66,10 +70,10 @@ func victim(dir, round string) error {
 	return store.Close(ctx)
 }
 
-func TestKillNine(t *testing.T) {
-	dir, rng := t.TempDir(), rand.New(rand.NewPCG(7, 8))
-	var lines []string
-	for round := range 6 {
+// killRepeatedly runs the victim and kills it, some number of times, and returns all that it printed.
+func killRepeatedly(t *testing.T, dir string, rounds int) (lines []string) {
+	rng := rand.New(rand.NewPCG(7, 8))
+	for round := range rounds {
 		cmd := exec.CommandContext(t.Context(), os.Args[0], fmt.Sprint(round))
 		cmd.Env, cmd.Stderr = append(os.Environ(), victimDir+"="+dir), os.Stderr
 		out, err := cmd.StdoutPipe()
@@ -89,7 +93,12 @@ func TestKillNine(t *testing.T) {
 			t.Fatalf("the child ended by itself: %v", err)
 		}
 	}
+	return lines
+}
 
+func TestKillNine(t *testing.T) {
+	dir := t.TempDir()
+	lines := killRepeatedly(t, dir, 6)
 	store, err := headwater.Open(t.Context(), dir, headwater.Options{})
 	check.OK(t, err)
 	defer func() { check.OK(t, store.Close(t.Context())) }()
@@ -128,4 +137,42 @@ func TestKillNine(t *testing.T) {
 	t.Log(told)
 	check.Equal(t, len(told), 3)
 	check.OK(t, check.ErrOf(store.Verify(t.Context(), read.VerifyOptions{})))
+}
+
+func TestSalvageAfterKillNineAndTheLossOfTheMetadata(t *testing.T) {
+	dir, to := t.TempDir(), t.TempDir()
+	lines := killRepeatedly(t, dir, 3)
+	check.OK(t, os.RemoveAll(filepath.Join(dir, "meta")))
+	report := check.Must(salvage.IntoDir(t.Context(), salvage.Source{Dir: dir}, to, salvage.Options{}))(t)
+	n := storetest.OpenDir(t, to)
+	n.MustVerify()
+	stored, unproved := map[string]stream.Attempt{}, map[stream.ID][]salvage.Gap{}
+	for _, s := range report.Streams {
+		check.Equal(t, s.Lost, nil)
+		unproved[s.ID] = s.Unproved
+		for _, e := range n.Stream(s.Name, stream.Config{}).All(stream.Committed) {
+			stored[string(e.Key)] = stream.Attempt{Stream: s.ID, Range: stream.Range{Start: e.Offset, End: e.End()}}
+		}
+	}
+	var acknowledged, back int
+	for _, line := range lines {
+		fields := strings.Fields(line)
+		var attempt stream.Attempt
+		check.OK(t, attempt.UnmarshalText([]byte(fields[3])))
+		attempt.Epoch = 0
+		at, found := stored[fields[1]]
+		switch fields[2] {
+		case outcome.KnownNotCommitted.String():
+			check.False(t, found, line)
+		case outcome.KnownCommitted.String():
+			acknowledged++
+			if at == attempt {
+				back++
+				continue
+			}
+			check.True(t, slices.ContainsFunc(unproved[attempt.Stream], func(g salvage.Gap) bool { return g.Range.Covers(attempt.Range) }), line)
+		}
+	}
+	t.Logf("%d of %d acknowledged entries are certain, and the rest unproved", back, acknowledged)
+	check.True(t, back > acknowledged/2)
 }

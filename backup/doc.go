@@ -1,7 +1,7 @@
 // Package backup copies a running store of any kind to a directory or a bucket, and restores it to any providers.
 //
 // A place is the [provider.Objects] that holds one store's backups: a bucket, or a [Directory]. [Take] adds a backup
-// to it, [List] shows them, [Prune] removes old ones, and [Restore] makes a new store of one.
+// to it, [List] shows them, [Prune] removes old ones, [Restore] makes a new store of one, and a [Reader] gives a repair its entries.
 // A program that has a store open calls Store.BackupTo, which is Take on that store's providers.
 //
 // # Taking a backup
@@ -27,6 +27,7 @@
 //
 //	take.go       the steps of a backup
 //	restore.go    the steps of a restore
+//	reader.go     reading entries from a backup, for a repair
 //	prune.go      removing old backups, and how that is kept apart from taking one
 //	place.go      the keys of a place, and its manifests
 //	plan.go       sorting records by where their bytes are, and dividing them into copies

@@ -209,6 +209,28 @@ func (p place) manifest(ctx context.Context, number uint64) (*manifest, error) {
 	return &m, nil
 }
 
+// choose returns the backup with a number, or with 0 the newest. If unfinished is not 0, it must be the one whose catalog has that ID.
+func (p place) choose(ctx context.Context, number, unfinished uint64) (*manifest, error) {
+	numbers := []uint64{number}
+	if number == 0 {
+		var err error
+		numbers, err = p.numbers(ctx)
+		if err != nil {
+			return nil, err
+		}
+	}
+	for _, number := range slices.Backward(numbers) {
+		m, err := p.manifest(ctx, number)
+		if err != nil || unfinished == 0 || unfinished == m.records.ID {
+			return m, err
+		}
+	}
+	if unfinished != 0 {
+		return nil, outcome.New(outcome.Exists, "the destination holds an unfinished restore of another backup: finish that, or empty the destination")
+	}
+	return nil, outcome.New(outcome.NotFound, "the place holds no complete backup")
+}
+
 // reader returns what reads a copy. A backup needs those bytes, so their absence is damage.
 func (p place) reader(ctx context.Context, c copyName) reader {
 	key := c.key()

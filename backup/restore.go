@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"io"
-	"slices"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/dump"
@@ -97,30 +96,8 @@ func newRestoring(ctx context.Context, from provider.Objects, to provider.Set, o
 	if _, err := r.to.Objects.Stat(ctx, labelKey); err == nil {
 		return nil, outcome.New(outcome.Exists, "the object storage holds backups, and a store needs its own")
 	}
-	r.manifest, err = r.choose(ctx, opts.Number)
+	r.manifest, err = r.place.choose(ctx, opts.Number, r.to.Unfinished())
 	return r, err
-}
-
-func (r *restoring) choose(ctx context.Context, number uint64) (*manifest, error) {
-	numbers := []uint64{number}
-	if number == 0 {
-		var err error
-		numbers, err = r.place.numbers(ctx)
-		if err != nil {
-			return nil, err
-		}
-	}
-	unfinished := r.to.Unfinished()
-	for _, number := range slices.Backward(numbers) {
-		m, err := r.place.manifest(ctx, number)
-		if err != nil || unfinished == 0 || unfinished == m.records.ID {
-			return m, err
-		}
-	}
-	if unfinished != 0 {
-		return nil, outcome.New(outcome.Exists, "the destination holds an unfinished restore of another backup: finish that, or empty the destination")
-	}
-	return nil, outcome.New(outcome.NotFound, "the place holds no complete backup")
 }
 
 func (r *restoring) name(u *catalog.Use) string { return r.survey.Name(u.Stream) }

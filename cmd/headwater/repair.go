@@ -44,14 +44,16 @@ type repaired struct {
 
 func (a *app) repairCommand() *cobra.Command {
 	var from, lost string
+	var remedy live.Remedy
 	var cmd *cobra.Command
 	cmd = a.command("repair --store DIR STREAM", "List a stream's damage, take it from a backup, or declare it lost", cobra.ExactArgs(1),
 		func(ctx context.Context, args []string) (err error) {
-			remedy := live.Remedy{From: live.Text(from)}
-			if cmd.Flags().Changed("from") && from == "" {
-				return outcome.New(outcome.Invalid, "--from needs a backup's directory")
+			if cmd.Flags().Changed("from") {
+				remedy.From, err = parsePlace("--from", from)
+			} else if remedy.Backup != 0 {
+				err = outcome.New(outcome.Invalid, "--backup goes with --from")
 			}
-			if cmd.Flags().Changed("declare-lost") {
+			if err == nil && cmd.Flags().Changed("declare-lost") {
 				remedy.DeclareLost, err = parseRange(lost)
 			}
 			if err != nil {
@@ -59,7 +61,8 @@ func (a *app) repairCommand() *cobra.Command {
 			}
 			return a.reach(ctx, existing(), func(store live.Store) error { return a.repair(ctx, store, args[0], remedy) })
 		})
-	cmd.Flags().StringVar(&from, "from", "", "take the damaged entries from the backup in this `directory`, which is not changed")
+	cmd.Flags().StringVar(&from, "from", "", "take the damaged entries from the backups in this `place`, or from this copy of the store; it is only read")
+	cmd.Flags().Uint64Var(&remedy.Backup, "backup", 0, "the backup's `number` (default: the newest)")
 	cmd.Flags().StringVar(&lost, "declare-lost", "", "give up for good what cannot be read in this `range`: START:END, without END itself")
 	return a.reporting(cmd)
 }
@@ -75,7 +78,9 @@ func parseRange(text string) (stream.Range, error) {
 }
 
 func (a *app) repair(ctx context.Context, store live.Store, name string, remedy live.Remedy) error {
+	stop := a.progress().tick("reading the stream")
 	done, err := store.Repair(ctx, live.Named(name), remedy)
+	stop()
 	if err != nil && len(done.Restored)+len(done.Lost)+len(done.Damaged) == 0 {
 		return err
 	}

@@ -52,6 +52,11 @@ func UseOf(kv provider.KV) (u Use, err error) {
 	return u, err
 }
 
+// IsCommitted reports whether the use has entries of the committed view.
+func (u *Use) IsCommitted() bool {
+	return u.Root != 0 && u.blob.Root == 0 && u.view != stream.Compacted && !u.IsUnknown()
+}
+
 // Checksummed yields the blocks of the use, given its table. A blob is one block.
 func (u *Use) Checksummed(table []byte) iter.Seq2[format.Block, error] {
 	if u.blob.Root == 0 {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/headwater-log/headwater/backup"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 )
 
 // Place is where backups are: the URL of a bucket, or else a directory.
@@ -19,19 +20,28 @@ type backupRequest struct {
 }
 
 // AddBackup implements [Store].
-func (l Local) AddBackup(ctx context.Context, to Place, opts backup.Options) (backup.Report, error) {
-	if to.Bucket == "" {
-		return l.BackupTo(ctx, backup.Directory(to.Dir), opts)
+func (l Local) AddBackup(ctx context.Context, to Place, opts backup.Options) (report backup.Report, err error) {
+	err = l.withPlace(ctx, to, func(place provider.Objects) error {
+		report, err = l.BackupTo(ctx, place, opts)
+		return err
+	})
+	return report, err
+}
+
+// withPlace opens a place for as long as use takes.
+func (l Local) withPlace(ctx context.Context, place Place, use func(provider.Objects) error) error {
+	if place.Bucket == "" {
+		return use(backup.Directory(place.Dir))
 	}
 	if l.OpenBucket == nil {
-		return backup.Report{}, outcome.New(outcome.Unsupported, "to back up to a bucket, the program that has the store open must set control.Options.OpenBucket")
+		return outcome.New(outcome.Unsupported, "to reach backups in a bucket, the program that has the store open must set control.Options.OpenBucket")
 	}
-	bucket, done, err := l.OpenBucket(ctx, string(to.Bucket))
+	bucket, done, err := l.OpenBucket(ctx, string(place.Bucket))
 	if err != nil {
-		return backup.Report{}, err
+		return err
 	}
 	defer done()
-	return l.BackupTo(ctx, bucket, opts)
+	return use(bucket)
 }
 
 func (s *server) addBackup(ctx context.Context, req backupRequest, out *reply) (backup.Report, error) {

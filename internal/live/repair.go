@@ -5,14 +5,18 @@ import (
 	"path/filepath"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/backup"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/stream"
 )
 
-// Remedy is [materialize.RepairOptions] that can be sent. From is a backup's directory.
+// Remedy is [materialize.RepairOptions] that can be sent.
 type Remedy struct {
-	From        Text
+	// From holds backups, of which Backup is one's number, or 0 for the newest. A directory may also be a copy of the store.
+	From        Place
+	Backup      uint64
 	DeclareLost stream.Range
 }
 
@@ -32,8 +36,17 @@ func (l Local) Repair(ctx context.Context, ref Ref, remedy Remedy) (report mater
 		return err
 	}
 	switch {
-	case remedy.From != "":
-		err = headwater.ReadBackup(ctx, string(remedy.From), repair)
+	case remedy.From != Place{}:
+		err = l.withPlace(ctx, remedy.From, func(place provider.Objects) error {
+			reader, err := backup.NewReader(ctx, place, remedy.Backup)
+			if err == nil {
+				return repair(reader)
+			}
+			if _, listErr := backup.List(ctx, place); outcome.ClassOf(listErr) == outcome.NotFound && remedy.From.Dir != "" && remedy.Backup == 0 {
+				return headwater.ReadBackup(ctx, string(remedy.From.Dir), repair)
+			}
+			return err
+		})
 	case remedy != Remedy{}:
 		err = repair(nil)
 	default:
@@ -59,12 +72,12 @@ func (c *Client) Repair(ctx context.Context, s Ref, remedy Remedy) (materialize.
 	if remedy == (Remedy{}) {
 		return ask[materialize.RepairReport](ctx, c, "repair", repairRequest{Stream: s})
 	}
-	if remedy.From != "" {
-		dir, err := filepath.Abs(string(remedy.From))
+	if remedy.From.Dir != "" {
+		dir, err := filepath.Abs(string(remedy.From.Dir))
 		if err != nil {
 			return materialize.RepairReport{}, outcome.Restate(err, outcome.KnownNotCommitted)
 		}
-		remedy.From = Text(dir)
+		remedy.From.Dir = Text(dir)
 	}
 	return tell[materialize.RepairReport](ctx, c, "repair", repairRequest{s, remedy})
 }

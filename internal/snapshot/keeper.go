@@ -90,20 +90,25 @@ func (k *Keeper) Soon() {
 	}
 }
 
+// isAlone reports whether the metadata is one process's, and counts its writes.
+func (k *Keeper) isAlone() bool {
+	info := k.cat.Meta.Info()
+	return info.Sequence != nil && !info.Shared
+}
+
 // refresh takes a snapshot, unless nothing has changed, or another process has just taken one.
 func (k *Keeper) refresh(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return k.exclusively(ctx, func() error {
-		counted := k.cat.Meta.Info().Sequence != nil
-		if counted && sequence(k.cat) == k.last {
+		if k.isAlone() && sequence(k.cat) == k.last {
 			return nil
 		}
 		names, err := List(ctx, k.cat.Objects)
 		if err != nil {
 			return err
 		}
-		if len(names) > 0 && !counted && !k.urgent.Load() {
+		if len(names) > 0 && !k.isAlone() && !k.urgent.Load() {
 			age := time.Duration(k.cat.Now() - names[0].Number)
 			if age >= 0 && age < k.interval*9/10 {
 				return nil
@@ -141,10 +146,9 @@ func (k *Keeper) Close(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, closeTimeout)
 	defer cancel()
 	_ = k.exclusively(ctx, func() error {
-		info := k.cat.Meta.Info()
 		wanted := k.stop != nil || k.urgent.Load()
-		if info.Sequence != nil {
-			wanted = info.Sequence() != k.opened || k.last != 0
+		if k.isAlone() {
+			wanted = sequence(k.cat) != k.opened || k.last != 0
 		}
 		if !wanted || k.interval < 0 {
 			return nil
@@ -153,7 +157,7 @@ func (k *Keeper) Close(ctx context.Context) {
 		if err != nil {
 			return err
 		}
-		return k.take(ctx, names, !info.Shared)
+		return k.take(ctx, names, k.isAlone())
 	})
 }
 
@@ -218,7 +222,7 @@ func (k *Keeper) isSound(ctx context.Context, name Name) bool {
 // begun later and finished sooner, perhaps for an erasure. Then this one is not the newest, and must go.
 func (k *Keeper) after(ctx context.Context, stored Name, before []Name) ([]Name, error) {
 	all := slices.Insert(before, 0, stored)
-	if !k.cat.Meta.Info().Shared {
+	if k.isAlone() {
 		return all, nil
 	}
 	now, err := List(ctx, k.cat.Objects)

@@ -31,7 +31,7 @@ func failure(err error, doing string) *outcome.Error {
 }
 
 // nextStep ends each refusal of a damaged directory.
-const nextStep = "nothing was changed: put back what is missing or damaged, or restore a backup"
+const nextStep = "nothing was changed: put back what is missing or damaged, or else restore a backup, or salvage it to a new directory"
 
 // damaged is Open's refusal of a directory. The text names the file, and cause may be nil.
 func damaged(cause error, format string, args ...any) *outcome.Error {
