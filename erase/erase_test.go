@@ -352,6 +352,7 @@ func TestEraseRefusesWhatItCannotDo(t *testing.T) {
 		time.AfterFunc(time.Second, n.MustClose)
 		check.True(w, check.ErrOf(n.Erase(w.Context(), erase.PassOptions{})) != nil)
 		check.Refused(w, check.ErrOf(n.Erase(w.Context(), erase.PassOptions{})), outcome.Closed)
+		time.Sleep(time.Minute) // Close is still waiting for the slow PUT of its snapshot
 	})
 }
 

@@ -177,10 +177,10 @@ func bucketLifeCycle(t *testing.T, b *testBucket) {
 	tidy()
 	reopen()
 	// An upload that the end of the traffic cut off may land late, and be left for another pass.
-	eventually(t, "a bucket with only the marker and the claims", func() bool {
+	eventually(t, "a bucket with only the marker, the claims and the snapshot", func() bool {
 		tidy()
 		return !slices.ContainsFunc(b.keys(t), func(key string) bool {
-			return key != "headwater.store" && !strings.HasPrefix(key, "headwater.owner/")
+			return !strings.HasPrefix(key, "headwater.")
 		})
 	})
 	if report, err := store.Diagnose(ctx); err != nil || bucketFinding(report, "keeps what GC deletes") != nil {

@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/snapshot"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -24,6 +26,7 @@ func (r *run) finish() {
 		nodes[i].skew.Store(0)
 	}
 	for _, step := range []func(){
+		r.salvageBucket,
 		func() { r.work.finish(d, nodes) },
 		func() { r.resume(d, nodes) },
 		func() { r.settleAll(nodes[0]) },
@@ -222,6 +225,10 @@ func (r *run) leftovers() error {
 		return fmt.Errorf("records %q (%w)", records, err)
 	}
 	objects, _, err := r.Set.Objects.List(r.ctx, "", "", 10)
+	// One snapshot of the catalog stays.
+	if i := slices.IndexFunc(objects, func(o provider.Object) bool { return strings.HasPrefix(o.Key, snapshot.Prefix) }); i >= 0 {
+		objects = slices.Delete(objects, i, i+1)
+	}
 	var ledgers []provider.Ledger
 	if err == nil && r.Set.Ledgers != nil {
 		ledgers, err = r.Set.Ledgers.List(r.ctx, 0, 10)
