@@ -79,6 +79,11 @@ var materializeConditions = map[string]func(*gauged){
 		g.want(0, "space.erase.overdue")
 		g.want(1, "store.operations", "erase")
 	},
+	"a snapshot of the catalog": func(g *gauged) {
+		g.node(storetest.Background).Stream("s", stream.Config{})
+		time.Sleep(time.Minute)
+		g.want(1, "store.operations", "snapshot")
+	},
 	"another process's lag": func(g *gauged) {
 		other := g.Open()
 		other.Stream("s", stream.Config{}).Add("abc")

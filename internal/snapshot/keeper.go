@@ -10,11 +10,9 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/headwater-log/headwater/internal/catalog"
-	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/internal/wait"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
-	"github.com/headwater-log/headwater/provider"
 )
 
 const (
@@ -186,20 +184,25 @@ func (k *Keeper) take(ctx context.Context, listed []Name, closed bool) (err erro
 			k.urgent.Store(true)
 		}
 	}()
-	s, digest, err := gather(ctx, k.cat, closed)
+	s, err := gather(ctx, k.cat, closed)
 	if err != nil {
 		return err
+	}
+	stored := len(listed) > 0 && listed[0].Digest == s.digest && k.isSound(ctx, listed[0])
+	if stored && len(listed) == 1 {
+		k.last = s.From
+		return nil
 	}
 	// This comes after the reading. Metadata that has been wiped, has gone back or is a copy must not replace its owner's snapshot.
 	if _, err := k.cat.MayDelete(ctx, catalog.Object, catalog.Look); err != nil {
 		return err
 	}
-	if len(listed) == 0 || listed[0].Digest != digest || !k.isSound(ctx, listed[0]) {
-		name := Name{Number: s.Time, Digest: digest}
+	if !stored {
+		name := Name{Number: s.Time, Digest: s.digest}
 		if len(listed) > 0 {
 			name.Number = max(name.Number, listed[0].Number+1)
 		}
-		if err := k.cat.Objects.Put(ctx, name.Key(), provider.Body(format.Encode(s))); err != nil {
+		if err := s.store(ctx, k.cat.Objects, name); err != nil {
 			return err
 		}
 		k.rec.Add(metrics.Operations, 1, metrics.Labels{Kind: metrics.Word("snapshot")})

@@ -20,6 +20,7 @@ import (
 	"io"
 	"iter"
 	"slices"
+	"strconv"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -103,30 +104,63 @@ func sequence(cat *catalog.Catalog) uint64 {
 	return 0
 }
 
+// draft is a snapshot that has been read, and may turn out not to be needed.
+type draft struct {
+	Snapshot
+	digest uint64
+	// plain has the records that are yet to go into packer. That is made late, because it costs more than reading a small catalog.
+	plain  []byte
+	packer *zstd.Encoder
+	out    bytes.Buffer
+}
+
 // gather reads a catalog.
-func gather(ctx context.Context, cat *catalog.Catalog, closed bool) (s *Snapshot, digest uint64, err error) {
-	s = &Snapshot{Store: cat.Store, Time: cat.Now(), From: sequence(cat), Closed: closed}
-	var packed bytes.Buffer
-	packer, err := zstd.NewWriter(&packed, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-		zstd.WithWindowSize(128<<10), zstd.WithLowerEncoderMem(true))
-	if err != nil {
-		return nil, 0, outcome.Wrap(outcome.Unavailable, err, "starting the compressor")
-	}
+func gather(ctx context.Context, cat *catalog.Catalog, closed bool) (*draft, error) {
+	const maxPlain = 256 << 10
+	d := &draft{Snapshot: Snapshot{Store: cat.Store, Time: cat.Now(), From: sequence(cat), Closed: closed}}
 	hash := sha256.New()
-	out := bufio.NewWriter(io.MultiWriter(packer, hash))
 	for kv, err := range cat.Essentials(ctx) {
-		if err != nil {
-			return nil, 0, err
+		if err == nil && len(d.plain) >= maxPlain {
+			err = d.pack()
 		}
-		row := append(binary.AppendUvarint(out.AvailableBuffer(), uint64(len(kv.Key))), kv.Key...)
-		_, _ = out.Write(append(binary.AppendUvarint(row, uint64(len(kv.Value))), kv.Value...)) // Flush returns the error
+		if err != nil {
+			return nil, err
+		}
+		start := len(d.plain)
+		d.plain = append(binary.AppendUvarint(d.plain, uint64(len(kv.Key))), kv.Key...)
+		d.plain = append(binary.AppendUvarint(d.plain, uint64(len(kv.Value))), kv.Value...)
+		hash.Write(d.plain[start:])
 	}
-	if err := errors.Join(out.Flush(), packer.Close()); err != nil {
-		return nil, 0, outcome.Wrap(outcome.Unavailable, err, "compressing the catalog")
+	hash.Write([]byte(strconv.FormatBool(closed)))
+	d.To, d.digest = sequence(cat), binary.BigEndian.Uint64(hash.Sum(nil))
+	return d, nil
+}
+
+func (d *draft) pack() (err error) {
+	if d.packer == nil {
+		d.packer, err = zstd.NewWriter(&d.out, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(128<<10), zstd.WithLowerEncoderMem(true))
 	}
-	s.To, s.packed = sequence(cat), packed.Bytes()
-	_, _ = fmt.Fprint(hash, closed) // a hash takes every write
-	return s, binary.BigEndian.Uint64(hash.Sum(nil)), nil
+	if err == nil {
+		_, err = d.packer.Write(d.plain)
+	}
+	if err != nil {
+		return outcome.Wrap(outcome.Unavailable, err, "compressing the catalog")
+	}
+	d.plain = d.plain[:0]
+	return nil
+}
+
+// store puts the snapshot among some objects.
+func (d *draft) store(ctx context.Context, objects provider.Objects, name Name) error {
+	if err := d.pack(); err != nil {
+		return err
+	}
+	if err := d.packer.Close(); err != nil {
+		return outcome.Wrap(outcome.Unavailable, err, "compressing the catalog")
+	}
+	d.packed = d.out.Bytes()
+	return objects.Put(ctx, name.Key(), provider.Body(format.Encode(&d.Snapshot)))
 }
 
 // Read returns a snapshot that has passed its checksum.

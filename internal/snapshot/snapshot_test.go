@@ -141,7 +141,7 @@ func TestAFailedSnapshotKeepsTheLastAndDoesNotFailClose(t *testing.T) {
 		n.Stream("t", stream.Config{})
 		n.Always(storetest.Op(provider.ObjectPut), faults.Fault{Kind: faults.Fail, Class: outcome.NoSpace})
 		time.Sleep(time.Minute)
-		check.True(w, meters.Total(w, "headwater.store.operations", "snapshot", "no_space") > 0)
+		check.True(w, meters.Total(w, "store.operations", "snapshot", "no_space") > 0)
 		n.MustClose()
 		check.Equal(w, named(w), []string{"s"})
 	})
