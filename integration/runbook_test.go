@@ -13,15 +13,15 @@ import (
 	"github.com/headwater-log/headwater/internal/check"
 )
 
-// operator follows docs/runbook.md in a directory.
-type operator struct {
+// runbookReader follows docs/runbook.md in a directory.
+type runbookReader struct {
 	*testing.T
 	dir, bucket string
 	call        func(args ...string) *exec.Cmd
 }
 
 // enter runs a command line, and returns all that it printed.
-func (o operator) enter(line, input string) (printed string, err error) {
+func (o runbookReader) enter(line, input string) (printed string, err error) {
 	args := strings.Fields(strings.ReplaceAll(line, "s3://events", o.bucket))
 	check.Equal(o, args[0], "headwater")
 	cmd := o.call(args[1:]...)
@@ -31,7 +31,7 @@ func (o operator) enter(line, input string) (printed string, err error) {
 }
 
 // must runs a command line once for each input, or once with none.
-func (o operator) must(line string, inputs ...string) {
+func (o runbookReader) must(line string, inputs ...string) {
 	if len(inputs) == 0 {
 		inputs = []string{""}
 	}
@@ -42,7 +42,7 @@ func (o operator) must(line string, inputs ...string) {
 }
 
 // spoil changes a value wherever the store's files have it.
-func (o operator) spoil(value string) {
+func (o runbookReader) spoil(value string) {
 	check.OK(o, filepath.WalkDir(filepath.Join(o.dir, "data"), func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() {
 			return err
@@ -53,7 +53,7 @@ func (o operator) spoil(value string) {
 }
 
 // cause brings about the symptom of each section.
-func (o operator) cause(section string) {
+func (o runbookReader) cause(section string) {
 	switch section {
 	case "Be ready":
 		o.must("headwater append --store data orders", "placed", "paid", "shipped")
@@ -80,7 +80,7 @@ func (o operator) cause(section string) {
 
 func TestTheRunbook(t *testing.T) {
 	t.Parallel()
-	o := operator{t, t.TempDir(), newSite(t, "postgres").bucketURL(), command(t)}
+	o := runbookReader{t, t.TempDir(), newSite(t, "postgres").bucketURL(), command(t)}
 	page := string(check.Must(os.ReadFile("../docs/runbook.md"))(t))
 	var followed int
 	for _, section := range strings.Split(page, "\n## ")[1:] {
