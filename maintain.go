@@ -105,6 +105,6 @@ func (s *Store) Backup(ctx context.Context, dir string) error {
 		if !s.selfContained {
 			return outcome.New(outcome.Unsupported, "only a store that is wholly in one directory can be backed up")
 		}
-		return s.dir.CheckedBackup(ctx, dir, s.resolver.VerifyCopy)
+		return s.snapshots.Without(ctx, func() error { return s.dir.CheckedBackup(ctx, dir, s.resolver.VerifyCopy) })
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/dump"
 	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/internal/snapshot"
 	"github.com/headwater-log/headwater/internal/spool"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -48,6 +49,7 @@ func Restore(ctx context.Context, from provider.Objects, to provider.Set, opts R
 	if err := r.to.Finish(ctx); err != nil {
 		return r.progress.report, outcome.Restate(err, outcome.Of(err))
 	}
+	snapshot.First(ctx, r.to.Catalog)
 	r.progress.report.Backup = r.manifest.backup()
 	return r.progress.report, nil
 }

@@ -181,7 +181,11 @@ func (s *salvaging) build(ctx context.Context, set provider.Set) error {
 	if err := s.removeUnused(ctx); err != nil {
 		return err
 	}
-	return s.to.Finish(ctx)
+	if err := s.to.Finish(ctx); err != nil {
+		return err
+	}
+	snapshot.First(ctx, s.to.Catalog)
+	return nil
 }
 
 // removeUnused deletes the objects that an earlier try stored, and this one has not needed.

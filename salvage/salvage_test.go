@@ -369,7 +369,7 @@ func TestAnInterruptedSalvageIsResumed(t *testing.T) {
 	before := node.Calls(provider.ObjectPut)
 	report := check.Must(salvage.Into(ctx, from, to.Set, salvage.Options{}))(t)
 	check.True(t, report.Whole())
-	check.Equal(t, node.Calls(provider.ObjectPut)-before, int64(1+len(w.Objects())-len(kept))) // and the store marker
+	check.Equal(t, node.Calls(provider.ObjectPut)-before, int64(2+len(w.Objects())-len(kept))) // and the store marker and the snapshot
 	n = w.Open()
 	check.Equal(t, len(open(n, "s").Values()), 20*1024)
 	check.Equal(t, n.MustCollect().Inventory.Orphans, 0)

@@ -20,8 +20,9 @@ const (
 	DefaultInterval = 5 * time.Minute
 	// promptly is how soon one follows the start, or a call of Soon. A stream's name is then stored before its first generation.
 	promptly = 15 * time.Second
-	// restFactor keeps snapshots to a small share of the time: after each, the keeper rests for this many times as long as it took.
-	restFactor = 200
+	// restFactor keeps snapshots to a small share of the time: after each, the keeper rests for this many times as long as
+	// it took to read the catalog. maxRest bounds that, because a reading may have waited for a server.
+	restFactor, maxRest = 200, time.Hour
 	// timeout bounds a snapshot in the background, and closeTimeout the one at Close.
 	timeout, closeTimeout = 10 * time.Minute, 10 * time.Second
 )
@@ -37,6 +38,10 @@ type Keeper struct {
 	// urgent says that Soon has been called since the last reading began, and wake tells the background of that.
 	urgent atomic.Bool
 	wake   chan struct{}
+	// reading is how long the last reading of the catalog took, until the background has rested for it.
+	reading atomic.Int64
+	// copying counts the calls of Without.
+	copying atomic.Int64
 
 	// taking is held for a whole snapshot. It guards last, which is the sequence at which the latest one began.
 	taking *semaphore.Weighted
@@ -52,6 +57,15 @@ func NewKeeper(cat *catalog.Catalog, interval time.Duration, rec *metrics.Record
 	return &Keeper{cat: cat, interval: interval, rec: rec, opened: sequence(cat), wake: make(chan struct{}, 1), taking: semaphore.NewWeighted(1)}
 }
 
+// First stores the snapshot of a store that has just been filled, which may then only be read for a long time.
+// The store is complete without it, so a failure is left for the store's own keeper to make good.
+func First(ctx context.Context, cat *catalog.Catalog) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	k := NewKeeper(cat, DefaultInterval, nil)
+	_ = k.take(ctx, nil, k.isAlone())
+}
+
 // Start takes snapshots in the background, until Close.
 func (k *Keeper) Start() {
 	if k.interval < 0 {
@@ -61,13 +75,8 @@ func (k *Keeper) Start() {
 	k.stop = stop
 	k.wg.Go(func() {
 		for wait.Sleep(ctx, min(promptly, k.interval)) {
-			start := time.Now()
-			err := k.refresh(ctx)
-			// A failure may have taken all its time to wait for a server.
-			rest := restFactor * time.Since(start)
-			if err != nil {
-				rest = min(rest, k.interval)
-			}
+			_ = k.refresh(ctx) // it has reported its failure
+			rest := min(restFactor*time.Duration(k.reading.Swap(0)), maxRest)
 			due := time.After(k.interval - promptly)
 			wait.Sleep(ctx, rest)
 			select {
@@ -86,6 +95,18 @@ func (k *Keeper) Soon() {
 	case k.wake <- struct{}{}:
 	default:
 	}
+}
+
+// Without runs do while no snapshot is begun in the background. It is for copying the objects, because
+// a snapshot from after the copy's moment would tell a salvage of deletions that the copy never had.
+func (k *Keeper) Without(ctx context.Context, do func() error) error {
+	k.copying.Add(1)
+	defer k.Soon()
+	defer k.copying.Add(-1)
+	if err := k.exclusively(ctx, func() error { return nil }); err != nil { // one may have just begun
+		return err
+	}
+	return do()
 }
 
 // isAlone reports whether the metadata is one process's, and counts its writes.
@@ -111,6 +132,9 @@ func (k *Keeper) refresh(ctx context.Context) error {
 			if age >= 0 && age < k.interval*9/10 {
 				return nil
 			}
+		}
+		if k.copying.Load() > 0 {
+			return nil
 		}
 		return k.take(ctx, names, false)
 	})
@@ -148,15 +172,25 @@ func (k *Keeper) Close(ctx context.Context) {
 		if k.isAlone() {
 			wanted = sequence(k.cat) != k.opened || k.last != 0
 		}
-		if !wanted || k.interval < 0 {
+		if !wanted || (k.interval < 0 && !k.isAlone()) {
 			return nil
 		}
 		names, err := List(ctx, k.cat.Objects)
 		if err != nil {
 			return err
 		}
-		return k.take(ctx, names, k.isAlone())
+		// With snapshots off, one from an earlier close would pass for the store's last state for ever.
+		if k.interval < 0 && (len(names) == 0 || !k.isClosed(ctx, names[0])) {
+			return nil
+		}
+		return k.take(ctx, names, k.isAlone() && k.interval >= 0)
 	})
+}
+
+// isClosed reports whether a snapshot can be read, and is from a close.
+func (k *Keeper) isClosed(ctx context.Context, name Name) bool {
+	s, err := Read(ctx, k.cat.Objects, name)
+	return err == nil && s.Closed
 }
 
 // exclusively runs do while no other snapshot of this keeper's is being taken, and reports its failure.
@@ -184,10 +218,12 @@ func (k *Keeper) take(ctx context.Context, listed []Name, closed bool) (err erro
 			k.urgent.Store(true)
 		}
 	}()
+	start := time.Now()
 	s, err := gather(ctx, k.cat, closed)
 	if err != nil {
 		return err
 	}
+	k.reading.Store(int64(time.Since(start)))
 	stored := len(listed) > 0 && listed[0].Digest == s.digest && k.isSound(ctx, listed[0])
 	if stored && len(listed) == 1 {
 		k.last = s.From

@@ -195,3 +195,16 @@ func BenchmarkClose(b *testing.B) {
 	b.ReportMetric(float64(list(&storetest.World{TB: b, Set: p.Set()})[0].Size)/streams, "bytes/stream")
 	check.OK(b, p.Close())
 }
+
+func TestOneSlowRequestDoesNotPutOffLaterSnapshots(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open(storetest.Background)
+		n.Once(func(call faults.Call) bool {
+			return call.Op == provider.ObjectPut && strings.HasPrefix(call.Key, snapshot.Prefix)
+		}, faults.Fault{Delay: 3 * time.Minute})
+		time.Sleep(10 * time.Minute)
+		n.Stream("s", stream.Config{})
+		time.Sleep(time.Minute)
+		check.Equal(w, named(w), []string{"s"})
+	})
+}
