@@ -61,6 +61,11 @@ func (w *Wreck) ReadLogs(ctx context.Context, after *Tables, visit func(*LogReco
 	// flushed is the highest sequence that is known to have been, and found counts those after the tables'.
 	flushed, found := after.Sequence, uint64(0)
 	r := logReader{salt: w.p.dir.salt}
+	if !w.salted {
+		if err := w.findSkew(&r, files); err != nil {
+			return result, err
+		}
+	}
 	for _, file := range files {
 		err := w.readLog(ctx, &r, file, func(record *LogRecord) error {
 			if record.Sequence > after.Sequence {
@@ -77,6 +82,9 @@ func (w *Wreck) ReadLogs(ctx context.Context, after *Tables, visit func(*LogReco
 			if r.cut {
 				lacks("the log %s has been cut short", w.p.logs.path(file.name))
 			}
+			if !w.salted && !r.hasHeader && (!r.skewed || !r.blank) {
+				lacks("the log %s cannot be read without %s", w.p.logs.path(file.name), w.p.dir.at(labelName))
+			}
 		}
 	}
 	if want := max(flushed, result.Sequence) - after.Sequence; found != want {
@@ -85,9 +93,26 @@ func (w *Wreck) ReadLogs(ctx context.Context, after *Tables, visit func(*LogReco
 	return result, nil
 }
 
+// findSkew takes the skew from the first log that shows it, for the sake of earlier logs that do not.
+func (w *Wreck) findSkew(r *logReader, files []*logFile) error {
+	for i := 0; i < len(files) && !r.skewed; i++ {
+		if err := w.withLog(r, files[i], func() error { return nil }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (w *Wreck) readLog(ctx context.Context, r *logReader, file *logFile, visit func(*LogRecord) error) error {
+	_, suffix, _ := parseLogName(file.name)
+	id, _ := strconv.ParseUint(suffix, 16, 64) // 0 for a journal
+	return w.withLog(r, file, func() error { return r.readAll(ctx, provider.LedgerID(id), visit) })
+}
+
+// withLog turns a reader to a log, and calls read unless the device cannot open that.
+func (w *Wreck) withLog(r *logReader, file *logFile, read func() error) error {
 	path := w.p.logs.path(file.name)
-	*r = logReader{salt: r.salt, skew: r.skew, number: file.number, window: r.window[:0], cut: true}
+	*r = logReader{salt: r.salt, skew: r.skew, skewed: r.skewed, number: file.number, window: r.window[:0], cut: true}
 	f, err := w.p.dir.fs.Open(path)
 	if errors.Is(err, syscall.EIO) {
 		return nil
@@ -100,9 +125,7 @@ func (w *Wreck) readLog(ctx context.Context, r *logReader, file *logFile, visit 
 	if !w.salted {
 		r.guessSkew()
 	}
-	_, suffix, _ := parseLogName(file.name)
-	id, _ := strconv.ParseUint(suffix, 16, 64) // 0 for a journal
-	err = r.readAll(ctx, provider.LedgerID(id), visit)
+	err = read()
 	if r.err != nil {
 		return failure(r.err, "reading "+path)
 	}
@@ -111,9 +134,10 @@ func (w *Wreck) readLog(ctx context.Context, r *logReader, file *logFile, visit 
 
 // logReader reads one log after another, past any damage.
 type logReader struct {
-	// skew is what a salt that is not known does to every header's check.
-	salt uint64
-	skew uint32
+	// skew is what a salt that is not known does to every header's check, and skewed says that some log has shown it.
+	salt   uint64
+	skew   uint32
+	skewed bool
 
 	file   io.ReaderAt
 	number uint64
@@ -125,6 +149,8 @@ type logReader struct {
 	// flushed is the highest sequence that the file proves was flushed. cut says that the file ends where a record or a trailer belongs.
 	flushed uint64
 	cut     bool
+	// hasHeader says that the file has a sound header, and blank that it begins with zeros.
+	hasHeader, blank bool
 }
 
 const (
@@ -172,19 +198,24 @@ func (r *logReader) parse(b []byte, pos int64) (header, bool) {
 	return parseHeader(unskewed[:], place{r.salt, r.number, pos})
 }
 
-// guessSkew takes the skew from the file's first record, if its changes show that to be one. A CRC is linear,
-// so another salt changes the check of every header by the same bits.
+// guessSkew takes the skew from the file's first header. A CRC is linear, so another salt changes the check of
+// every header by the same bits. Any damage to a header gives some skew too, so the header after it must agree.
 func (r *logReader) guessSkew() {
 	b := r.at(0, headerSize, 0)
 	if len(b) < headerSize {
 		return
 	}
+	r.blank = [headerSize]byte(b) == [headerSize]byte{}
 	before := r.skew
 	r.skew = binary.LittleEndian.Uint32(b[4:]) ^ place{r.salt, r.number, 0}.check(b[8:], nil)
 	h, sound := r.parse(b, 0)
-	if !sound || checksum(r.at(headerSize+int64(h.frameLen), int64(h.changesLen), 0)) != h.changesSum {
+	if sound {
+		_, sound = r.parse(r.at(h.size(), headerSize, 0), h.size())
+	}
+	if !sound {
 		r.skew = before
 	}
+	r.skewed = r.skewed || sound
 }
 
 // readAll calls visit with each record, up to the trailer or the file's end.
@@ -198,7 +229,7 @@ func (r *logReader) readAll(ctx context.Context, ledger provider.LedgerID, visit
 		r.cut = len(b) < headerSize
 		h, sound := r.parse(b, pos)
 		if sound {
-			r.flushed = max(r.flushed, h.seq-1)
+			r.flushed, r.hasHeader = max(r.flushed, h.seq-1), true
 		}
 		if r.cut || (sound && h.isTrailer()) {
 			return nil
