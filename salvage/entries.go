@@ -138,13 +138,13 @@ func (c *carrying) piecesAt(active []*piece, at stream.Offset) (_ []*piece, chan
 	change = noLimit
 	active = slices.DeleteFunc(active, func(p *piece) bool { return p.limit <= at })
 	for p := c.pieces.peek(c.result.ID, stream.Committed); p != nil; p = c.pieces.peek(c.result.ID, stream.Committed) {
-		if p.Start > at {
+		c.weigh(p)
+		if p.Start > at && p.limit > p.Start { // one that was refused may begin inside another's entry
 			change = p.Start
 			break
 		}
 		c.pieces.pop()
-		c.weigh(p)
-		if p.limit > at {
+		if p.limit > max(at, p.Start) {
 			active = append(active, p)
 		}
 	}
@@ -161,14 +161,13 @@ func (c *carrying) weigh(p *piece) {
 	_, catalogued := c.known.roots[p.Root]
 	_, listed := c.from.objects[p.Root]
 	v := verdict{noLimit, noLimit}
-	switch {
-	case p.recorded:
-	case p.epoch != 0:
+	if p.epoch != 0 {
 		if _, judged := c.verdicts[p.epoch]; !judged {
 			c.verdicts[p.epoch] = c.history.judge(p.epoch)
 		}
 		v = c.verdicts[p.epoch]
-	case c.known.current && !catalogued: // an orphan, which a copy of the store may have written
+	}
+	if c.isOrphan(p) {
 		v.sure = 0
 	}
 	if c.known.current && p.epoch != 0 {
@@ -180,11 +179,18 @@ func (c *carrying) weigh(p *piece) {
 	case p.Lost:
 		p.badUntil, p.why = p.End, "they were declared lost"
 	case !listed && p.Root.Kind() == catalog.Object: // a listing can be short, so it is still tried
-	case p.recorded || p.epoch != 0 || catalogued:
+	case p.recorded || catalogued:
 		p.trust = 2
 	default:
 		p.trust = 1
 	}
+}
+
+// isOrphan reports whether a piece is in an object that the catalog is known to lack. A copy of the
+// store may have written that, and a copy reaches the same epochs as its original.
+func (c *carrying) isOrphan(p *piece) bool {
+	_, catalogued := c.known.roots[p.Root]
+	return c.known.current && !p.recorded && !catalogued && p.Root.Kind() == catalog.Object
 }
 
 // choose returns the piece to read at an offset, or nil. Of those that are proved it prefers the longest. Of the others
@@ -232,7 +238,7 @@ func (c *carrying) account(p *piece, r stream.Range, proved bool) {
 		certain[n].End = r.End
 	case proved:
 		c.result.Certain = append(certain, r)
-	case p.epoch == 0:
+	case c.isOrphan(p):
 		c.result.Unproved = addGap(c.result.Unproved, r, "the catalog does not know their object, which a copy of the store may have written")
 	default:
 		c.result.Unproved = addGap(c.result.Unproved, r, fmt.Sprintf("they were written in epoch %d, and no record that is left says that they committed", p.epoch))

@@ -59,8 +59,8 @@ type evidence struct {
 
 // root is what the snapshot says of an object: which lease reserved it, and whether it had been written by then.
 type root struct {
-	owner   uint64
-	written bool
+	owner               uint64
+	inSnapshot, written bool
 }
 
 func newEvidence(tempDir string) *evidence {
@@ -142,12 +142,13 @@ func (e *evidence) learn(kv provider.KV, at moment) error {
 		return e.addRecorded(&piece{Source: r.Source, stream: r.Stream(), view: r.View}, at)
 	case *catalog.Root:
 		if r.ID().Kind() == catalog.Object { // the snapshot is read last
-			e.roots[r.ID()] = root{r.Owner, at.origin == fromSnapshot}
+			e.roots[r.ID()] = root{owner: r.Owner, inSnapshot: at.origin == fromSnapshot, written: at.origin == fromSnapshot}
 		}
 	case *catalog.Lease:
 		for _, id := range r.Roots {
-			if at.origin == fromSnapshot && e.roots[id].owner == r.ID() {
-				e.roots[id] = root{}
+			if held := e.roots[id]; at.origin == fromSnapshot && held.owner == r.ID() {
+				held.written = false
+				e.roots[id] = held
 			}
 		}
 	}
@@ -209,10 +210,17 @@ func (e *evidence) isDeleted(id stream.ID, h *history) bool {
 	switch {
 	case h.deleted, e.current && h.seen == [origins]bool{}:
 		return true
-	case e.snapshot != nil && !h.seen[fromSnapshot] && (h.predatesSnapshot || h.existed <= e.snapshot.From):
+	case e.snapshot != nil && !h.seen[fromSnapshot] && e.predatesSnapshot(h):
 		return true
 	}
 	return e.tables != nil && !h.seen[fromTables] && h.existed <= e.tables.Sequence && e.tables.Covers(catalog.LayoutKey(id))
+}
+
+// predatesSnapshot reports whether a stream had been created before the snapshot. A writer whose lease has lapsed
+// still fills the objects that it seems to have released, so those prove nothing against a sign of later life.
+func (e *evidence) predatesSnapshot(h *history) bool {
+	livedOn := h.inNewerObject || h.headAt.sequence > e.snapshot.To
+	return h.existed <= e.snapshot.From || (h.inOlderObject && (e.snapshot.Closed || !livedOn))
 }
 
 // survivors returns in order the streams that the new store is to have, each with a name of its own. It marks and counts the deleted ones.

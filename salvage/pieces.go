@@ -74,7 +74,8 @@ func (e *evidence) addSections(root catalog.RootID, pos int64, sections []format
 		p := &piece{Source: catalog.Source{Extent: s.Extent, Root: root}, stream: s.Stream, view: cmp.Or(s.View, stream.Committed), epoch: s.Epoch}
 		p.Pos += pos
 		h := e.mentioned(s.Stream)
-		h.predatesSnapshot = h.predatesSnapshot || e.roots[root].written
+		h.inOlderObject = h.inOlderObject || e.roots[root].written
+		h.inNewerObject = h.inNewerObject || (root.Kind() == catalog.Object && !e.roots[root].inSnapshot)
 		if p.epoch != 0 {
 			h.epochs[p.epoch] = h.epochAt(p.epoch, p.Start)
 		} else if !e.current {

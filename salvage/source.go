@@ -101,7 +101,7 @@ func (s *salvaging) note(format string, args ...any) {
 
 // examine gathers all the evidence.
 func (s *salvaging) examine(ctx context.Context) error {
-	taken, err := s.readSnapshot(ctx)
+	taken, superseded, err := s.readSnapshot(ctx)
 	if err != nil {
 		return err
 	}
@@ -125,26 +125,26 @@ func (s *salvaging) examine(ctx context.Context) error {
 		for root := range s.from.objects {
 			movedOn = movedOn || !s.known.roots[root].written
 		}
-		s.report.AsOf, s.report.Closed = time.Unix(0, taken.Time).UTC(), taken.Closed && !movedOn
+		s.report.AsOf, s.report.Closed = time.Unix(0, taken.Time).UTC(), taken.Closed && !movedOn && !superseded
 	}
 	return s.readObjects(ctx)
 }
 
-// readSnapshot reads the newest one that is sound. It returns nil if there is none.
-func (s *salvaging) readSnapshot(ctx context.Context) (*snapshot.Snapshot, error) {
+// readSnapshot reads the newest one that is sound. It returns nil if there is none. superseded says that a later one is damaged.
+func (s *salvaging) readSnapshot(ctx context.Context) (_ *snapshot.Snapshot, superseded bool, err error) {
 	names, err := snapshot.List(ctx, s.from.Objects)
 	if err != nil && !s.from.lacksObjects(err) {
-		return nil, err
+		return nil, false, err
 	}
-	for _, name := range names {
+	for i, name := range names {
 		taken, err := snapshot.Read(ctx, s.from.Objects, name)
 		if isDamage(err) {
 			s.note("the snapshot %s cannot be read: %v", name.Key(), err)
 			continue
 		}
-		return taken, err
+		return taken, i > 0, err
 	}
-	return nil, nil
+	return nil, false, nil
 }
 
 func (s *salvaging) learnSnapshot(ctx context.Context, taken *snapshot.Snapshot) error {

@@ -24,9 +24,10 @@ type history struct {
 	// seen says where its head or its layout was found. existed is the first sequence at which it is known to have been there.
 	seen    [origins]bool
 	existed uint64
-	// predatesSnapshot says that it is in an object that had been written before the snapshot.
-	predatesSnapshot bool
-	deleted          bool
+	// inOlderObject says that it is in an object that its writer had released before the snapshot,
+	// and inNewerObject that it is in one that the catalog did not have then.
+	inOlderObject, inNewerObject bool
+	deleted                      bool
 
 	// end is the highest offset that is known to have been committed.
 	end       stream.Offset
