@@ -104,7 +104,7 @@ func TestAllComesBackWithoutTheMetadataAfterAClose(t *testing.T) {
 			at, err := s.OffsetAt(ctx, time.Unix(101, 0))
 			lines = append(lines, fmt.Sprint(status, s.All(stream.Committed), s.All(stream.Compacted), check.Must(s.Holds(ctx))(t), at, err))
 		}
-		return append(lines, fmt.Sprint(cursor(open(n, first.Name())), record(n, "kept").Value, record(n, "dropped").Exists()),
+		return append(lines, fmt.Sprint(cursor(open(n, first.Name())), string(record(n, "kept").Value), record(n, "dropped").Exists()),
 			string(check.Must(n.Namespace("app").Blob(ctx, record(n, "kept")))(t)))
 	}
 	want := describe(n)
