@@ -292,10 +292,10 @@ func TestABadBlockOfTheMetadataCostsOnlyItsOwnRecords(t *testing.T) {
 	n.Retire()
 	n.MustCollect()
 	n.MustClose()
-	table := check.Must(filepath.Glob(filepath.Join(dir, "meta", "*.sst")))(t)
-	for _, path := range table {
-		harm{filepath.Base(path), "flipped", int(check.Must(os.Stat(path))(t).Size() * 6 / 10)}.apply(t, filepath.Dir(path))
-	}
+	// In a small table, the one block also says how far the metadata has come.
+	size := func(path string) int { return int(check.Must(os.Stat(path))(t).Size()) }
+	largest := slices.MaxFunc(check.Must(filepath.Glob(filepath.Join(dir, "meta", "*.sst")))(t), func(a, b string) int { return size(a) - size(b) })
+	harm{filepath.Base(largest), "flipped", size(largest) * 6 / 10}.apply(t, filepath.Dir(largest))
 	_, report := rescueDir(t, dir)
 	check.True(t, report.Whole() && report.Current && len(report.Notes) == 1, fmt.Sprint(report.Notes))
 

@@ -200,7 +200,8 @@ func (s *salvaging) readDirectory(ctx context.Context, taken *snapshot.Snapshot)
 	tables := known.tables
 	switch {
 	case tables.Err != nil:
-		s.note("the metadata cannot all be read: %.300s", tables.Err)
+		cause, _, _ := strings.Cut(tables.Err.Error(), "\n") // Pebble's later lines say nothing to a person
+		s.note("the metadata cannot all be read: %.300s", cause)
 	case logs.Err != nil:
 		s.note("%v", logs.Err)
 	case taken != nil && taken.From > logs.Sequence:
