@@ -2,12 +2,10 @@ package read
 
 import (
 	"bytes"
-	"cmp"
 	"sync"
 
 	"github.com/tidwall/btree"
 
-	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -16,6 +14,8 @@ const commitOverhead = 256
 
 // knownCommits spares point reads a scan. A commit never changes, and is listed until the
 // checkpoint passes it, so what is here holds for every snapshot whose checkpoint has not.
+//
+// It also keeps healthy generations of the committed view. Every change to one changes the layout, so each holds for one layout.
 type knownCommits struct {
 	mu          sync.RWMutex
 	tree        *btree.BTreeG[knownCommit]
@@ -23,24 +23,33 @@ type knownCommits struct {
 }
 
 type knownCommit struct {
-	id     stream.ID
+	id stream.ID
+	// layout is 0 for a commit, and for a generation the counter of the layout that listed it.
+	layout uint64
 	end    stream.Offset
-	source *catalog.Source
+	source *source
 }
 
 func (k *knownCommits) init(limit int64) {
 	k.limit = limit
+	// A generation takes the place of one that an earlier layout had at the same end.
 	k.tree = btree.NewBTreeGOptions(func(a, b knownCommit) bool {
-		return cmp.Or(cmp.Compare(a.id, b.id), cmp.Compare(a.end, b.end)) < 0
+		switch {
+		case a.id != b.id:
+			return a.id < b.id
+		case (a.layout == 0) != (b.layout == 0):
+			return a.layout == 0
+		}
+		return a.end < b.end
 	}, btree.Options{NoLocks: true})
 }
 
-// find returns the commit that holds an offset, or nil.
-func (k *knownCommits) find(id stream.ID, at stream.Offset) (found *catalog.Source) {
+// find returns the generation of a layout that holds an offset, or with a layout of 0 the commit. It may return nil.
+func (k *knownCommits) find(id stream.ID, layout uint64, at stream.Offset) (found *source) {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
-	k.tree.Ascend(knownCommit{id: id, end: at + 1}, func(c knownCommit) bool {
-		if c.id == id && c.source.Contains(at) {
+	k.tree.Ascend(knownCommit{id: id, layout: layout, end: at + 1}, func(c knownCommit) bool {
+		if c.id == id && c.layout == layout && c.source.Contains(at) {
 			found = c.source
 		}
 		return false
@@ -48,24 +57,38 @@ func (k *knownCommits) find(id stream.ID, at stream.Offset) (found *catalog.Sour
 	return found
 }
 
-// add keeps a commit. At the limit it empties the tree, which costs one more scan for each commit that was there.
-func (k *knownCommits) add(id stream.ID, source *catalog.Source) {
-	cost := int64(len(source.Table)) + commitOverhead
+// add keeps a source. At the limit it empties the tree, which costs one more scan for each that was there.
+func (k *knownCommits) add(id stream.ID, layout uint64, s *source) {
+	cost := knownCost(s)
 	if cost > k.limit {
 		return
 	}
-	own := *source // or it would keep the whole page that it came in
-	own.Table = bytes.Clone(own.Table)
+	// It is copied, or it would keep the whole page that it came in.
+	own := &source{}
+	if s.gen != nil {
+		own.gen = new(*s.gen)
+		own.Source = &own.gen.Source
+	} else {
+		own.Source = new(*s.Source)
+		own.Table = bytes.Clone(own.Table)
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.used+cost > k.limit {
 		k.tree.Clear()
 		k.used = 0
 	}
-	_, replaced := k.tree.Set(knownCommit{id, own.End, &own})
-	if !replaced {
-		k.used += cost
+	k.used += cost
+	if old, replaced := k.tree.Set(knownCommit{id, layout, own.End, own}); replaced {
+		k.used -= knownCost(old.source)
 	}
+}
+
+func knownCost(s *source) int64 {
+	if s.gen != nil { // its table is part of its record
+		return int64(len(s.gen.KV.Value)) + 2*commitOverhead
+	}
+	return int64(len(s.Table)) + commitOverhead
 }
 
 func (k *knownCommits) usage() int64 {

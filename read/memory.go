@@ -81,7 +81,7 @@ func trimBuffer(b *stream.Buffer, req *stream.ReadRequest, entries []stream.Entr
 }
 
 // smallBlock is the size up to which a lone block is fetched into a workspace, and only the entries wanted are kept.
-const smallBlock = 32 << 10
+const smallBlock = largeBlock
 
 // workspace is memory that no result points into.
 type workspace struct {

@@ -23,6 +23,9 @@ import (
 // perReader is the stated 64 KiB, and the iterator's own state.
 const perReader = 68 * kib
 
+// pastRamp is an offset at which a scan from the page cache has come to its large reads.
+const pastRamp = 300
+
 // stall starts n scans that each stop at an offset. resume lets them check 400 more entries, and waits for them.
 func (w *streamWorld) stall(r reader, n int, req stream.ScanRequest, at stream.Offset, settle func()) (resume func()) {
 	var wg sync.WaitGroup
@@ -78,7 +81,7 @@ func TestStalledScansShareOneBudget(t *testing.T) {
 					r := w.reader(read.Options{ScanBytes: scanBytes, CacheBytes: cacheBytes})
 					w.scanAll(r, c.borrow) // starts the decompressor
 					before := liveHeap()
-					resume := w.stall(r, readers, stream.ScanRequest{Follow: true, Borrow: c.borrow}, 100, synctest.Wait)
+					resume := w.stall(r, readers, stream.ScanRequest{Follow: true, Borrow: c.borrow}, pastRamp, synctest.Wait)
 					held := r.Usage().Scans
 					w.atMost("the heap of the stalled scans", liveHeap()-before, held+cacheBytes+readers*perReader)
 					w.atMost("their claims", held, scanBytes)
@@ -102,12 +105,12 @@ func TestStalledScansShareOneBudget(t *testing.T) {
 func TestScansThatStartTogetherShareOneBudget(t *testing.T) {
 	withStream(t, func(w *streamWorld) {
 		const readers, scanBytes = 1000, 2 * mib
-		w.commit(w.values(500, 400))
+		w.commit(w.values(1000, 400))
 		w.Near()
 		r := w.reader(read.Options{ScanBytes: scanBytes})
 		r.Inject(func(faults.Call) faults.Fault { return faults.Fault{Delay: time.Millisecond} })
 		before := liveHeap()
-		resume := w.stall(r, readers, stream.ScanRequest{}, 0, func() {})
+		resume := w.stall(r, readers, stream.ScanRequest{}, pastRamp, func() {})
 		time.Sleep(time.Second)
 		r.Inject(nil)
 		w.atMost("the heap of the stalled scans", liveHeap()-before, scanBytes+readers*perReader)
@@ -125,7 +128,7 @@ func TestAFewScansKeepTheirLargeReads(t *testing.T) {
 		for _, borrow := range []bool{false, true} {
 			before := r.calls(provider.MetaGet)
 			w.scanAll(r, borrow)
-			w.atMost("the reads of 9 MB", r.calls(provider.MetaGet)-before, 3)
+			w.atMost("the reads of 9 MB", r.calls(provider.MetaGet)-before, 3+3) // the first three are small
 		}
 	})
 }

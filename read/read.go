@@ -59,6 +59,8 @@ type Engine struct {
 	cat       *catalog.Catalog
 	rec       *metrics.Recorder
 	unobserve func()
+	// allNear says that every root is read through the page cache.
+	allNear bool
 
 	// Each of these has its own lock.
 	cache   cache
@@ -104,8 +106,8 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder, reads: flow.NewMeter(flow.Short)}
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	forCommits := opts.CacheBytes / 32
-	if set.Ledgers != nil && set.Ledgers.Info().Cached && set.Objects.Info().Cached {
-		// Every root is near, so few blocks are kept, and commits can have more of the cache.
+	e.allNear = set.Ledgers != nil && set.Ledgers.Info().Cached && set.Objects.Info().Cached
+	if e.allNear { // few blocks are kept, so sources can have more of the cache
 		forCommits = opts.CacheBytes / 4
 	}
 	e.cache.init(opts.CacheBytes - forCommits)

@@ -51,7 +51,7 @@ func scribble(b *stream.Buffer) {
 }
 
 // scanned checks that a scan yields want, each entry in its turn, and returns the class of its error.
-// It calls midway, if that is set, after the first entry.
+// It calls midway, if that is set, after the second entry, which begins the second read.
 func scanned(h *storetest.Handle, req stream.ScanRequest, want []stream.Entry, midway func()) (n int, class outcome.Class) {
 	h.World.Helper()
 	for entry, err := range h.Scan(h.World.Context(), req) {
@@ -60,7 +60,7 @@ func scanned(h *storetest.Handle, req stream.ScanRequest, want []stream.Entry, m
 		}
 		storetest.CheckEntries(h.World, []stream.Entry{entry}, want[n:min(n+1, len(want))])
 		n++
-		if n == 1 && midway != nil {
+		if n == 2 && midway != nil {
 			midway()
 		}
 	}
@@ -174,7 +174,7 @@ func TestFallingBackDoesNotGrowABuffer(t *testing.T) {
 	})
 }
 
-// Each read here is shorter than the one before, so none overwrites the last entry of another.
+// The third read here is shorter than the second, so it does not overwrite that one's last entry.
 func TestReusedRoomKeepsNoEarlierReadAlive(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		w.Near()
@@ -185,9 +185,9 @@ func TestReusedRoomKeepsNoEarlierReadAlive(t *testing.T) {
 		for entry, err := range s.Entries(w.Context(), 0) {
 			check.OK(w, err)
 			switch entry.Offset {
-			case 15:
+			case 16: // the second read ends here
 				last = weak.Make(&entry.Value[0])
-			case 16:
+			case 17:
 				runtime.GC()
 				check.True(w, last.Value() == nil)
 			}
@@ -290,7 +290,7 @@ func TestAScanCarriesItsCommitsFromReadToRead(t *testing.T) {
 			return n.Calls(provider.MetaGet) - snapshots, n.Calls(provider.MetaScan) - scans
 		}
 		// A read plans past its last entry: within a large commit, but over several small ones.
-		for _, c := range []struct{ commits, size, reads, scans int }{{14, 512 << 10, 3, 1}, {300, 4 << 10, 2, 3}} {
+		for _, c := range []struct{ commits, size, reads, scans int }{{14, 512 << 10, 3, 2}, {300, 4 << 10, 4, 4}} {
 			s := n.Stream(fmt.Sprint(c.size), storetest.LedgerOnly)
 			var want []stream.Entry
 			for i := range c.commits {
@@ -361,7 +361,7 @@ func TestWhatAReaderRemembersNeverOutlivesTheCatalog(t *testing.T) {
 				check.Equal(w, class, c.class)
 				check.Equal(w, point(20), c.class)
 				if class != 0 {
-					check.Equal(w, yielded, 16) // the first read
+					check.Equal(w, yielded, 17) // the first two reads
 				}
 			})
 		})

@@ -12,8 +12,13 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-// nearBatchBytes is the size of a scan's reads from the page cache after its first, so that several cores can share one.
-const nearBatchBytes = 4 << 20
+const (
+	// nearBatchBytes is the size that a scan's reads from the page cache grow to, so that several cores can share one.
+	nearBatchBytes = 4 << 20
+	// The host's loop may want only the first few entries. So where a read costs no request, a
+	// scan begins with one entry, and each read then takes rampFactor times as many as the last.
+	rampFactor = 16
+)
 
 // Scan yields entries in order. An error ends the sequence; reaching the end is not one.
 // If the stream's end falls below one that the scan has seen, the error is class RolledBack.
@@ -27,8 +32,11 @@ func (e *Engine) Scan(ctx context.Context, id stream.ID, req stream.ScanRequest)
 func (e *Engine) ScanThrough(ctx context.Context, id stream.ID, req stream.ScanRequest, wrap func(next Resolver) Resolver) iter.Seq2[stream.Entry, error] {
 	return func(yield func(stream.Entry, error) bool) {
 		s := &scanner{
-			e: e, id: id, follow: req.Follow, openEnded: req.Until == 0, batchBytes: defaultBytes,
+			e: e, id: id, follow: req.Follow, openEnded: req.Until == 0, batchBytes: defaultBytes, batchEntries: defaultEntries,
 			req: stream.ReadRequest{From: req.From, Until: req.Until, View: req.View},
+		}
+		if e.allNear {
+			s.batchEntries = 1
 		}
 		s.resolver = s
 		if wrap != nil {
@@ -74,8 +82,8 @@ type scanner struct {
 	// seen is the furthest that a read or the watch has shown the stream.
 	seen reached
 
-	// batchBytes is the size of a read, if the budget allows it.
-	batchBytes int64
+	// batchBytes and batchEntries are the size of a read, if the budget allows it.
+	batchBytes, batchEntries int64
 	// maxHeld is the most memory that the result of the next read may point into.
 	maxHeld int64
 	// claim covers room, memory, page and the bytes that the batch points into.
@@ -138,7 +146,8 @@ func (s *scanner) request() stream.ReadRequest {
 	s.maxHeld = share / 2
 	req := s.req
 	req.MaxBytes = min(s.batchBytes, share/2)
-	req.MaxEntries = int(min(defaultEntries, share/4/entrySize))
+	req.MaxEntries = int(min(s.batchEntries, share/4/entrySize))
+	s.batchEntries = min(s.batchEntries*rampFactor, defaultEntries)
 	return req
 }
 

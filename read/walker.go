@@ -78,6 +78,13 @@ func (w *walker) next(ctx context.Context, at stream.Offset) (*source, error) {
 	if w.view == stream.Compacted && at < layout.Coverage {
 		view = stream.Compacted
 	}
+	point := w.expected == 1 && view == stream.Committed && at < layout.Materialized && len(w.failed) == 0
+	if point {
+		if known := w.e.commits.find(w.snap.ID, layout.Counter, at); known != nil {
+			w.candidates++
+			return known, nil
+		}
+	}
 	var gens []*source
 	if view == stream.Compacted || at < layout.Materialized {
 		var err error
@@ -100,6 +107,9 @@ func (w *walker) next(ctx context.Context, at stream.Offset) (*source, error) {
 	}
 	for _, s := range gens {
 		if !s.gen.Quarantined && usable(s) {
+			if point && !s.Lost {
+				w.e.commits.add(w.snap.ID, layout.Counter, s)
+			}
 			return s, nil
 		}
 	}
@@ -194,16 +204,16 @@ func (w *walker) commit(ctx context.Context, at stream.Offset) (*source, error) 
 	if len(w.commits) == 0 {
 		point := w.expected == 1 && w.snap.Head.Profile.UsesLedgers()
 		if point {
-			if known := w.e.commits.find(w.snap.ID, at); known != nil {
+			if known := w.e.commits.find(w.snap.ID, 0, at); known != nil {
 				w.candidates++
-				return &source{Source: known}, nil
+				return known, nil
 			}
 		}
 		if err := w.loadCommits(ctx, at); err != nil {
 			return nil, err
 		}
 		if point && len(w.commits) == 1 && w.commits[0].End-w.commits[0].Start > 1 {
-			w.e.commits.add(w.snap.ID, &w.commits[0])
+			w.e.commits.add(w.snap.ID, 0, &source{Source: &w.commits[0]})
 		}
 	}
 	if len(w.commits) == 0 || !w.commits[0].Contains(at) {
