@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -21,6 +22,9 @@ import (
 const (
 	// journalBytes is the size that a journal is prepared with. A full one is sealed, and another begun.
 	journalBytes = 512 << 10
+	// While frames are about bulkFrame or larger, a new ledger's file is allocated and not filled. For
+	// frames of 64 KiB filling was a quarter to two thirds faster, and for those of 1 MiB it was a quarter slower.
+	bulkFrame = 128 << 10
 
 	journalSuffix = "journal"
 	freeSuffix    = "free"
@@ -48,12 +52,14 @@ func (f *logFile) isJournal() bool { return strings.HasSuffix(f.name, journalSuf
 
 // logs owns the files in logs/. They are filled before use, so that a flush has
 // data to write but no allocation to record, and cannot run out of space. A copy-on-write
-// file system allocates all the same: see [sequencer.store].
+// file system allocates all the same: see [sequencer.store]. Large frames get [logFile.allocate] instead.
 type logs struct {
 	dir   *directory
 	index *index
 	space *space
 	pool  pool
+	// usualFrame is about the size of the latest frames.
+	usualFrame atomic.Int64
 
 	// creating is held for reading while a ledger is made, so that Erase can wait for the files that have left the pool.
 	creating sync.RWMutex
@@ -224,6 +230,9 @@ func (l *logs) create(path string, have, size int64, suffix string, register fun
 		return nil, failure(err, "creating a log file")
 	}
 	file := &logFile{out: out, prepared: have}
+	if suffix != journalSuffix && l.usualFrame.Load() >= bulkFrame {
+		file.allocate(size)
+	}
 	err = errors.Join(file.prepare(size), out.Close())
 	if err != nil {
 		_ = l.dir.fs.Remove(path)
@@ -319,6 +328,19 @@ func (f *logFile) prepare(size int64) error {
 		}
 	}
 	return nil
+}
+
+// allocate prepares the file up to size without writing it, if the file system holds room for that. The flush of each record
+// must then record that its blocks are written, which for large frames costs less than writing every byte twice.
+func (f *logFile) allocate(size int64) {
+	out, canGrow := f.out.(interface{ Truncate(int64) error })
+	if !canGrow || f.prepared >= size || f.out.Preallocate(f.prepared, size-f.prepared) != nil {
+		return
+	}
+	info, err := f.out.Stat()
+	if err == nil && allocated(info) >= size && out.Truncate(size) == nil && f.out.Sync() == nil {
+		f.prepared = size
+	}
 }
 
 // tail returns how much is prepared and not used.

@@ -176,6 +176,9 @@ func (s *sequencer) commit(now time.Time, batch []*request, file *logFile, frame
 		return err
 	}
 	s.index.publish(h, s.accepted, file.number, file.end)
+	if usual := s.logs.usualFrame.Load(); len(frame) > 0 {
+		s.logs.usualFrame.Store(usual + (int64(len(frame))-usual)/8)
+	}
 	return nil
 }
 
