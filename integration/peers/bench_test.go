@@ -2,11 +2,13 @@ package peers
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"flag"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"regexp"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -27,14 +29,18 @@ var (
 type workload struct {
 	name, about                       string
 	writers, streams, records, length int
+	// deadlines is the setup's. busy has the host keep every core at work meanwhile.
+	deadlines, busy bool
 }
 
 var workloads = []workload{
-	{"W1", "one writer", 1, 1, 1, 1024},
-	{"W2", "64 streams", 64, 64, 1, 1024},
-	{"W3", "64 writers, one stream", 64, 1, 1, 1024},
-	{"W4", "bulk", 4, 4, 256, 1024},
-	{"W5", "small records", 64, 64, 100, 100},
+	{name: "W1", about: "one writer", writers: 1, streams: 1, records: 1, length: 1024},
+	{name: "W2", about: "64 streams", writers: 64, streams: 64, records: 1, length: 1024},
+	{name: "W3", about: "64 writers, one stream", writers: 64, streams: 1, records: 1, length: 1024},
+	{name: "W4", about: "bulk", writers: 4, streams: 4, records: 256, length: 1024},
+	{name: "W5", about: "small records", writers: 64, streams: 64, records: 100, length: 100},
+	{name: "W1d", about: "with a deadline", writers: 1, streams: 1, records: 1, length: 1024, deadlines: true},
+	{name: "W2b", about: "on busy cores", writers: 64, streams: 64, records: 1, length: 1024, busy: true},
 }
 
 // The read workloads share 512 MiB, appended in batches as in W4.
@@ -51,11 +57,15 @@ func BenchmarkSideBySide(b *testing.B) {
 		b.Run(w.name, func(b *testing.B) {
 			r := newRow(w.name + " " + w.about)
 			for c := range inTurns(running) {
+				stop := w.occupyCores()
 				if c.name == limit {
 					r.add(c.name, w.bare(b))
 				} else {
-					r.add(c.name, w.appendTo(b, c))
+					rate, tail := w.appendTo(b, c)
+					r.add(c.name, rate)
+					r.tails[c.name] = append(r.tails[c.name], tail.Seconds())
 				}
+				stop()
 			}
 			rows = append(rows, r.report(b))
 		})
@@ -72,7 +82,7 @@ func BenchmarkSideBySide(b *testing.B) {
 		}
 		rows = append(rows, scans.report(b), gets.report(b))
 	})
-	fmt.Print(table(running, rows), stolen())
+	fmt.Print(table(running, rows), ratios(rows), tails(running, rows), stolen())
 	if *chart != "" {
 		check.OK(b, os.WriteFile(*chart, draw(running, rows), 0o600))
 	}
@@ -92,17 +102,46 @@ func inTurns(running []contender) func(func(contender) bool) {
 	}
 }
 
-// appendTo runs the writers in a closed loop on a new log, and returns the records a second.
-func (w workload) appendTo(b *testing.B, c contender) float64 {
-	s := setup{dir: b.TempDir(), streams: w.streams, steady: true}
+// occupyCores has a goroutine for each core compute until stop is called, if the workload is for a busy host.
+func (w workload) occupyCores() (stop func()) {
+	var stopped atomic.Bool
+	var wg sync.WaitGroup
+	for i := 0; w.busy && i < runtime.GOMAXPROCS(0); i++ {
+		wg.Go(func() {
+			for !stopped.Load() {
+				sha256.Sum256(make([]byte, 1024))
+			}
+		})
+	}
+	return func() { stopped.Store(true); wg.Wait() }
+}
+
+// appendTo runs the writers in a closed loop on a new log, and returns the records a second, and the p99 of an append.
+func (w workload) appendTo(b *testing.B, c contender) (rate float64, tail time.Duration) {
+	s := setup{dir: b.TempDir(), streams: w.streams, steady: true, deadlines: w.deadlines}
 	l := c.open(b, s)
 	defer func() { check.OK(b, l.close()); check.OK(b, os.RemoveAll(s.dir)) }()
-	var appends atomic.Int64
-	defer w.load(b, l, func(int) { appends.Add(1) })()
-	time.Sleep(c.warmup)
-	start, before := time.Now(), appends.Load()
-	time.Sleep(*turn)
-	return float64((appends.Load()-before)*int64(w.records)) / time.Since(start).Seconds()
+	began := time.Now()
+	from, until := c.warmup, c.warmup+*turn
+	times, last := make([][]time.Duration, w.writers), make([]time.Duration, w.writers)
+	stop := w.load(b, l, func(writer int) {
+		now := time.Since(began)
+		if from <= now && now < until {
+			times[writer] = append(times[writer], now-last[writer])
+		}
+		last[writer] = now
+	})
+	time.Sleep(until - time.Since(began))
+	stop()
+	all := slices.Concat(times...)
+	if len(all) == 0 {
+		return 0, *turn
+	}
+	return float64(len(all)*w.records) / turn.Seconds(), quantile(all, 0.99)
+}
+
+func quantile(times []time.Duration, q float64) time.Duration {
+	return slices.Sorted(slices.Values(times))[int(q*float64(len(times)-1))]
 }
 
 // load runs the writers until stop is called, and tells of each append.
@@ -139,9 +178,11 @@ func fill(b *testing.B, c contender) setup {
 
 // readFrom reopens a filled log, and returns the records a second of one scan, and then of point reads.
 func readFrom(b *testing.B, c contender, s setup) (scan, get float64) {
+	s.rewritten = true
 	l := c.open(b, s)
 	check.OK(b, l.scan(readRecords, func([]byte) {})) // warms the page cache
 	check.OK(b, l.close())
+	s.rewritten = false
 	l = c.open(b, s)
 	defer func() { check.OK(b, l.close()) }()
 	batch, n := noise(0, readBatch, readLength), 0

@@ -21,10 +21,6 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-func quantile(times []time.Duration, q float64) time.Duration {
-	return slices.Sorted(slices.Values(times))[int(q*float64(len(times)-1))]
-}
-
 // BenchmarkDefaultProfile runs W2 for twelve turns on end, without and with materialization.
 func BenchmarkDefaultProfile(b *testing.B) {
 	w := workloads[1]
@@ -269,7 +265,7 @@ func BenchmarkFollower(b *testing.B) {
 
 // BenchmarkAllocations counts those of the whole process for each append, background work included.
 func BenchmarkAllocations(b *testing.B) {
-	for _, w := range workloads {
+	for _, w := range workloads[:5] {
 		l := openProfile(b, setup{dir: b.TempDir(), streams: w.streams}, stream.LedgerOnly)
 		var appends atomic.Int64
 		stop := w.load(b, l, func(int) { appends.Add(1) })
@@ -284,24 +280,4 @@ func BenchmarkAllocations(b *testing.B) {
 		check.OK(b, l.close())
 		b.ReportMetric(float64(stats[1].Mallocs-stats[0].Mallocs)/float64(counts[1]-counts[0]), "allocs/"+w.name)
 	}
-}
-
-// BenchmarkKeptEntries compares W6 and W7 into new memory, where entries stay valid, with the same into reused memory.
-func BenchmarkKeptEntries(b *testing.B) {
-	reusing := contenders[0]
-	keeping := contender{name: "keeping", open: func(t testing.TB, s setup) log {
-		l := openProfile(t, s, stream.LedgerOnly)
-		l.buffer = nil
-		return l
-	}}
-	s := fill(b, reusing)
-	var scans, gets []float64
-	for range *rounds {
-		scan, get := readFrom(b, reusing, s)
-		keptScan, keptGet := readFrom(b, keeping, s)
-		scans, gets = append(scans, keptScan/scan), append(gets, keptGet/get)
-	}
-	b.Logf("scans %.2f, point reads %.2f", scans, gets)
-	b.ReportMetric(median(scans), "scan-ratio")
-	b.ReportMetric(median(gets), "point-ratio")
 }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -15,7 +17,23 @@ type headwaterLog struct {
 	ctx     context.Context
 	store   *headwater.Store
 	streams []*headwater.Stream
-	buffer  *stream.Buffer // nil for entries that stay valid
+	buffer  *stream.Buffer // nil for entries that stay valid, which are read with Entries
+	// deadlines is the setup's.
+	deadlines bool
+}
+
+// openPlain opens a log that only grows, and uses it as the README does.
+func openPlain(profile stream.Profile) func(testing.TB, setup) log {
+	return func(t testing.TB, s setup) log {
+		s.steady = false
+		l := openProfile(t, s, profile)
+		l.buffer = nil
+		if s.rewritten {
+			check.OK(t, check.ErrOf(l.store.Materialize(l.ctx, materialize.PassOptions{NoGrace: true})))
+			check.OK(t, check.ErrOf(l.store.Collect(l.ctx, gc.PassOptions{NoGrace: true})))
+		}
+		return l
+	}
 }
 
 func openHeadwater(t testing.TB, s setup) log { return openProfile(t, s, stream.LedgerOnly) }
@@ -23,7 +41,7 @@ func openHeadwater(t testing.TB, s setup) log { return openProfile(t, s, stream.
 func openProfile(t testing.TB, s setup, profile stream.Profile) *headwaterLog {
 	store, err := headwater.Open(t.Context(), s.dir, headwater.Options{})
 	check.OK(t, err)
-	l, config := &headwaterLog{ctx: t.Context(), store: store, buffer: new(stream.Buffer)}, stream.Config{Profile: profile}
+	l, config := &headwaterLog{ctx: t.Context(), store: store, buffer: new(stream.Buffer), deadlines: s.deadlines}, stream.Config{Profile: profile}
 	if s.steady {
 		l.age(t)
 		config.Retention.Bytes = 64 << 20 / int64(s.streams)
@@ -58,6 +76,12 @@ func (l *headwaterLog) appender(i int, records [][]byte) func() error {
 	}
 	ctx := context.WithoutCancel(l.ctx) // or all writers would wait on one channel
 	return func() error {
+		ctx := ctx
+		if l.deadlines {
+			bounded, cancel := context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+			ctx = bounded
+		}
 		_, err := l.streams[i].Append(ctx, entries...)
 		return err
 	}
@@ -74,6 +98,11 @@ func (l *headwaterLog) scan(n int, visit func([]byte)) error {
 }
 
 func (l *headwaterLog) get(i int) ([]byte, error) {
+	if l.buffer == nil {
+		for e, err := range l.streams[0].Entries(l.ctx, stream.Offset(i)) {
+			return e.Value, err
+		}
+	}
 	res, err := l.streams[0].Read(l.ctx, stream.ReadRequest{From: stream.Offset(i), MaxEntries: 1, Buffer: l.buffer})
 	if err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/stream"
 )
 
 // log is a contender that is open on a directory.
@@ -28,6 +29,10 @@ type setup struct {
 	streams int
 	// steady says that it will only be appended to, for long. It may then recycle its files.
 	steady bool
+	// deadlines gives each append a context of its own with a deadline, as a server does, if the log takes one.
+	deadlines bool
+	// rewritten has a log that is opened finish its background work first.
+	rewritten bool
 }
 
 type contender struct {
@@ -37,10 +42,15 @@ type contender struct {
 	warmup time.Duration
 }
 
-const ours, limit = "Headwater", "bare file"
+// These are Headwater as a new user gets it, with the profile LedgerOnly, and with every setting that makes it faster.
+const plain, ledgerOnly, tuned, limit = "Headwater", "LedgerOnly", "tuned", "bare file"
+
+var ours = []string{plain, ledgerOnly, tuned}
 
 var contenders = []contender{
-	{ours, openHeadwater, 3 * time.Second}, // until GC gives ledgers back as fast as they fill
+	{plain, openPlain(0), time.Second},
+	{ledgerOnly, openPlain(stream.LedgerOnly), time.Second},
+	{tuned, openHeadwater, 3 * time.Second}, // until GC gives ledgers back as fast as they fill
 	{"Pebble", openPebble, time.Second},
 	{"raft-wal", openRaftWAL, time.Second / 2},
 	{"tidwall", openTidwall, time.Second / 2},

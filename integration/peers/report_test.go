@@ -10,13 +10,15 @@ import (
 	"testing"
 )
 
-// row is each contender's records a second, round by round.
+// row is each contender's records a second, and the p99 of its appends in seconds, round by round.
 type row struct {
-	title string
-	rates map[string][]float64
+	title        string
+	rates, tails map[string][]float64
 }
 
-func newRow(title string) *row { return &row{title, map[string][]float64{}} }
+func newRow(title string) *row { return &row{title, map[string][]float64{}, map[string][]float64{}} }
+
+func isPeer(name string) bool { return name != limit && !slices.Contains(ours, name) }
 
 func (r *row) add(name string, rate float64) { r.rates[name] = append(r.rates[name], rate) }
 
@@ -24,18 +26,18 @@ func median(values []float64) float64 { return slices.Sorted(slices.Values(value
 
 func (r *row) bestPeer() (best string) {
 	for name, rates := range r.rates {
-		if name != ours && name != limit && (best == "" || median(rates) > median(r.rates[best])) {
+		if isPeer(name) && (best == "" || median(rates) > median(r.rates[best])) {
 			best = name
 		}
 	}
 	return best
 }
 
-// against is the median and range of our rate over another's in the same round.
-func (r *row) against(name string) string {
+// against is the median and range of one contender's rate over another's in the same round.
+func (r *row) against(own, name string) string {
 	var ratios []float64
-	for i := range min(len(r.rates[ours]), len(r.rates[name])) {
-		ratios = append(ratios, r.rates[ours][i]/r.rates[name][i])
+	for i := range min(len(r.rates[own]), len(r.rates[name])) {
+		ratios = append(ratios, r.rates[own][i]/r.rates[name][i])
 	}
 	if len(ratios) == 0 {
 		return ""
@@ -57,22 +59,56 @@ func thousands(rate float64) string {
 	return strconv.FormatFloat(rounded, 'f', -1, 64)
 }
 
-// table is Markdown, in thousands of records a second.
-func table(running []contender, rows []*row) string {
+// markdown returns a table whose first column is the rows' titles. A row for which cells gives nothing is left out.
+func markdown(headings []string, rows []*row, cells func(*row) []string) string {
 	var out strings.Builder
-	out.WriteString("\n| |")
-	for _, c := range running {
-		fmt.Fprintf(&out, " %s |", c.name)
-	}
-	fmt.Fprintf(&out, " × best peer | × %s |\n|---|%s\n", limit, strings.Repeat("--:|", len(running)+2))
+	fmt.Fprintf(&out, "\n| | %s |\n|---|%s\n", strings.Join(headings, " | "), strings.Repeat("--:|", len(headings)))
 	for _, r := range rows {
-		fmt.Fprintf(&out, "| %s |", r.title)
-		for _, c := range running {
-			fmt.Fprintf(&out, " %s |", thousands(median(r.rates[c.name])))
+		if line := cells(r); line != nil {
+			fmt.Fprintf(&out, "| %s | %s |\n", r.title, strings.Join(line, " | "))
 		}
-		fmt.Fprintf(&out, " %s | %s |\n", r.against(r.bestPeer()), r.against(limit))
 	}
 	return out.String()
+}
+
+// table is in thousands of records a second.
+func table(running []contender, rows []*row) string {
+	var names []string
+	for _, c := range running {
+		names = append(names, c.name)
+	}
+	return markdown(names, rows, func(r *row) (line []string) {
+		for _, name := range names {
+			line = append(line, thousands(median(r.rates[name])))
+		}
+		return line
+	})
+}
+
+// ratios has our rates over the best peer's, and the plain one over the limit.
+func ratios(rows []*row) string {
+	return markdown(append(slices.Clone(ours), plain+" × "+limit), rows, func(r *row) (line []string) {
+		for _, own := range ours {
+			line = append(line, r.against(own, r.bestPeer()))
+		}
+		return append(line, r.against(plain, limit))
+	})
+}
+
+// tails is the p99 of an append, in milliseconds.
+func tails(running []contender, rows []*row) string {
+	var names []string
+	for _, c := range running {
+		if c.name != limit {
+			names = append(names, c.name)
+		}
+	}
+	return markdown(names, rows, func(r *row) (line []string) {
+		for i := 0; i < len(names) && len(r.tails) > 0; i++ {
+			line = append(line, thousands(1e6*median(r.tails[names[i]])))
+		}
+		return line
+	})
 }
 
 // draw makes a panel of bars for each row, on a scale of its own. A line on a bar spans its rounds.
@@ -93,8 +129,10 @@ func draw(running []contender, rows []*row) []byte {
 		for j, c := range running {
 			rates, y, colour := r.rates[c.name], 28+j*bar, "#a9b4bf"
 			switch c.name {
-			case ours:
+			case plain:
 				colour = "#1f77b4"
+			case ledgerOnly, tuned:
+				colour = "#8fbbd9"
 			case limit:
 				colour = "#e1e4e8"
 			}
