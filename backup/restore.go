@@ -71,7 +71,10 @@ func RestoreDir(ctx context.Context, from provider.Objects, dir string, opts Res
 		return Report{}, typed(err)
 	}
 	report, err := Restore(ctx, from, providers(p.Set()), opts)
-	return report, cmp.Or(err, p.Close())
+	if closeErr := p.Close(); err == nil && closeErr != nil {
+		err = outcome.Restate(closeErr, outcome.KnownCommitted) // the store is complete
+	}
+	return report, err
 }
 
 // restoring is one call of Restore.

@@ -44,6 +44,7 @@ const workers = 6
 // Into makes a new store of what is left of one, on providers that are empty. They do not open as a store until it
 // has returned nil. Calling it again after a failure reads the source again, and keeps the objects that it had stored.
 //
+// An error's outcome says whether the store was made. Unless that is KnownNotCommitted, the report is returned too.
 // Damage in the source is no error: the report tells of it. The new store has an ID of its own, so every
 // attempt of the old one is class Expired there. Streams keep their IDs, and all their entries are in objects.
 func Into(ctx context.Context, from Source, to provider.Set, opts Options) (Report, error) {
@@ -90,6 +91,8 @@ type salvaging struct {
 	from  *source
 	known *evidence
 	to    *catalog.Restoration
+	// result says whether the destination has become a store. No write but the last can make it one.
+	result outcome.Outcome
 
 	mu       sync.Mutex // guards all below
 	report   Report
@@ -99,12 +102,12 @@ type salvaging struct {
 }
 
 func run(ctx context.Context, from Source, opts Options, to destination) (_ Report, err error) {
+	s := &salvaging{result: outcome.KnownNotCommitted, opts: opts, known: newEvidence(opts.TempDir), made: map[catalog.RootID]bool{}, report: Report{Streams: []Stream{}}}
 	defer func() {
 		if err != nil {
-			err = outcome.Restate(err, outcome.KnownNotCommitted) // the same call may be made again
+			err = outcome.Restate(err, s.result)
 		}
 	}()
-	s := &salvaging{opts: opts, known: newEvidence(opts.TempDir), made: map[catalog.RootID]bool{}, report: Report{Streams: []Stream{}}}
 	defer s.known.close()
 	s.from, err = openSource(from)
 	if err != nil {
@@ -122,11 +125,12 @@ func run(ctx context.Context, from Source, opts Options, to destination) (_ Repo
 	if err := look(); err != nil { // now that it is known which store the source is
 		return Report{}, err
 	}
-	if err := to(func(set provider.Set) error { return s.build(ctx, set) }, false); err != nil {
+	err = to(func(set provider.Set) error { return s.build(ctx, set) }, false)
+	if s.result == outcome.KnownNotCommitted {
 		return Report{}, err
 	}
 	slices.SortFunc(s.report.Streams, func(a, b Stream) int { return cmp.Compare(a.Name, b.Name) })
-	return s.report, nil
+	return s.report, err
 }
 
 // prepare checks, without writing, that the destination is empty or holds an unfinished salvage.
@@ -181,7 +185,9 @@ func (s *salvaging) build(ctx context.Context, set provider.Set) error {
 	if err := s.removeUnused(ctx); err != nil {
 		return err
 	}
-	if err := s.to.Finish(ctx); err != nil {
+	err := s.to.Finish(ctx)
+	s.result = outcome.Of(err)
+	if err != nil {
 		return err
 	}
 	snapshot.First(ctx, s.to.Catalog)

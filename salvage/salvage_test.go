@@ -414,3 +414,27 @@ func TestMistakesAreRefusedAndChangeNothing(t *testing.T) {
 	storetest.OpenDir(t, at("open"))
 	check.Refused(t, check.ErrOf(salvage.IntoDir(ctx, salvage.Source{Dir: at("open")}, at("new"), salvage.Options{})), outcome.Locked)
 }
+
+func TestASalvageWhoseLastWriteIsInDoubtSaysSoAndKeepsItsReport(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		n.Stream("s", storetest.ObjectWAL).Add("a")
+		n.MustClose()
+		made := w.On(memory.New())
+		to, sent := faults.Wrap(made.Set), false
+		to.Inject(func(call faults.Call) faults.Fault {
+			switch {
+			case sent:
+				return faults.Fault{Kind: faults.Fail}
+			case call.Op == provider.MetaCommit && storetest.Puts(call.Txns[0], "S"):
+				sent = true
+				return faults.Fault{Kind: faults.LoseReply}
+			}
+			return faults.Fault{}
+		})
+		report, err := salvage.Into(w.Context(), salvage.Source{Objects: w.Set.Objects}, to.Set, salvage.Options{})
+		check.Equal(w, outcome.Of(err), outcome.MayHaveCommitted)
+		check.Equal(w, names(report), []string{"s"})
+		open(made.Open(), "s").CheckValues("a")
+	})
+}
