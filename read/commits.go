@@ -12,17 +12,17 @@ import (
 // commitOverhead is about the memory of a known commit beyond its block table.
 const commitOverhead = 256
 
-// knownCommits spares point reads a scan. A commit never changes, and is listed until the
+// knownSources spares point reads a scan. A commit never changes, and is listed until the
 // checkpoint passes it, so what is here holds for every snapshot whose checkpoint has not.
 //
 // It also keeps healthy generations of the committed view. Every change to one changes the layout, so each holds for one layout.
-type knownCommits struct {
+type knownSources struct {
 	mu          sync.RWMutex
-	tree        *btree.BTreeG[knownCommit]
+	tree        *btree.BTreeG[knownSource]
 	used, limit int64
 }
 
-type knownCommit struct {
+type knownSource struct {
 	id stream.ID
 	// layout is 0 for a commit, and for a generation the counter of the layout that listed it.
 	layout uint64
@@ -30,10 +30,10 @@ type knownCommit struct {
 	source *source
 }
 
-func (k *knownCommits) init(limit int64) {
+func (k *knownSources) init(limit int64) {
 	k.limit = limit
 	// A generation takes the place of one that an earlier layout had at the same end.
-	k.tree = btree.NewBTreeGOptions(func(a, b knownCommit) bool {
+	k.tree = btree.NewBTreeGOptions(func(a, b knownSource) bool {
 		switch {
 		case a.id != b.id:
 			return a.id < b.id
@@ -45,10 +45,10 @@ func (k *knownCommits) init(limit int64) {
 }
 
 // find returns the generation of a layout that holds an offset, or with a layout of 0 the commit. It may return nil.
-func (k *knownCommits) find(id stream.ID, layout uint64, at stream.Offset) (found *source) {
+func (k *knownSources) find(id stream.ID, layout uint64, at stream.Offset) (found *source) {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
-	k.tree.Ascend(knownCommit{id: id, layout: layout, end: at + 1}, func(c knownCommit) bool {
+	k.tree.Ascend(knownSource{id: id, layout: layout, end: at + 1}, func(c knownSource) bool {
 		if c.id == id && c.layout == layout && c.source.Contains(at) {
 			found = c.source
 		}
@@ -58,7 +58,7 @@ func (k *knownCommits) find(id stream.ID, layout uint64, at stream.Offset) (foun
 }
 
 // add keeps a source. At the limit it empties the tree, which costs one more scan for each that was there.
-func (k *knownCommits) add(id stream.ID, layout uint64, s *source) {
+func (k *knownSources) add(id stream.ID, layout uint64, s *source) {
 	cost := knownCost(s)
 	if cost > k.limit {
 		return
@@ -79,7 +79,7 @@ func (k *knownCommits) add(id stream.ID, layout uint64, s *source) {
 		k.used = 0
 	}
 	k.used += cost
-	if old, replaced := k.tree.Set(knownCommit{id, layout, own.End, own}); replaced {
+	if old, replaced := k.tree.Set(knownSource{id, layout, own.End, own}); replaced {
 		k.used -= knownCost(old.source)
 	}
 }
@@ -91,7 +91,7 @@ func knownCost(s *source) int64 {
 	return int64(len(s.Table)) + commitOverhead
 }
 
-func (k *knownCommits) usage() int64 {
+func (k *knownSources) usage() int64 {
 	k.mu.RLock()
 	defer k.mu.RUnlock()
 	return k.used

@@ -51,7 +51,7 @@
 //   - reading.go takes snapshots and retries, and gather.go fills the result from one snapshot.
 //   - source.go and walker.go choose the sources, and plan.go lists their blocks.
 //   - load.go gets blocks through cache.go, fetch.go reads them from the providers, and pins.go pins their roots.
-//   - ahead.go reads ahead, and commits.go caches where commits lie.
+//   - ahead.go reads ahead, and commits.go caches where commits and generations lie.
 //   - index.go builds the index pages of one stream, and paging.go those of many streams at once.
 //   - feed.go has what is known of watched streams, tail.go their latest commits, and poll.go finds other
 //     processes' commits. rollback.go notices metadata that has gone back.

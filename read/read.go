@@ -64,7 +64,7 @@ type Engine struct {
 
 	// Each of these has its own lock.
 	cache   cache
-	commits knownCommits
+	commits knownSources
 	scans   budget // of ScanBytes
 	fetches budget // of FetchBytes
 	pins    pins
