@@ -71,6 +71,7 @@
 //   - record.go and applied.go have the stored formats. pebble.go keeps Pebble from ending the host's process.
 //   - inspect.go, replay.go and preview.go are the first half of Open.
 //   - logs.go has the log files, readers.go their read handles, and pool.go those kept for reuse. space.go keeps room on a filling disk.
+//   - handles.go keeps objects open during a burst of reads. pagecache.go keeps a bulk load from filling the page cache, with the calls of syscalls_*.go.
 //   - shrink.go gives space back. erase.go has Erase, with scrub.go for the ledgers. compact.go has Pebble's part of both.
 //   - directory.go and files.go have the layout and durable file operations. lock*.go keep other processes out,
 //     filecheck.go notices files that are removed while in use, and identity*.go and linked.go tell a store from its copy.

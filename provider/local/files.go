@@ -46,12 +46,35 @@ func (d *directory) writeFile(path string, body io.Reader) error {
 	if err != nil {
 		return err
 	}
-	// The bare Writer hides ReadFrom, which would copy in pieces of 32 KiB.
-	_, err = io.CopyBuffer(struct{ io.Writer }{f}, body, make([]byte, 256<<10))
+	_, err = io.CopyBuffer(&steadyWriter{file: f}, body, make([]byte, 256<<10))
 	if err == nil {
 		err = f.Sync()
 	}
 	return errors.Join(err, f.Close())
+}
+
+// steadyWriter sends a file to the disk as it grows, so that an append's flush never queues behind much of it.
+type steadyWriter struct {
+	file          vfs.File
+	written, sent int64
+}
+
+func (w *steadyWriter) Write(p []byte) (int, error) {
+	const sendEvery = 1 << 20
+	n, err := w.file.Write(p)
+	w.written += int64(n)
+	if err == nil && w.written-w.sent >= sendEvery {
+		w.sent = w.written
+		_, err = w.file.SyncTo(w.written)
+	}
+	return n, err
+}
+
+func (d *directory) openToRead(path string) (readerAtCloser, error) {
+	if d.onDisk {
+		return openBare(path)
+	}
+	return d.fs.Open(path)
 }
 
 // readFile reads a small file.

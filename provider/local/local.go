@@ -42,6 +42,7 @@ type Provider struct {
 	index     *index
 	logs      *logs
 	seq       *sequencer
+	handles   handles
 
 	shardMu sync.Mutex
 	shards  map[string]bool // the object directories known to be durable; shardMu guards it
@@ -249,6 +250,7 @@ func (p *Provider) Close() error {
 // release closes whatever Open has got as far as opening, and gives up the locks last.
 func (p *Provider) release() error {
 	p.stopWatching()
+	p.handles.endPeriod()
 	var err error
 	if p.logs != nil {
 		p.logs.close()

@@ -40,6 +40,7 @@ type logFile struct {
 	out      vfs.File    // nil once sealed
 	end      int64       // where the next record goes
 	prepared int64       // how much can be overwritten without allocating
+	txns     int64       // how many came with its frames
 	info     fs.FileInfo // of out, on a disk
 	checked  time.Time   // when its name was last seen to lead to out
 	// Guarded by logs.mu.
@@ -75,7 +76,8 @@ type logs struct {
 	mu       sync.Mutex // guards all below
 	ledgers  btree.Map[provider.LedgerID, *logFile]
 	journals []*logFile
-	reading  []*logFile // those with a reader, oldest first
+	reading  []*logFile     // those with a reader, oldest first
+	cached   []sealedLedger // see pagecache.go; oldest first
 }
 
 // listLogs finds the logs, and changes nothing.
@@ -174,6 +176,7 @@ func (l *logs) ledgerAfter(after provider.LedgerID) provider.LedgerID {
 func (l *logs) createLedger(id provider.LedgerID, size int64) (*logFile, error) {
 	l.creating.RLock()
 	defer l.creating.RUnlock()
+	l.uncacheBulk()
 	fresh, finished := l.dir.temp()
 	defer finished()
 	path, have := fresh, int64(0)
@@ -308,25 +311,30 @@ func (l *logs) nameLatest() {
 	}
 }
 
-// prepare fills the file with zeros up to size. It flushes as it goes, so that
+// prepare fills the file with zeros up to size. It sends them to the disk as it goes, so that
 // an append's flush never queues behind much of this.
 func (f *logFile) prepare(size int64) error {
+	if f.prepared >= size {
+		return nil
+	}
 	// Small writes keep the page cache in small pieces, and a flush writes whole pieces.
-	const step, flushEvery = 32 << 10, 512 << 10
+	const step, sendEvery = 32 << 10, 512 << 10
 	zeros := make([]byte, step)
-	for pos := f.prepared; pos < size; {
+	for pos, sent := f.prepared, f.prepared; pos < size; {
 		n, err := f.out.WriteAt(zeros[:min(step, size-pos)], pos)
+		pos += int64(n)
+		if err == nil && pos-sent >= sendEvery {
+			sent = pos
+			_, err = f.out.SyncTo(pos)
+		}
 		if err != nil {
 			return err
 		}
-		pos += int64(n)
-		if pos == size || pos-f.prepared >= flushEvery {
-			if err := f.out.SyncData(); err != nil {
-				return err
-			}
-			f.prepared = pos
-		}
 	}
+	if err := f.out.SyncData(); err != nil {
+		return err
+	}
+	f.prepared = size
 	return nil
 }
 
@@ -372,6 +380,7 @@ func (l *logs) seal(file *logFile) {
 	_ = file.out.Close() // all that matters in it has been flushed
 	file.out = nil
 	l.index.sealed(file.number)
+	l.noteSealed(file)
 }
 
 func (l *logs) sealAll() {

@@ -2,8 +2,8 @@ package local
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"slices"
@@ -20,17 +20,25 @@ type objects struct{ *Provider }
 func (o objects) Info() provider.Info { return o.infos.objects }
 
 func validKey(key string) bool {
-	return key != "" && len(key) <= 200 && key[0] != '.' && strings.Trim(key, "abcdefghijklmnopqrstuvwxyz0123456789-./") == ""
+	foreign := func(c rune) bool {
+		return (c < 'a' || c > 'z') && (c < '0' || c > '9') && c != '-' && c != '.' && c != '/'
+	}
+	return key != "" && len(key) <= 200 && key[0] != '.' && !strings.ContainsFunc(key, foreign)
 }
 
-func shardOf(key string) string { return fmt.Sprintf("%02x", byte(checksum([]byte(key)))) }
+func shardOf(key string) string { return hex.EncodeToString([]byte{byte(checksum([]byte(key)))}) }
 
-// with runs a call on the path of an object.
-func (o objects) with(ctx context.Context, key string, call func(path string) error) error {
+// enterFor is enter for a call on one object.
+func (o objects) enterFor(ctx context.Context, key string) error {
 	if !validKey(key) {
 		return outcome.New(outcome.Invalid, "%q is not an object key", key)
 	}
-	if err := o.enter(ctx); err != nil {
+	return o.enter(ctx)
+}
+
+// with runs a call on the path of an object.
+func (o objects) with(ctx context.Context, key string, call func(path string) error) error {
+	if err := o.enterFor(ctx, key); err != nil {
 		return err
 	}
 	defer o.leave()
@@ -90,14 +98,16 @@ func (o objects) makeShard(shard string) error {
 }
 
 func (o objects) Read(ctx context.Context, key string, off int64, p []byte) error {
-	return o.with(ctx, key, func(path string) error {
-		f, err := o.dir.fs.Open(path)
-		if err != nil {
-			return failure(err, "opening an object")
-		}
-		defer func() { _ = f.Close() }() // it was only read
-		return readFull(f, p, off)
-	})
+	if err := o.enterFor(ctx, key); err != nil {
+		return err
+	}
+	defer o.leave()
+	h, err := o.handles.get(key, func() (readerAtCloser, error) { return o.dir.openToRead(o.objectFile(key)) })
+	if err != nil {
+		return failure(err, "opening an object")
+	}
+	defer o.handles.release(h)
+	return readFull(h, p, off)
 }
 
 func (o objects) Stat(ctx context.Context, key string) (object provider.Object, err error) {
@@ -123,6 +133,7 @@ func (o objects) Delete(ctx context.Context, key string) error {
 		if err := o.dir.fs.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return failure(err, "deleting an object")
 		}
+		o.handles.forget(key)
 		if err := syncDir(o.dir.fs, o.dir.fs.PathDir(path)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return unsure(err, "deleting an object")
 		}

@@ -70,6 +70,8 @@ func openDatabase(d *directory, h *halt, readOnly bool) (*database, error) {
 			DataCorruption:  func(info pebble.DataCorruptionInfo) { db.Errorf("%s", info) },
 		},
 	}
+	// The default scheduler wakes ten times a second, to notice a change in the number of compactions allowed. Ours never changes.
+	opts.Experimental.CompactionScheduler = pebble.NewConcurrencyLimitSchedulerWithNoPeriodicGrantingForTest()
 	opts.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.NoCompression }
 	opts.Levels[0].FilterPolicy = bloom.FilterPolicy(10) // later levels inherit it
 	opts.Levels[1].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }

@@ -2,20 +2,23 @@ package local
 
 import (
 	"slices"
-
-	"github.com/cockroachdb/pebble/v2/vfs"
+	"time"
 
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 )
 
-// maxReaders bounds the ledger files that stay open for reading. Opening one costs as much as a point read.
+// maxReaders bounds the ledger files that stay open for reading. Opening one costs half as much as a point read.
 const maxReaders = 256
 
 // reader is a shared read handle. The file that keeps it counts as one user.
 type reader struct {
-	vfs.File
-	users int // guarded by logs.mu
+	readerAtCloser
+	// The rest is guarded by logs.mu.
+	users int
+	// used says that there has been a read since takeUnwanted last looked. usedBy is when that last found one.
+	used   bool
+	usedBy time.Time
 }
 
 func (r *reader) release() {
@@ -46,17 +49,18 @@ func (l *logs) reader(id provider.LedgerID) (*reader, error) {
 		return nil, outcome.New(outcome.NotFound, "ledger %x", id)
 	}
 	if file.in == nil {
-		f, err := l.dir.fs.Open(l.path(file.name))
+		f, err := l.dir.openToRead(l.path(file.name))
 		if err != nil {
 			return nil, failure(err, "opening a ledger")
 		}
 		if len(l.reading) == maxReaders {
 			l.dropReader(l.reading[0])
 		}
-		file.in = &reader{File: f, users: 1}
+		file.in = &reader{readerAtCloser: f, users: 1}
 		l.reading = append(l.reading, file)
 	}
 	file.in.users++
+	file.in.used = true
 	return file.in, nil
 }
 

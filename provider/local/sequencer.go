@@ -123,6 +123,7 @@ func (s *sequencer) commitWaiting(now time.Time, r *request) {
 	s.mu.Unlock()
 	if r.ledger != nil { // otherwise it is among them
 		batch = append(batch, r)
+		r.ledger.txns += int64(len(r.txns))
 	}
 	err := s.commit(now, batch, r.ledger, r.frame)
 	for _, member := range batch {
