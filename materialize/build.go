@@ -33,7 +33,7 @@ func (t *task) build(ctx context.Context, staged *spool) (root *catalog.Root, se
 	defer e.running.Store(t.KV.Key, runningTask{})
 	out := e.stage.spool()
 	defer out.close()
-	w := format.NewWriter(out, e.cat.Store)
+	w := e.newWriter(out)
 	var digests []uint64
 	for _, j := range t.jobs {
 		if j.err != nil {
@@ -57,6 +57,12 @@ func (t *task) build(ctx context.Context, staged *spool) (root *catalog.Root, se
 	}
 	root, err = t.store(ctx, out, sections, digests)
 	return root, sections, err
+}
+
+func (e *Engine) newWriter(out *spool) *format.Writer {
+	w := format.NewWriter(out, e.cat.Store)
+	w.Fine = e.cat.Objects.Info().Cached
+	return w
 }
 
 // store stores an output under a new root, and verifies it. The root, if there is one, is held by the lease.

@@ -135,7 +135,7 @@ func piecesOf(stretches []stretch, total int64) (pieces []*piece) {
 func (r *repair) write(ctx context.Context, t *task, x *examiner, pieces []*piece, latest int64) (*catalog.Root, error) {
 	out := r.p.e.stage.spool()
 	defer out.close()
-	w := format.NewWriter(out, r.p.e.cat.Store)
+	w := r.p.e.newWriter(out)
 	var sections []format.Section
 	var digests []uint64
 	for _, pc := range pieces {

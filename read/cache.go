@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/format"
 )
 
 // slotOverhead is about the memory of a slot beyond its bytes.
@@ -20,9 +21,10 @@ type blockKey struct {
 type slot struct {
 	key  blockKey
 	done chan struct{}
-	// data and ok are set before done is closed. ok is false if the fetch failed.
-	data []byte
-	ok   bool
+	// data, marks and ok are set before done is closed. Only a block table has marks. ok is false if the fetch failed.
+	data  []byte
+	marks format.Marks
+	ok    bool
 	// inLRU is nil until the slot is filled and kept. cache.mu guards it.
 	inLRU *list.Element
 }
@@ -58,6 +60,18 @@ func (c *cache) claim(key blockKey) (s *slot, claimed bool) {
 	return s, false
 }
 
+// filled returns a block's slot if it has been filled and kept, or else nil.
+func (c *cache) filled(key blockKey) *slot {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s := c.slots[key]
+	if s == nil || s.inLRU == nil {
+		return nil
+	}
+	c.lru.MoveToFront(s.inLRU)
+	return s
+}
+
 // fill ends the fetch of a claimed slot, and wakes its waiters. A failed or very large block is not kept.
 func (c *cache) fill(s *slot, data []byte, ok bool) {
 	s.data, s.ok = data, ok
@@ -77,7 +91,7 @@ func (c *cache) fill(s *slot, data []byte, ok bool) {
 	}
 }
 
-func (s *slot) cost() int64 { return int64(cap(s.data)) + slotOverhead }
+func (s *slot) cost() int64 { return int64(cap(s.data)+cap(s.marks)*format.MarkBytes) + slotOverhead }
 
 func (c *cache) usage() int64 {
 	c.mu.Lock()

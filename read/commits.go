@@ -2,6 +2,7 @@ package read
 
 import (
 	"bytes"
+	"math/rand/v2"
 	"sync"
 
 	"github.com/tidwall/btree"
@@ -57,7 +58,7 @@ func (k *knownSources) find(id stream.ID, layout uint64, at stream.Offset) (foun
 	return found
 }
 
-// add keeps a source. At the limit it empties the tree, which costs one more scan for each that was there.
+// add keeps a source. At the limit it drops others at random, so reads slow down gradually as they range further.
 func (k *knownSources) add(id stream.ID, layout uint64, s *source) {
 	cost := knownCost(s)
 	if cost > k.limit {
@@ -74,9 +75,9 @@ func (k *knownSources) add(id stream.ID, layout uint64, s *source) {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.used+cost > k.limit {
-		k.tree.Clear()
-		k.used = 0
+	for k.used+cost > k.limit {
+		evicted, _ := k.tree.DeleteAt(rand.IntN(k.tree.Len()))
+		k.used -= knownCost(evicted.source)
 	}
 	k.used += cost
 	if old, replaced := k.tree.Set(knownSource{id, layout, own.End, own}); replaced {

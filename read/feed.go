@@ -1,6 +1,7 @@
 package read
 
 import (
+	"bytes"
 	"context"
 	"maps"
 	"sync"
@@ -61,13 +62,23 @@ func (e *Engine) feedCommit(c *stream.Commit) {
 	if fs.count.Load() == 0 {
 		return
 	}
+	fs.mu.RLock()
+	watched := fs.byStream.Get(c.Stream) != nil
+	fs.mu.RUnlock()
+	if !watched {
+		return
+	}
+	kept := recent{Range: c.Range}
+	if int64(len(c.Data)) < e.opts.TailBytes {
+		kept.data = bytes.Clone(c.Data) // outside the lock, which every reader of a watched stream needs
+	}
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	f := fs.byStream.Get(c.Stream)
 	if f == nil || f.rolledBack() {
 		return
 	}
-	fs.keep(&f.tail, c, e.opts.TailBytes)
+	fs.keep(&f.tail, kept, e.opts.TailBytes)
 	fs.update(f, stream.Change{End: c.Range.End, Deleted: f.last.Deleted})
 }
 

@@ -182,6 +182,9 @@ func (e *Engine) fetch(ctx context.Context, r request) {
 			if len(r.pieces) > 1 && p.Plain == 0 {
 				p.data = bytes.Clone(p.data) // or one cached block would keep the whole request in memory
 			}
+			if p.table && p.err == nil {
+				p.slot.marks = p.src.MarkTable(p.data)
+			}
 			e.cache.fill(p.slot, p.data, p.err == nil)
 		}
 	}

@@ -51,15 +51,19 @@ func (e *Engine) affordable(pieces []piece, least int, limit loadCost) (n int, c
 	return n, cost
 }
 
-// table returns a source's block table.
-func (e *Engine) table(ctx context.Context, src *source) ([]byte, error) {
+// table returns a source's block table, and its marks if it has any in the cache.
+func (e *Engine) table(ctx context.Context, src *source) ([]byte, format.Marks, error) {
 	b, apart := src.TableBlock()
 	if !apart {
-		return src.Table, nil
+		return src.Table, nil, nil
+	}
+	if s := e.cache.filled(blockKey{src.Root, b.Pos, b.Size}); s != nil {
+		e.rec.Add(metrics.CacheLookups, 1, metrics.Labels{Kind: metrics.Word("hit")})
+		return s.data, s.marks, nil
 	}
 	pieces := []piece{{Block: b, src: src, table: true}}
 	e.load(ctx, pieces, nil, nil)
-	return pieces[0].data, pieces[0].err
+	return pieces[0].data, nil, pieces[0].err
 }
 
 // load fills in pieces: from the cache, from fetches that others have begun, and from fetches of its own.

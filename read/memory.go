@@ -1,6 +1,7 @@
 package read
 
 import (
+	"strings"
 	"sync"
 	"unsafe"
 
@@ -44,7 +45,7 @@ type arena []byte
 // take returns n bytes, which are not cleared. What was taken before stays where it is.
 func (a *arena) take(n int64) []byte {
 	if a == nil {
-		return make([]byte, n)
+		return uncleared(n)
 	}
 	if int64(cap(*a)-len(*a)) < n {
 		size := int64(len(*a)) + n // so that the same read fits next time
@@ -53,6 +54,19 @@ func (a *arena) take(n int64) []byte {
 	start := len(*a)
 	*a = (*a)[:start+int(n)]
 	return (*a)[start:len(*a):len(*a)]
+}
+
+// uncleared returns new memory. Clearing it would take three quarters as long as filling and verifying it, and
+// a strings.Builder is the one way that Go offers to do without. Nothing uses the builder's string afterwards.
+func uncleared(n int64) []byte {
+	const large = 32 << 10 // a smaller one is cleared in the CPU's cache, and could be rounded up
+	if n <= large {
+		return make([]byte, n)
+	}
+	var b strings.Builder
+	b.Grow(int(n))
+	_ = b.WriteByte(0) // an empty string need not point to the memory
+	return unsafe.Slice(unsafe.StringData(b.String()), b.Cap())[:n:n]
 }
 
 // refilled returns the room for entries after a read has filled or outgrown it. It clears

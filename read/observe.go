@@ -14,6 +14,9 @@ import (
 // Activity returns the figures of the reads of about the last 10 s, without I/O. A scan makes one read for each batch.
 func (e *Engine) Activity() diagnosis.Flow { return e.reads.Flow() }
 
+// Idle returns how long ago a read last returned entries, or else the engine started. A follower that keeps up does not count.
+func (e *Engine) Idle() time.Duration { return e.reads.Idle() }
+
 // isFailure reports whether a read's error is other than an answer or its caller's own doing.
 func isFailure(err error) bool {
 	class := outcome.ClassOf(err)

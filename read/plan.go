@@ -33,11 +33,11 @@ func (w *walker) plan(ctx context.Context, want quota, pieces []piece) (_ []piec
 			w.lostEnd = src.End
 			return pieces, nil, nil
 		}
-		table, err := w.e.table(ctx, src)
+		table, marks, err := w.e.table(ctx, src)
 		if err != nil {
 			return pieces, src, err
 		}
-		for b, err := range src.Blocks(table) {
+		for b, err := range src.BlocksAfter(table, marks.Before(&src.Extent, at)) {
 			if err != nil {
 				return pieces, src, src.Damage(b.Range, err)
 			}

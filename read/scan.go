@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	// nearBatchBytes is the size that a scan's reads from the page cache grow to, so that several cores can share one.
-	nearBatchBytes = 4 << 20
+	// A scan's reads from the page cache grow to nearBatchBytes, so that several cores can share one. In a process with
+	// a small heap, smaller ones would each start a collection. Memory that is used again is better kept in the CPU's cache.
+	nearBatchBytes, borrowedBatchBytes = 16 << 20, 4 << 20
 	// The host's loop may want only the first few entries. So where a read costs no request, a
 	// scan begins with one entry, and each read then takes rampFactor times as many as the last.
 	rampFactor = 16
@@ -179,6 +180,9 @@ func (s *scanner) readStored(ctx context.Context, req stream.ReadRequest) (strea
 	}
 	if r.lastRoot != 0 && s.e.cat.Cached(r.lastRoot) { // for far roots, read-ahead makes the large requests
 		s.batchBytes = nearBatchBytes
+		if s.memory != nil {
+			s.batchBytes = borrowedBatchBytes
+		}
 	}
 	s.name = r.name()
 	s.page, s.inTail = r.page, r.inTail

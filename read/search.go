@@ -72,7 +72,7 @@ func (w *walker) reaching(ctx context.Context, at stream.Offset, t time.Time) st
 			at = min(src.End, end)
 			continue
 		}
-		table, err := w.e.table(ctx, src)
+		table, _, err := w.e.table(ctx, src)
 		if err != nil {
 			break
 		}

@@ -1,7 +1,6 @@
 package read
 
 import (
-	"bytes"
 	"slices"
 	"sort"
 
@@ -33,20 +32,15 @@ type recent struct {
 
 func (c *recent) cost() int64 { return int64(cap(c.data)) + recentOverhead }
 
-// keep adds a commit to a tail, if it fits. The caller holds the lock.
-func (fs *feeds) keep(t *tail, c *stream.Commit, limit int64) {
+// keep adds a commit to a tail, if it has data and fits. The caller holds the lock.
+func (fs *feeds) keep(t *tail, kept recent, limit int64) {
 	n := len(t.commits)
-	if c.Data == nil || (n > 0 && t.commits[n-1].End != c.Range.Start) {
+	if kept.data == nil || (n > 0 && t.commits[n-1].End != kept.Start) {
 		fs.shrink(t, 0) // the tail would have a gap
 	}
 	// The newest commit may pass the stream's share, but not the budget.
-	size := int64(len(c.Data)) + recentOverhead
-	fs.shrink(t, min(limit/int64(fs.byStream.Len()), maxTailShare)-size)
-	if c.Data == nil || fs.bytes+size > limit {
-		return
-	}
-	kept := recent{c.Range, bytes.Clone(c.Data)}
-	if fs.bytes+kept.cost() > limit { // the allocator has rounded it up
+	fs.shrink(t, min(limit/int64(fs.byStream.Len()), maxTailShare)-kept.cost())
+	if kept.data == nil || fs.bytes+kept.cost() > limit {
 		fs.shrink(t, 0)
 		return
 	}

@@ -223,10 +223,10 @@ func TestADamagedBlockCostsOnlyItselfAndOnlyIfThereIsNoOtherCopy(t *testing.T) {
 
 	flipIn(t, dir, entries[100].Value)
 	n, report = rescueDir(t, dir)
-	check.Equal(t, report.Streams[0].Certain, []stream.Range{span(0, 64), span(128, 300)})
-	check.Equal(t, ranges(report.Streams[0].Lost), []stream.Range{span(64, 128)})
+	check.Equal(t, report.Streams[0].Certain, []stream.Range{span(0, 96), span(104, 300)})
+	check.Equal(t, ranges(report.Streams[0].Lost), []stream.Range{span(96, 104)})
 	check.True(t, strings.HasPrefix(report.Streams[0].Lost[0].Why, "object-"), report.Streams[0].Lost[0].Why)
-	check.Equal(t, len(open(n, "s").Values()), 236)
+	check.Equal(t, len(open(n, "s").Values()), 292)
 }
 
 func TestADamagedCompactedViewIsMadeAgainOrReported(t *testing.T) {

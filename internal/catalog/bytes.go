@@ -2,7 +2,6 @@ package catalog
 
 import (
 	"context"
-	"fmt"
 	"iter"
 	"slices"
 
@@ -13,10 +12,14 @@ import (
 )
 
 // ObjectPrefix begins the key of each of the store's objects.
-func (c *Catalog) ObjectPrefix() string { return fmt.Sprintf("%016x/", c.Store) }
+func (c *Catalog) ObjectPrefix() string { return string(c.appendPrefix(nil)) }
+
+func (c *Catalog) appendPrefix(b []byte) []byte { return append(appendHex(b, c.Store), '/') }
 
 // ObjectKey returns where an object root is stored.
-func (c *Catalog) ObjectKey(root RootID) string { return c.ObjectPrefix() + root.String() }
+func (c *Catalog) ObjectKey(root RootID) string {
+	return string(root.appendName(c.appendPrefix(make([]byte, 0, 48))))
+}
 
 // Cached reports whether reads of a root come through the machine's page cache.
 func (c *Catalog) Cached(root RootID) bool {

@@ -2,6 +2,8 @@ package catalog
 
 import (
 	"context"
+	"encoding/binary"
+	"encoding/hex"
 	"fmt"
 	"iter"
 	"math"
@@ -30,7 +32,16 @@ type RootID uint64
 
 func (id RootID) Kind() RootKind { return RootKind(id >> 62 & 1) }
 
-func (id RootID) String() string { return fmt.Sprintf("%s-%016x", id.Kind(), uint64(id)) }
+func (id RootID) String() string { return string(id.appendName(make([]byte, 0, 32))) }
+
+func (id RootID) appendName(b []byte) []byte {
+	return appendHex(append(append(b, id.Kind().String()...), '-'), uint64(id))
+}
+
+// appendHex adds 16 digits. Each read of an object makes its key, and package fmt would take a twentieth of a point read.
+func appendHex(b []byte, n uint64) []byte {
+	return hex.AppendEncode(b, binary.BigEndian.AppendUint64(make([]byte, 0, 8), n))
+}
 
 // ParseRootID is the inverse of String.
 func ParseRootID(text string) (RootID, error) {

@@ -16,6 +16,8 @@ type Meter struct {
 	// running has the start of each piece that is under way, or vacant at the places that free lists.
 	running []time.Duration
 	free    []Piece
+	// moved is when a piece that had any bytes last ended.
+	moved time.Duration
 }
 
 const vacant = -1
@@ -54,8 +56,18 @@ func (m *Meter) End(p Piece, bytes int64, failed bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.window.At(int64(now)).Add(now-m.running[p], bytes, failed)
+	if bytes > 0 {
+		m.moved = now
+	}
 	m.running[p] = vacant
 	m.free = append(m.free, p)
+}
+
+// Idle returns how long ago End was last given any bytes.
+func (m *Meter) Idle() time.Duration {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.Now() - m.moved
 }
 
 // Record counts a piece that could not hang, and has succeeded. start is from Now.

@@ -76,13 +76,16 @@ func (x *Extent) TableBlock() (Block, bool) {
 
 // Blocks yields the blocks in the extent's table. They tile its range and its
 // bytes, or the sequence ends with an error. A lost extent has none.
-func (x *Extent) Blocks(table []byte) iter.Seq2[Block, error] {
+func (x *Extent) Blocks(table []byte) iter.Seq2[Block, error] { return x.BlocksAfter(table, Mark{}) }
+
+// BlocksAfter is Blocks from a mark of the table.
+func (x *Extent) BlocksAfter(table []byte, m Mark) iter.Seq2[Block, error] {
 	return func(yield func(Block, error) bool) {
 		if x.Lost {
 			return
 		}
-		c := Codec{buf: table, decoding: true}
-		b := Block{Range: stream.Range{End: x.Start}, Pos: x.Pos}
+		c := Codec{buf: table[m.row:], decoding: true}
+		b := Block{Range: stream.Range{End: x.Start + m.offsets}, Pos: x.Pos + m.bytes}
 		for len(c.buf) > 0 && !c.bad {
 			offsets, size, plain, latest, sum := c.uvarint(), c.uvarint(), c.uvarint(), c.uvarint(), c.take(4)
 			start, pos := b.End, b.Pos+b.Size

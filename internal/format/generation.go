@@ -14,11 +14,17 @@ const (
 	generationBlockBytes = 64 << 10
 	// A table up to maxInlineTable bytes goes in the catalog, and saves its reader a request.
 	maxInlineTable = 384
+	// maxPlainRun is the most that a fine writer stores before it tries to compress again.
+	maxPlainRun = 2 << 20
 )
 
 // Writer builds a generation object, a section at a time. A section that is begun
 // and not ended leaves bytes that nothing refers to.
 type Writer struct {
+	// Fine is for an object from which a small read is cheap. Large blocks are only for compression. So after
+	// one that does not compress, a fine writer stores a run of small blocks, and does not try to compress those.
+	Fine bool
+
 	out  io.Writer
 	pos  int64
 	err  error
@@ -29,6 +35,8 @@ type Writer struct {
 	builder blockBuilder
 	block   stream.Range // what the open block covers so far
 	packed  []byte
+	// plainRun is the length of the latest run, which doubles until a block compresses, and plainLeft is what remains of it.
+	plainRun, plainLeft int
 }
 
 // NewWriter returns a writer of an object of the given store.
@@ -43,6 +51,7 @@ func NewWriter(out io.Writer, store uint64) *Writer {
 func (w *Writer) Begin(id stream.ID, view stream.View, start stream.Offset) {
 	w.section = Section{Stream: id, View: view, Extent: Extent{Range: stream.Range{Start: start}, Pos: w.pos}}
 	w.builder, w.block = blockBuilder{data: w.builder.data[:0]}, stream.Range{Start: start, End: start}
+	w.plainRun, w.plainLeft = 0, 0 // a section's blocks depend on its own entries alone
 }
 
 // Add appends the next entry. Only the compacted view may skip offsets.
@@ -51,13 +60,20 @@ func (w *Writer) Add(e *stream.Entry) error {
 	if gap < 0 || (gap > 0 && w.section.View != stream.Compacted) {
 		return outcome.New(outcome.Damaged, "an entry at %d follows one that ends at %d", e.Offset, w.block.End)
 	}
-	if w.builder.size() >= generationBlockBytes {
+	if w.builder.size() >= w.blockBytes() {
 		w.flush()
 	}
 	w.builder.add(e, gap, e.Time.UnixNano())
 	w.block.End = e.End()
 	w.section.Payload += e.Size()
 	return w.err
+}
+
+func (w *Writer) blockBytes() int {
+	if w.plainLeft > 0 {
+		return walBlockBytes
+	}
+	return generationBlockBytes
 }
 
 // EndBlock stores the open block, if it has any entries.
@@ -91,10 +107,16 @@ func (w *Writer) Carry(x *Extent, table, stored []byte) error {
 func (w *Writer) flush() {
 	stored := w.builder.data
 	b := Block{Range: w.block, Latest: w.builder.latest}
-	if w.err == nil && len(stored) > 64 {
+	if w.plainLeft > 0 {
+		w.plainLeft -= len(stored)
+	} else if w.err == nil && len(stored) > 64 {
 		w.packed = w.zstd.EncodeAll(stored, w.packed[:0])
 		if len(w.packed) < len(stored)-len(stored)/16 {
 			stored, b.Plain = w.packed, int64(len(stored))
+			w.plainRun = 0
+		} else if w.Fine {
+			w.plainRun = min(max(2*w.plainRun, generationBlockBytes), maxPlainRun)
+			w.plainLeft = w.plainRun
 		}
 	}
 	b.Size, b.Sum = int64(len(stored)), Checksum(stored)

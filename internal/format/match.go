@@ -32,10 +32,13 @@ func (b Block) Matches(entries []stream.Entry) bool {
 // MatchesTable reports whether some entries are exactly those of a generation of the committed
 // view whose table is stored apart. The table's checksum covers those of all the blocks.
 func (x *Extent) MatchesTable(entries []stream.Entry) bool {
-	if !tile(entries, x.Range) {
-		return false
-	}
+	// Nothing records which kind of writer made a generation.
+	return tile(entries, x.Range) && (x.rebuilds(entries, false) || x.rebuilds(entries, true))
+}
+
+func (x *Extent) rebuilds(entries []stream.Entry, fine bool) bool {
 	w := NewWriter(io.Discard, 0)
+	w.Fine = fine
 	w.Begin(0, stream.Committed, x.Start)
 	for i := range entries {
 		if err := w.Add(&entries[i]); err != nil {
