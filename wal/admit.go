@@ -16,17 +16,14 @@ import (
 //
 //  1. Its batch is within the limits, which no waiting would change (limits.go).
 //  2. Its lane takes appends at all. It does not if it has ended or stalled, if its
-//     pipeline is broken, or if materialization is too far behind. Those appends are refused at once.
+//     pipeline is broken, or if materialization is too far behind. Those appends are refused
+//     at once, except that they wait for a materialization which is moving on (lag.go).
 //  3. There is room in the buffer. If there is none, the append waits (waiters.go).
 //
 // Nothing has been sent for an append that fails any of them, so it is KnownNotCommitted.
 
-const (
-	// requestCost is what an append counts against the buffer beyond its encoded entries.
-	requestCost = 256
-	// lagRecheck is how often a lagging stream's layout is read again.
-	lagRecheck = 100 * time.Millisecond
-)
+// requestCost is what an append counts against the buffer beyond its encoded entries.
+const requestCost = 256
 
 // admission is the part of a writer that decides which appends join its lane. Engine.mu guards it.
 type admission struct {
@@ -40,12 +37,7 @@ type admission struct {
 	// starved says that the writer is in Engine.starved.
 	starved bool
 
-	// materialized is how much of the stream's payload is known to be materialized. The rest of head.Total is its lag.
-	materialized int64
-	// laggedAt is when a read of the layout last confirmed that the lag is over the limit.
-	laggedAt time.Time
-	// refusedForLag says that the last append was, so that the next to be admitted clears the finding.
-	refusedForLag bool
+	lag
 }
 
 // start admits a batch, encodes it into r, and has it join the lane. If it fails, it ends the span.
@@ -158,9 +150,7 @@ func (w *Writer) gaveUp(reason *outcome.Error, contextErr error) error {
 
 // gate returns why an append is refused however much room there is, or nil. It may release mu meanwhile.
 func (w *Writer) gate(ctx context.Context) error {
-	if w.lagging() && time.Since(w.laggedAt) >= lagRecheck {
-		w.readLag(ctx)
-	}
+	w.awaitMaterialization(ctx)
 	if err := w.refusal(); err != nil {
 		return err
 	}
@@ -198,31 +188,4 @@ func atLimit(class outcome.Class, what string, size, limit int64) *outcome.Error
 	err := outcome.New(class, "%d bytes %s, and the limit is %d", size, what, limit)
 	err.Size, err.Limit = size, limit
 	return err
-}
-
-// lagging reports whether, as far as the writer knows, too much of its stream waits to be materialized.
-func (w *Writer) lagging() bool {
-	async := w.head.Profile == stream.LedgerAsyncObject || w.head.Profile == stream.ObjectAsync
-	return async && w.head.Total-w.materialized >= w.e.opts.MaxLagBytes
-}
-
-// readLag learns how far materialization has come, in whichever process. It releases mu meanwhile.
-func (w *Writer) readLag(ctx context.Context) {
-	w.e.unlock()
-	s, err := w.e.cat.Snapshot(ctx, w.id)
-	w.e.mu.Lock()
-
-	headChanged := outcome.ClassOf(err) == outcome.NotFound
-	if err == nil {
-		w.materialized = max(w.materialized, s.Layout.MaterializedTotal)
-		headChanged = s.Head.Profile != w.head.Profile || s.Head.Epoch > w.head.Epoch
-	}
-	// While appends are refused the lane makes no commit, so it has no other way to find this out.
-	if headChanged {
-		w.suspend(nil)
-	}
-	// Only a verdict of lagging is kept for a while, so the first refusal always rests on a fresh read.
-	if w.lagging() {
-		w.laggedAt = time.Now()
-	}
 }

@@ -65,7 +65,7 @@
 // # Where things are
 //
 //   - engine.go, options.go, writer.go and wrap.go have the API, and settle.go has Settle.
-//   - limits.go, admit.go and waiters.go admit appends.
+//   - limits.go, admit.go, lag.go and waiters.go admit appends.
 //   - lane.go has a lane's states, pending.go its queue of appends, request.go one append, and recovery.go the steps above.
 //   - queue.go, gather.go and group.go form groups, ledger*.go and object*.go write them, and commit.go commits them.
 //   - fences.go notices takeovers of idle writers, and observe.go has the gauges, and the findings that a diagnosis shows.

@@ -15,6 +15,8 @@ const (
 	maxLinks = 16
 	// directoryBytesPerLane is about what each lane adds to a frame's directory.
 	directoryBytesPerLane = 96
+	// copyLockedBytes is how much of a frame is copied under Engine.mu. The rest is worth taking that lock once more.
+	copyLockedBytes = 128 << 10
 )
 
 // group is the unit of group commit: one write to the primary WAL, and one batch of
@@ -23,6 +25,9 @@ type group struct {
 	// frame is what is written: the appends of each lane in turn, and then dir, which says whose they are.
 	frame []byte
 	dir   format.Directory
+	// While the group is being formed, size is that of all its appends. Those in loans are not in frame yet.
+	size  int64
+	loans []loan
 	// parts has one element for each of dir's sections.
 	parts []part
 	// tables is the memory of the sections' block tables.
@@ -59,6 +64,12 @@ type part struct {
 	commit        catalog.Commit
 }
 
+// loan is the bytes of an append, which are read outside Engine.mu. The append may be decided meanwhile.
+type loan struct {
+	from *request
+	data []byte
+}
+
 // reset empties g for another use. It keeps g's memory, unless one huge append has inflated that.
 func (g *group) reset(q *readyQueue) {
 	if cap(g.frame) > 4*int(q.groupBytes) {
@@ -66,7 +77,7 @@ func (g *group) reset(q *readyQueue) {
 	}
 	clear(g.parts)
 	*g = group{
-		frame: g.frame[:0], tables: g.tables[:0], parts: g.parts[:0], batch: g.batch,
+		frame: g.frame[:0], tables: g.tables[:0], parts: g.parts[:0], loans: g.loans[:0], batch: g.batch,
 		dir: format.Directory{Store: q.e.cat.Store, Sections: g.dir.Sections[:0]},
 	}
 }
@@ -84,17 +95,36 @@ func (q *readyQueue) form(g *group, forLedger bool) bool {
 	if len(g.parts) == 0 {
 		return false
 	}
+	if len(g.loans) > 0 {
+		g.copyLoans(q.e)
+	}
 	g.frame = g.dir.AppendTo(g.frame)
 	g.span = q.e.rec.Shared("headwater.append.group", g.traced)
 	return true
 }
 
+// copyLoans puts the rest of the appends into the frame, and gives their bytes back.
+func (g *group) copyLoans(e *Engine) {
+	g.frame = slices.Grow(g.frame, int(g.size)-len(g.frame)+g.directoryBytes())
+	for _, l := range g.loans {
+		g.frame = append(g.frame, l.data...)
+	}
+	e.mu.Lock()
+	for _, l := range g.loans {
+		l.from.lent--
+	}
+	e.unlock()
+	clear(g.loans)
+}
+
+func (g *group) directoryBytes() int { return len(g.tables) + directoryBytesPerLane*len(g.parts) }
+
 // serve takes lanes from the front of the queue until g is full. The caller holds Engine.mu.
 func (q *readyQueue) serve(g *group, forLedger bool) {
-	g.frame = slices.Grow(g.frame, int(min(q.bytes, q.groupBytes))+directoryBytesPerLane*len(q.ready))
+	g.frame = slices.Grow(g.frame, int(min(q.bytes+directoryBytesPerLane*int64(len(q.ready)), copyLockedBytes)))
 	var served int
 	var unfinished []*Writer
-	for ; served < len(q.ready) && int64(len(g.frame)) < q.groupBytes; served++ {
+	for ; served < len(q.ready) && g.size < q.groupBytes; served++ {
 		w := q.ready[served]
 		w.queued = false
 		if w.recovering() {
@@ -109,7 +139,7 @@ func (q *readyQueue) serve(g *group, forLedger bool) {
 		}
 	}
 
-	left := q.bytes - int64(len(g.frame))
+	left := q.bytes - g.size
 	q.ready = slices.Delete(q.ready, 0, served)
 	q.bytes, q.appends = 0, 0
 	for _, w := range unfinished { // they go to the back, so that a busy lane starves no other
@@ -124,13 +154,13 @@ func (q *readyQueue) serve(g *group, forLedger bool) {
 // addPart adds a lane's next appends to g, and offers offsets to those that have none.
 // It reports whether some appends were left out for lack of room.
 func (g *group) addPart(w *Writer, limit int64) (more bool) {
-	section := format.Section{Stream: w.id, Epoch: w.head.Epoch, Extent: format.Extent{Pos: int64(len(g.frame))}}
+	section := format.Section{Stream: w.id, Epoch: w.head.Epoch, Extent: format.Extent{Pos: g.size}}
 	tableStart := len(g.tables)
 	var blocks int
 	var state []byte
 	for w.grouped < len(w.pending) {
 		r := w.pending[w.grouped]
-		if int64(len(g.frame)) >= limit || blocks+r.Blocks > maxPartBlocks {
+		if g.size >= limit || blocks+r.Blocks > maxPartBlocks {
 			more = true
 			break
 		}
@@ -157,7 +187,7 @@ func (g *group) addPart(w *Writer, limit int64) (more bool) {
 		w.grouped++
 	}
 	if blocks > 0 {
-		section.Size = int64(len(g.frame)) - section.Pos
+		section.Size = g.size - section.Pos
 		section.Table = g.tables[tableStart:]
 		g.dir.Sections = append(g.dir.Sections, section)
 		g.parts = append(g.parts, part{w: w, round: w.round, state: state})
@@ -166,7 +196,13 @@ func (g *group) addPart(w *Writer, limit int64) (more bool) {
 }
 
 func (g *group) addAppend(r *request) {
-	g.frame = append(g.frame, r.Data...)
+	g.size += int64(len(r.Data))
+	if g.size <= copyLockedBytes {
+		g.frame = append(g.frame, r.Data...)
+	} else {
+		g.loans = append(g.loans, loan{r, r.Data})
+		r.lent++
+	}
 	g.tables = append(g.tables, r.Table...)
 	if g.appends == 0 || r.admittedAt < g.oldest {
 		g.oldest = r.admittedAt

@@ -10,6 +10,9 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
+// DefaultMaxLagBytes is the default of [Options.MaxLagBytes].
+const DefaultMaxLagBytes = 4 << 30
+
 // Options configures the engine. Zero takes each default.
 type Options struct {
 	// MaxEntryBytes limits an entry's [stream.Entry.Size]. The default is 16 MiB.
@@ -23,8 +26,8 @@ type Options struct {
 	BufferBytes int64
 	// FailFast refuses an append that would otherwise wait for admission until its deadline.
 	FailFast bool
-	// MaxLagBytes refuses appends to a stream of an async profile that has this much
-	// waiting to be materialized. The default is 4 GiB.
+	// MaxLagBytes bounds what a stream of an async profile has waiting to be materialized. At the
+	// bound its appends wait while materialization moves on, and are refused if it does not.
 	MaxLagBytes int64
 
 	// LedgerBytes is the size that ledgers grow to under load. The default is 64 MiB.
@@ -64,7 +67,7 @@ func (o *Options) fill() error {
 	o.MaxEntryBytes = cmp.Or(o.MaxEntryBytes, 16<<20)
 	o.MaxBatchBytes = cmp.Or(o.MaxBatchBytes, max(64<<20, o.MaxEntryBytes))
 	o.BufferBytes = cmp.Or(o.BufferBytes, 128<<20)
-	o.MaxLagBytes = cmp.Or(o.MaxLagBytes, 4<<30)
+	o.MaxLagBytes = cmp.Or(o.MaxLagBytes, DefaultMaxLagBytes)
 	o.LedgerBytes = cmp.Or(o.LedgerBytes, 64<<20)
 	o.Linger = cmp.Or(o.Linger, 50*time.Millisecond)
 	o.ObjectBytes = cmp.Or(o.ObjectBytes, 8<<20)

@@ -27,7 +27,7 @@ type pace struct {
 	current *figures
 
 	ledgers, objects traffic
-	// completing counts the committed appends of sync profiles that wait for each stage.
+	// completing counts the appends that wait for each stage outside a pipe: those of sync profiles that have committed, and those of lagging streams.
 	completing byStage
 }
 

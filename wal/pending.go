@@ -191,8 +191,11 @@ func (w *Writer) decide(r *request, err error) {
 		w.e.rec.Add(metrics.Appends, 1, metrics.Labels{Profile: r.profile, Outcome: outcome.Of(err), Class: outcome.ClassOf(err)})
 		w.e.blame(w.name, err)
 	}
+	r.stillLent = r.lent > 0
 	if r.pipelined {
-		w.e.batches.put(r.Data)
+		if !r.stillLent {
+			w.e.batches.put(r.Data)
+		}
 		r.Batch = format.Batch{} // a future may be kept for long
 	}
 	w.e.decided.add(r)

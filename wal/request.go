@@ -1,6 +1,7 @@
 package wal
 
 import (
+	"context"
 	"sync"
 
 	"github.com/headwater-log/headwater/internal/format"
@@ -41,6 +42,10 @@ type request struct {
 	// exposed says that its caller has stopped waiting, and has been given the attempt.
 	exposed bool
 
+	// lent counts the groups that are copying its bytes. stillLent says that one was when it was decided, so its memory must not be used again.
+	lent      int
+	stillLent bool
+
 	// decided says that err is its final outcome. profile is the stream's at that time.
 	decided bool
 	err     error
@@ -48,6 +53,21 @@ type request struct {
 	// done wakes the caller. It is closed if the append is pipelined. Otherwise it is sent to, so that the request can be used again.
 	done chan struct{}
 	next *request // in a requestList
+}
+
+// awaitDecision reports whether the append was decided before ctx ended.
+func (r *request) awaitDecision(ctx context.Context) bool {
+	ended := ctx.Done()
+	if ended == nil { // a select costs three times as much
+		<-r.done
+		return true
+	}
+	select {
+	case <-r.done:
+		return true
+	case <-ended:
+		return false
+	}
 }
 
 // requestList links requests through their own field, so that deciding an append allocates nothing.
@@ -79,7 +99,7 @@ func (l *requestList) wakeAll() {
 
 // recycle keeps a decided request and its memory for another append, unless that memory is large.
 func (e *Engine) recycle(r *request) {
-	if cap(r.Data) <= 1<<20 {
+	if cap(r.Data) <= 1<<20 && !r.stillLent {
 		*r = request{Batch: r.Batch, done: r.done}
 		e.requests.Put(r)
 	}

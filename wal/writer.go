@@ -206,9 +206,7 @@ func (f *Future) Wait(ctx context.Context) (stream.Result, error) {
 
 // await waits for the outcome of r. It is not decided if ctx has ended first, and r may yet commit.
 func (w *Writer) await(ctx context.Context, r *request) (result stream.Result, decided bool, err error) {
-	select {
-	case <-r.done:
-	case <-ctx.Done():
+	if !r.awaitDecision(ctx) {
 		attempt, undecided := w.abandon(r, ctx.Err())
 		if undecided {
 			return stream.Result{Attempt: attempt}, false, w.restate(ctx.Err(), outcome.MayHaveCommitted)
