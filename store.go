@@ -176,6 +176,7 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 		return nil, err
 	}
 	opts.Materialize.Recorder, opts.Materialize.Source = s.rec, s.resolver
+	opts.Materialize.GiveWayBytes = cmp.Or(opts.Materialize.GiveWayBytes, max(cmp.Or(opts.Append.MaxLagBytes, wal.DefaultMaxLagBytes)/2, 0))
 	if s.materializer, err = materialize.New(ctx, set, opts.Materialize); err != nil {
 		return nil, err
 	}

@@ -186,7 +186,7 @@ func TestBadSetUpsAreRefusedBeforeAnyWrite(t *testing.T) {
 
 func TestCreatingAStoreSurvivesAFaultAtEachCall(t *testing.T) {
 	for _, kind := range []faults.Kind{faults.Fail, faults.LoseReply, faults.LandLate} {
-		for at := range 12 {
+		for at, opened := 0, false; !opened; at++ {
 			storetest.Run(t, func(w *storetest.World) {
 				faulty, calls := faults.Wrap(w.Set), 0
 				faulty.Inject(func(faults.Call) faults.Fault {
@@ -199,8 +199,15 @@ func TestCreatingAStoreSurvivesAFaultAtEachCall(t *testing.T) {
 					}
 					return faults.Fault{}
 				})
-				_, err := headwater.New(w.Context(), faulty.Set, headwater.Options{})
-				check.Class(w, err, outcome.Unavailable)
+				store, err := headwater.New(w.Context(), faulty.Set, headwater.Options{})
+				opened = err == nil
+				if opened {
+					check.True(w, at >= 8) // the store's record is written twice, and each marker is read and written
+					faulty.Inject(nil)
+					check.OK(w, store.Close(w.Context()))
+				} else {
+					check.Class(w, err, outcome.Unavailable)
+				}
 				s := w.Open().Stream("s", stream.Config{})
 				faulty.Land(w.Context())
 				s.Add("a")
@@ -208,6 +215,21 @@ func TestCreatingAStoreSurvivesAFaultAtEachCall(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestOpeningChecksTheProvidersOnceForAllItsEngines(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		w.Open().MustClose()
+		faulty, markerReads := faults.Wrap(w.Set), 0
+		faulty.Inject(func(c faults.Call) faults.Fault {
+			if c.Op == provider.ObjectRead && c.Key == "headwater.store" {
+				markerReads++
+			}
+			return faults.Fault{}
+		})
+		w.On(faulty.Set).Open()
+		check.Equal(w, markerReads, 1)
+	})
 }
 
 func TestEverythingIsClosedAfterClose(t *testing.T) {

@@ -233,6 +233,6 @@ func (e *Engine) Limits() []diagnosis.Limit {
 		limit.Duration("Materialize.Interval", o.Interval), limit.Duration("Materialize.SurveyInterval", o.SurveyInterval),
 		limit.Bytes("Materialize.GenerationBytes", o.GenerationBytes), limit.Duration("Materialize.MergeAfter", o.MergeAfter),
 		limit.Duration("Materialize.FallbackWindow", o.FallbackWindow), limit.Bytes("Materialize.StagingBytes", o.StagingBytes),
-		limit.Count("Materialize.Workers", o.Workers),
+		limit.Count("Materialize.Workers", o.Workers), limit.Bytes("Materialize.GiveWayBytes", o.GiveWayBytes),
 	}
 }

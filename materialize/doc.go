@@ -66,6 +66,7 @@
 //
 //	materialize.go      options and the engine
 //	schedule.go         when background passes run
+//	quiet.go            surveys that an idle store can do without
 //	inbox.go            passes that are asked for: compactions and sync appends
 //	wrap.go             how a pass goes through Options.Wrap
 //	pass.go             the loop of a pass, and its report

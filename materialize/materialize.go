@@ -38,6 +38,10 @@ type Options struct {
 	// Interval is the longest that a commit waits to be rewritten. A stream with half
 	// a generation's worth does not wait. The default is 30 s.
 	Interval time.Duration
+	// GiveWayBytes is for a store with its ledgers in a directory, whose builds take disk and processors from its appends and reads. While those come
+	// without a pause, no build starts before its Interval is over, until all the streams together have this much waiting.
+	// A store's default is half of Append.MaxLagBytes. An engine that is built alone does not give way by default.
+	GiveWayBytes int64
 	// SurveyInterval is how often all streams are looked at, those that other processes
 	// write and those that nobody has open. Dead bytes are looked for a fifth as often. The default is 1 minute.
 	SurveyInterval time.Duration
@@ -70,7 +74,7 @@ func (o *Options) fill() error {
 	switch {
 	case o.Source == nil:
 		return outcome.New(outcome.Invalid, "the materializer needs a Source")
-	case min(o.Interval, o.SurveyInterval, o.MergeAfter, o.FallbackWindow) < 0 || min(o.GenerationBytes, o.StagingBytes) < 0 || o.Workers < 0:
+	case min(o.Interval, o.SurveyInterval, o.MergeAfter, o.FallbackWindow) < 0 || min(o.GiveWayBytes, o.GenerationBytes, o.StagingBytes) < 0 || o.Workers < 0:
 		return outcome.New(outcome.Invalid, "a materialize option is negative")
 	}
 	o.Interval = cmp.Or(o.Interval, 30*time.Second)
@@ -102,6 +106,7 @@ type Engine struct {
 	planFailures planFailures
 	refusals     refusals
 	reclaimer    reclaimer
+	quiet        quiet
 	tasksRun     *flow.Meter
 	codecs       sync.Map // of OpenCodec, by name
 	running      sync.Map // of runningTask, by the keys of the tasks that this engine is working on

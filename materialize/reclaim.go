@@ -132,8 +132,15 @@ func (e *Engine) censusIsDue() bool {
 	}
 	ctx, cancel := context.WithTimeout(e.ctx, censusSurveys*max(e.opts.SurveyInterval, stepTimeout))
 	defer cancel()
+	quietSince := e.quiet.since.Load()
+	if e.isQuiet() && e.quiet.counted == quietSince {
+		return false
+	}
 	var now space.Fingerprint
 	err := e.cat.VisitAll(ctx, now.Add, func(stream.ID, error) {})
+	if err == nil && now == last.fingerprint {
+		e.quiet.counted = quietSince
+	}
 	return err == nil && now != last.fingerprint
 }
 

@@ -19,14 +19,21 @@ import (
 // stream's next build, and a pass sets the time at which a wait ends. One alarm stands for the
 // earliest timer, and starts a routine pass over the streams that are due.
 //
+// A stream that has enough for a generation is due at once, unless the engine gives way to appends and reads. It is then due at their next pause.
+//
 // The schedule only brings work forward. It is lost at a restart and knows nothing of other
 // processes, so surveys of all streams must find everything without it.
 // Its times are those of [Engine.uptime].
 type schedule struct {
-	// mu guards timers, pending, alarm and the batches of the inboxes.
+	// giveWayBytes is the option, or 0 if the ledgers are on other machines.
+	giveWayBytes int64
+
+	// mu guards timers, pending, busyAt, alarm and the batches of the inboxes.
 	mu      sync.Mutex
 	timers  idmap.Map[dueTimes]
 	pending int64 // the sum of the timers' bytes
+	// busyAt is the time of the last commit that added to pending, or of the last read that is known of.
+	busyAt int64
 	// alarm is when the timers are next read, or 0 for never. wake says that it has changed.
 	alarm int64
 	wake  chan struct{}
@@ -53,6 +60,9 @@ func signal(wake chan struct{}) {
 }
 
 func (e *Engine) startLoops() {
+	if e.cat.Ledgers != nil && e.cat.Ledgers.Info().Cached {
+		e.giveWayBytes = e.opts.GiveWayBytes
+	}
 	e.wake = make(chan struct{}, 1)
 	e.toCompact.wake, e.toSync.wake = make(chan struct{}, 1), make(chan struct{}, 1)
 	e.wg.Go(func() { e.serve(&e.toSync, syncAppend) })
@@ -78,21 +88,23 @@ func (e *Engine) Committed(c stream.Commit) {
 		e.progress.committed(&c)
 	}
 	e.reclaimer.committed(&c)
+	e.quiet.committed()
 	if e.opts.Manual || c.Profile == stream.LedgerOnly { // a survey finds those that are compacted
 		return
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	e.busyAt = e.uptime()
 	a := e.timers.Get(c.Stream)
 	if a.buildAt == 0 {
-		a.buildAt = e.uptime() + int64(e.opts.Interval)
+		a.buildAt = e.busyAt + int64(e.opts.Interval)
 		e.setAlarm(a.buildAt)
 	}
 	a.bytes += c.Bytes
 	e.pending += c.Bytes
 	e.timers.Set(c.Stream, a)
 	if e.large(a) {
-		e.setAlarm(1) // the earliest uptime, so at once
+		e.setAlarm(e.largeDueAt())
 	}
 }
 
@@ -112,6 +124,25 @@ func (e *Engine) Forget(id stream.ID) {
 // large, must not keep the primary WAL for a whole Interval either. The caller holds mu.
 func (e *Engine) large(a dueTimes) bool {
 	return a.bytes >= e.opts.GenerationBytes/2 || e.pending >= roundGenerations*e.opts.GenerationBytes
+}
+
+// pause is how long there must be no commit, and no read, for the host to count as having paused.
+const pause = 250 * time.Millisecond
+
+// largeDueAt returns when the large streams are due, if the host does no more. The caller holds mu.
+func (e *Engine) largeDueAt() int64 {
+	if e.pending >= e.giveWayBytes {
+		return 1 // the earliest uptime, so at once
+	}
+	return e.busyAt + int64(pause)
+}
+
+// lastRead returns when the Source was last read from, if it is a read engine that can tell, or else 0.
+func (e *Engine) lastRead() int64 {
+	if source, tells := e.opts.Source.(interface{ Idle() time.Duration }); tells && e.giveWayBytes > 0 {
+		return e.uptime() - int64(source.Idle())
+	}
+	return 0
 }
 
 // setAlarm brings the alarm forward to a time, unless that is 0. The caller holds mu.
@@ -140,8 +171,10 @@ func (e *Engine) remind(id stream.ID, wall int64) {
 // takeDue clears the timers that are due, and sets the alarm for the rest. It returns
 // the streams to plan, and says of each whether to build it.
 func (e *Engine) takeDue() (due map[stream.ID]bool) {
+	readAt := e.lastRead()
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	e.busyAt = max(e.busyAt, readAt)
 	// Once one stream's time has come, those nearly due go with it, to share its reads and its output.
 	now := e.uptime()
 	horizon := now
@@ -154,8 +187,13 @@ func (e *Engine) takeDue() (due map[stream.ID]bool) {
 	due = map[stream.ID]bool{}
 	e.alarm = 0
 	var taken int64 // pending changes only after the loop, so that large judges every stream alike
+	largeDueAt := e.largeDueAt()
 	for id, a := range e.timers.All() {
-		if a.buildAt != 0 && (a.buildAt <= horizon || e.large(a)) {
+		large := a.buildAt != 0 && e.large(a)
+		if large && largeDueAt > now {
+			e.setAlarm(largeDueAt)
+		}
+		if (a.buildAt != 0 && a.buildAt <= horizon) || (large && largeDueAt <= now) {
 			due[id] = true
 			taken += a.bytes
 			a = dueTimes{}
@@ -214,7 +252,7 @@ func (e *Engine) runRoutinePasses() {
 			e.share.Store(&share)
 			surveys++
 			p.allShares = surveys%allSharesEvery == 0
-			_, err = p.execute(e.ctx, opts, p.survey)
+			err = e.surveyUnlessQuiet(p)
 			survey.Reset(e.opts.SurveyInterval)
 		case <-e.ctx.Done():
 			return

@@ -43,9 +43,14 @@ func Open(ctx context.Context, set provider.Set) (*Catalog, error) {
 		return nil, err
 	}
 	c := &Catalog{Set: set, Now: clockOf(ctx), witness: witnessOf(ctx)}
+	c.Store = c.witness.store.Load()
+	if c.Store != 0 {
+		return c, nil
+	}
 	if err := retry(ctx, func(int) error { return c.identify(ctx) }); err != nil {
 		return nil, err
 	}
+	c.witness.store.Store(c.Store)
 	return c, nil
 }
 

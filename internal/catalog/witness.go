@@ -20,6 +20,8 @@ const maxWitnessed = 1 << 17
 //
 // The engines of one store share a witness, so that a reader knows what the writer committed.
 type witness struct {
+	// store is the ID that the first catalog has found. The others need not check the providers again.
+	store atomic.Uint64
 	// clock counts what has been seen. A read is compared only with what was seen before it began.
 	clock atomic.Uint64
 	// anyLost spares reads the lock while losses is empty.
@@ -35,7 +37,7 @@ type witness struct {
 
 type witnessKey struct{}
 
-// WithWitness has the catalogs that are opened with the returned context share what they have seen.
+// WithWitness has the catalogs that are opened with the returned context share what they have seen. They must all be of the same providers.
 func WithWitness(ctx context.Context) context.Context {
 	return context.WithValue(ctx, witnessKey{}, &witness{})
 }
@@ -46,6 +48,9 @@ func witnessOf(ctx context.Context) *witness {
 	}
 	return &witness{}
 }
+
+// Changes rises whenever this process changes a stream's head or layout, other than by an append, or finds one changed.
+func (c *Catalog) Changes() uint64 { return c.witness.clock.Load() }
 
 // progress is how far a record has come. Only a head has more than the counter.
 type progress struct {
