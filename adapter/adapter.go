@@ -20,6 +20,7 @@ type Options struct {
 	// Advertise is the host:port that clients are sent to. The default is the listener's address.
 	Advertise string
 	// LeaseTTL is how long after a server's last sign of life the others take over its work. The default is 6 s.
+	// In a directory, which no other process can open, it is 30 s.
 	LeaseTTL time.Duration
 
 	// TLS, if set, is required of every connection.

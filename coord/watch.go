@@ -14,7 +14,7 @@ import (
 
 const (
 	// A watch scans again when it is told of a commit, but rests for as long as a scan takes.
-	// It also scans every pollEvery, or every pollBehindHints while hints are coming.
+	// It also scans every pollEvery, or every pollBehindHints while hints are coming or no other process can commit.
 	pollEvery, pollBehindHints = time.Second, 10 * time.Second
 )
 
@@ -49,7 +49,7 @@ func (n *Namespace) Watch(ctx context.Context, prefix string) iter.Seq2[[]Record
 					return
 				}
 				known = now
-				if e.isHinted() {
+				if e.opts.Alone || e.isHinted() {
 					poll = pollBehindHints
 				}
 			}

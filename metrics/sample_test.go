@@ -50,7 +50,8 @@ func TestSamplesTellOfConsumersWithoutAMeterProvider(t *testing.T) {
 		})
 		check.OK(w, c.Close(w.Context()))
 
-		time.Sleep(2 * time.Minute) // with no sample, nothing is measured and nothing goes stale
+		// With no sample, nothing is measured and nothing goes stale. The odd second falls between two turns of the server's loop.
+		time.Sleep(2*time.Minute + time.Second)
 		check.Equal(w, samplesOf(rec, metrics.GroupLag), []metrics.Sample{})
 	})
 }

@@ -25,9 +25,9 @@ type groupPartition struct {
 // lags has those of this server's groups, as last measured.
 type lags = atomic.Pointer[map[groupPartition]int64]
 
-// followLag measures the groups' lag: every 15 s for a meter provider, and every 2 s while somebody takes samples.
+// followLag measures the groups' lag: every 14 s for a meter provider, and every 2 s while somebody takes samples.
 func (s *Server) followLag() {
-	const step, stepsForSamples, stepsForMeters = time.Second, 2, 15
+	const step, stepsForMeters = 2 * time.Second, 7
 	// rest keeps the measuring of very many partitions to a tenth of the time.
 	var rest time.Duration
 	for steps := 1; wait.Sleep(s.ctx, step+rest); steps++ {
@@ -37,7 +37,7 @@ func (s *Server) followLag() {
 			s.lags.Store(nil) // it would only grow stale
 			continue
 		}
-		if steps < stepsForSamples || (!sampled && steps < stepsForMeters) {
+		if !sampled && steps < stepsForMeters {
 			continue
 		}
 		start := time.Now()

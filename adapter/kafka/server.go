@@ -97,7 +97,7 @@ func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, o
 		opts: opts, store: store, rec: store.Recorder(), apis: apis(), users: newUsers(opts.Users),
 		producerIDs: producerIDs{ns: store.Namespace("kafka/producers"), refilling: semaphore.NewWeighted(1)},
 	}
-	s.front, err = front.New(listener, opts.Options, s.rec, protocol)
+	s.front, err = front.New(listener, front.ForStore(opts.Options, store.Dir()), s.rec, protocol)
 	if err != nil {
 		return nil, err
 	}

@@ -97,7 +97,7 @@ func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, o
 		return nil, err
 	}
 	s := &Server{opts: opts, store: store, rec: store.Recorder(), compactions: make(chan struct{}, 1)}
-	s.front, err = front.New(listener, opts.Options, s.rec, protocol)
+	s.front, err = front.New(listener, front.ForStore(opts.Options, store.Dir()), s.rec, protocol)
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -105,6 +107,10 @@ func (s *serving) listen(ctx context.Context, address string) (net.Listener, err
 
 func (a *app) serve(ctx context.Context, s *serving) error {
 	a.resident = true
+	if os.Getenv("GOGC") == "" {
+		// A server's heap is mostly buffers, which cost the collector little. This takes about a quarter off its peak memory.
+		debug.SetGCPercent(50)
+	}
 	if err := s.loadCredentials(); err != nil {
 		return err
 	}
@@ -158,7 +164,7 @@ func (a *app) serve(ctx context.Context, s *serving) error {
 // untilStopped waits for ctx to end, or for the storage to stop, as it does after a failed flush. Only opening it again
 // mends that. The process exits to have that done, because a supervisor also limits how often a failing disk is tried.
 func untilStopped(ctx context.Context, store *headwater.Store) error {
-	const soonest, latest = 250 * time.Millisecond, 10 * time.Second
+	const soonest, latest = 2 * time.Second, 10 * time.Second
 	for pause := soonest; wait.Sleep(ctx, pause); {
 		began := time.Now()
 		for _, f := range store.Recorder().Diagnose() {
@@ -166,8 +172,8 @@ func untilStopped(ctx context.Context, store *headwater.Store) error {
 				return outcome.New(outcome.Stopped, "the server is exiting, because its storage has stopped; check the disk, and start it again: %s", f.Evidence)
 			}
 		}
-		// A diagnosis visits every partition, so the wait keeps it to about a hundredth of one CPU.
-		pause = min(max(100*time.Since(began), soonest), latest)
+		// A diagnosis visits every partition, so the wait keeps it to about a thousandth of one CPU.
+		pause = min(max(1000*time.Since(began), soonest), latest)
 	}
 	return nil
 }

@@ -181,3 +181,12 @@ func (f *Front) Close() {
 	}
 	f.serving.Wait()
 }
+
+// ForStore gives the options the defaults that depend on the store. No other process can take over in
+// a directory, and each renewal of a lease costs an idle server a flush.
+func ForStore(opts adapter.Options, dir string) adapter.Options {
+	if dir != "" {
+		opts.LeaseTTL = cmp.Or(opts.LeaseTTL, 30*time.Second)
+	}
+	return opts
+}
