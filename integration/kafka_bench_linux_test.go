@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -18,9 +20,10 @@ import (
 )
 
 // BenchmarkBesideApacheKafka has one client produce and then fetch 256 MiB of 1 KiB records, in turns: on Apache Kafka flushing
-// every batch, on Apache Kafka never flushing, and on Headwater with two profiles. The first round only warms up.
+// every batch, on Apache Kafka never flushing, and on Headwater with two profiles. It then times records from
+// producer to consumer at a fixed rate. The first round only warms up.
 func BenchmarkBesideApacheKafka(b *testing.B) {
-	const rounds, flushing, unflushed = 3, 0, 1
+	const rounds, flushing, unflushed = 5, 0, 1
 	apache := startApache(b, kafkaOptions{longLived: true})
 	contenders := []struct {
 		name    string
@@ -35,13 +38,16 @@ func BenchmarkBesideApacheKafka(b *testing.B) {
 		b.Run(fmt.Sprint(partitions), func(b *testing.B) {
 			figures := map[string][]float64{}
 			for round := range rounds + 1 {
-				produce, fetch := make([]float64, len(contenders)), make([]float64, len(contenders))
+				produce, fetch, tail := make([]float64, len(contenders)), make([]float64, len(contenders)), make([]float64, len(contenders))
 				for turn := range contenders {
 					i := (round + turn) % len(contenders)
 					produce[i], fetch[i] = produceAndFetch(b, contenders[i].server, partitions, contenders[i].configs)
+					awaitQuiet(b, contenders[i].server)
+					tail[i] = endToEnd(b, contenders[i].server, partitions, contenders[i].configs).Seconds() * 1000
+					awaitQuiet(b, contenders[i].server)
 				}
 				for i, c := range contenders {
-					values := map[string]float64{"produce MB/s": produce[i], "fetch MB/s": fetch[i], "peak MiB": peakMemory(b, c.server)}
+					values := map[string]float64{"produce MB/s": produce[i], "fetch MB/s": fetch[i], "p99 ms": tail[i], "peak MiB": peakMemory(b, c.server)}
 					if c.server != apache {
 						values["produce over flushing"], values["produce over unflushed"] = produce[i]/produce[flushing], produce[i]/produce[unflushed]
 						values["fetch over unflushed"], values["memory over Kafka"] = fetch[i]/fetch[unflushed], peakMemory(b, c.server)/peakMemory(b, apache)
@@ -88,6 +94,76 @@ func produceAndFetch(b *testing.B, server *daemon, partitions int32, configs map
 		n += fetches.NumRecords()
 	}
 	return produce, records * size / 1e6 / time.Since(start).Seconds()
+}
+
+// endToEnd sends 5,000 records a second for 2 s. It returns the p99 of the time from when a record was due until a consumer has it.
+func endToEnd(b *testing.B, server *daemon, partitions int32, configs map[string]*string) time.Duration {
+	const size, records, every = 1 << 10, 10_000, 200 * time.Microsecond
+	ctx, topic, values := patiently(b), fresh(), incompressible(records*size)
+	cl := franz(b, server.address, kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerLinger(0), kgo.MetadataMinAge(100*time.Millisecond))
+	defer cl.Close()
+	createServed(ctx, b, cl, topic, partitions, configs)
+	reader := franz(b, server.address, kgo.ConsumeTopics(topic), kgo.MetadataMinAge(100*time.Millisecond))
+	defer reader.Close()
+	send := func(i int) {
+		record := &kgo.Record{Partition: int32(i) % partitions, Value: values[i*size:][:size]}
+		cl.Produce(ctx, record, func(_ *kgo.Record, err error) { reportError(b, err) })
+	}
+	receive := func(n int, each func(*kgo.Record)) {
+		for n > 0 {
+			fetches := reader.PollFetches(ctx)
+			check.OK(b, fetches.Err())
+			fetches.EachRecord(each)
+			n -= fetches.NumRecords()
+		}
+	}
+	for i := range int(partitions) { // every partition is open, and the consumer is waiting, before the clock starts
+		send(i)
+	}
+	receive(int(partitions), func(*kgo.Record) {})
+
+	start := time.Now()
+	due := func(i int) time.Time { return start.Add(time.Duration(i) * every) }
+	var sending sync.WaitGroup
+	defer sending.Wait()
+	sending.Go(func() {
+		for i := range records {
+			time.Sleep(time.Until(due(i)))
+			send(i)
+		}
+	})
+	var took []time.Duration
+	receive(records, func(r *kgo.Record) {
+		took = append(took, time.Since(due(int(r.Offset-1)*int(partitions)+int(r.Partition))))
+	})
+	sending.Wait()
+	check.OK(b, cl.Flush(ctx))
+	slices.Sort(took)
+	return took[len(took)*99/100]
+}
+
+// awaitQuiet returns once a server has done the work that it had put off, which must not fall into another's turn.
+func awaitQuiet(b *testing.B, d *daemon) {
+	const period = 600 * time.Millisecond
+	for before := time.Duration(-period); ; time.Sleep(period) {
+		now := processorTime(b, d)
+		if now-before < period/10 {
+			return
+		}
+		before = now
+	}
+}
+
+func processorTime(b *testing.B, d *daemon) time.Duration {
+	const userField, systemField, tick = 13, 14, 10 * time.Millisecond
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", d.process.Pid))
+	check.OK(b, err)
+	fields := strings.Fields(string(stat))
+	var user, system time.Duration
+	_, err = fmt.Sscan(fields[userField]+" "+fields[systemField], &user, &system)
+	check.OK(b, err)
+	return (user + system) * tick
 }
 
 // peakMemory is the most MiB that a process has had resident.
