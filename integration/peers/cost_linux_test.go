@@ -21,9 +21,14 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-// BenchmarkDefaultProfile runs W2 for twelve turns on end, without and with materialization.
+// BenchmarkDefaultProfile runs W2 and W4 for twelve turns on end, without and with materialization.
 func BenchmarkDefaultProfile(b *testing.B) {
-	w := workloads[1]
+	for _, w := range []workload{workloads[1], workloads[3]} {
+		b.Run(w.name, w.sustain)
+	}
+}
+
+func (w workload) sustain(b *testing.B) {
 	var rates, tails [2]float64
 	for i, profile := range []stream.Profile{stream.LedgerOnly, stream.LedgerAsyncObject} {
 		l := openProfile(b, setup{dir: b.TempDir(), streams: w.streams, steady: true}, profile)
@@ -46,7 +51,7 @@ func BenchmarkDefaultProfile(b *testing.B) {
 		}
 		check.OK(b, l.close())
 		all := slices.Concat(times...)
-		rates[i], tails[i] = float64(len(all))/(12**turn).Seconds(), quantile(all, 0.99).Seconds()
+		rates[i], tails[i] = float64(len(all)*w.records)/(12**turn).Seconds(), quantile(all, 0.99).Seconds()
 		if i == 1 {
 			b.ReportMetric(float64(behind)/rates[i], "s-behind")
 		}
@@ -185,9 +190,9 @@ func victim(b *testing.B, dir string) {
 	b.FailNow()
 }
 
-// BenchmarkManyBytes compares a store of 10 GiB with one of 1 GiB. Each is opened after a kill -9 under load.
+// BenchmarkManyBytes compares a store of 16 GiB with one of 1 GiB. Each is opened after a kill -9 under load.
 func BenchmarkManyBytes(b *testing.B) {
-	sizes := []int{1, 10}
+	sizes := []int{1, 16}
 	var stores [2]log
 	for i, gib := range sizes {
 		s := setup{dir: b.TempDir(), streams: 64}
