@@ -163,7 +163,7 @@ func (w *Writer) gate(ctx context.Context) error {
 	if w.lagging() {
 		w.refusedForLag = true
 		err := atLimit(outcome.Lagging, "are not materialized yet", w.head.Total-w.materialized, w.e.opts.MaxLagBytes)
-		err.RetryAfter = time.Second
+		err.RetryAfter, err.Err = time.Second, ctx.Err()
 		return err
 	}
 	if w.refusedForLag {

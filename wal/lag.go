@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater/diagnosis"
-	"github.com/headwater-log/headwater/internal/wait"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -30,6 +29,8 @@ type lag struct {
 	advancedAt time.Time
 	// laggedAt is when a read of the layout last confirmed that the lag is over the limit.
 	laggedAt time.Time
+	// advanced is closed when that next happens. It is nil unless an append has waited since.
+	advanced chan struct{}
 	// refusedForLag says that the last append was, so that the next to be admitted clears the finding.
 	refusedForLag bool
 }
@@ -47,8 +48,16 @@ func (w *Writer) awaitMaterialization(ctx context.Context) {
 		}
 		e.pace.tick()
 		e.pace.completing[diagnosis.Materialize]++
+		if w.advanced == nil {
+			w.advanced = make(chan struct{})
+		}
+		advanced := w.advanced
 		e.unlock()
-		wait.Sleep(ctx, lagRecheck)
+		select {
+		case <-advanced: // or the append that read the layout could take all the room, each time
+		case <-time.After(lagRecheck):
+		case <-ctx.Done():
+		}
 		e.mu.Lock()
 		e.pace.tick()
 		e.pace.completing[diagnosis.Materialize]--
@@ -71,6 +80,10 @@ func (w *Writer) readLag(ctx context.Context) {
 	if err == nil {
 		if s.Layout.MaterializedTotal > w.materialized {
 			w.materialized, w.advancedAt = s.Layout.MaterializedTotal, time.Now()
+			if w.advanced != nil {
+				close(w.advanced)
+				w.advanced = nil
+			}
 		}
 		headChanged = s.Head.Profile != w.head.Profile || s.Head.Epoch > w.head.Epoch
 	}

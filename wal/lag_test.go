@@ -1,6 +1,8 @@
 package wal_test
 
 import (
+	"context"
+	"errors"
 	"sync"
 	"testing"
 	"time"
@@ -88,4 +90,29 @@ func TestTheWaitForTheMaterializerEnds(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestABusyAppenderStarvesNoOtherAtTheLimitOfLag(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		_, s := outrun(w)
+		var busy sync.WaitGroup
+		defer busy.Wait()
+		busy.Go(func() {
+			for range 100 {
+				s.MustAppend(storetest.Kibibytes(1, 1)...)
+			}
+		})
+		time.Sleep(50 * time.Millisecond) // so that it looks between the other's reads of the layout
+		_, err := s.Append(w.Within(10*time.Second), storetest.Texts("x")...)
+		check.OK(w, err)
+	})
+}
+
+func TestAWaitForTheMaterializerThatItsContextEndsSaysSo(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		_, s := outrun(w)
+		_, err := s.Append(w.Within(250*time.Millisecond), storetest.Texts("x")...)
+		check.Refused(w, err, outcome.Lagging)
+		check.True(w, errors.Is(err, context.DeadlineExceeded))
+	})
 }
