@@ -214,7 +214,7 @@ func (p *pass) toRecheck(v *verdict) []*catalog.Generation {
 func (p *pass) planBuild(s *catalog.Snapshot) *job {
 	l := &s.Layout
 	from := max(l.Materialized, l.Trim)
-	if !p.builds(s.ID) || s.Head.Profile == stream.LedgerOnly || from >= p.targets[s.ID] {
+	if !p.builds(s) || s.Head.Profile == stream.LedgerOnly || from >= p.targets[s.ID] {
 		return nil
 	}
 	j := newJob(s, catalog.Build, stream.Range{Start: from, End: s.Head.End})
@@ -226,14 +226,14 @@ func (p *pass) planBuild(s *catalog.Snapshot) *job {
 }
 
 // builds reports whether the pass builds a stream's commits now, or lets more of them gather.
-func (p *pass) builds(id stream.ID) bool {
+func (p *pass) builds(s *catalog.Snapshot) bool {
 	switch {
 	case p.scope != routine:
 		return true
 	case p.build != nil:
-		return p.build[id]
+		return p.build[s.ID]
 	default: // a survey leaves alone what a timer will build
-		return !p.e.buildIsScheduled(id)
+		return !p.e.buildIsScheduled(s)
 	}
 }
 

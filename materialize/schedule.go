@@ -212,11 +212,14 @@ func (e *Engine) takeDue() (due map[stream.ID]bool) {
 	return due
 }
 
-// buildIsScheduled reports whether a timer will have a stream's latest commits built.
-func (e *Engine) buildIsScheduled(id stream.ID) bool {
+// buildIsScheduled reports whether a timer will have a stream's latest commits built in good time. A timer
+// gives way by the bytes that it has counted, so it would be too late for a large backlog from before a restart.
+func (e *Engine) buildIsScheduled(s *catalog.Snapshot) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.timers.Get(id).buildAt != 0
+	a := e.timers.Get(s.ID)
+	uncounted := s.Head.Total - s.Layout.MaterializedTotal - a.bytes
+	return a.buildAt != 0 && (e.giveWayBytes == 0 || uncounted <= e.giveWayBytes/2)
 }
 
 // One survey in allSharesEvery looks past the engine's share, because the engine that a stream

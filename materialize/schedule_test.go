@@ -64,6 +64,17 @@ func TestGivingWayNeverGetsAnAppendRefused(t *testing.T) {
 	})
 }
 
+func TestGivingWayGetsNoAppendRefusedAfterARestartWithABacklog(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		w.Near()
+		limits := func(o *headwater.Options) { o.Append.MaxLagBytes, o.Materialize.GenerationBytes = 40<<10, 2<<10 }
+		before := w.Open(limits)
+		before.Stream("s", stream.Config{}).MustAppend(storetest.Kibibytes(1, 25)...)
+		before.MustClose()
+		appendFor(w.Open(storetest.Background, limits).Stream("s", stream.Config{}), 10*time.Second)
+	})
+}
+
 func TestBuildsDoNotGiveWayToLedgersOnOtherMachines(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		s := busyStream(w)
