@@ -2,6 +2,7 @@ package local
 
 import (
 	"io"
+	"strings"
 	"sync"
 	"time"
 )
@@ -37,6 +38,9 @@ type handles struct {
 	forgotten uint64
 }
 
+// keepable is false for the store's marker, whose key has no prefix. Reading that must prove that the objects are in their place now.
+func keepable(key string) bool { return strings.Contains(key, "/") }
+
 // get returns an object's handle, which the caller must release.
 func (hs *handles) get(key string, open func() (readerAtCloser, error)) (*handle, error) {
 	hs.mu.Lock()
@@ -59,7 +63,7 @@ func (hs *handles) get(key string, open func() (readerAtCloser, error)) (*handle
 	h := &handle{file, 1}
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
-	if hs.reads > burstReads && hs.forgotten == forgotten && len(hs.byKey) < maxHandles && hs.byKey[key] == nil {
+	if hs.reads > burstReads && keepable(key) && hs.forgotten == forgotten && len(hs.byKey) < maxHandles && hs.byKey[key] == nil {
 		if hs.byKey == nil {
 			hs.byKey = map[string]*handle{}
 		}
