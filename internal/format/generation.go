@@ -16,6 +16,8 @@ const (
 	maxInlineTable = 384
 	// maxPlainRun is the most that a fine writer stores before it tries to compress again.
 	maxPlainRun = 2 << 20
+	// A section whose table has reached maxFineTable gets no more small blocks, because readers must cache the table whole.
+	maxFineTable = 1 << 20
 )
 
 // Writer builds a generation object, a section at a time. A section that is begun
@@ -114,7 +116,7 @@ func (w *Writer) flush() {
 		if len(w.packed) < len(stored)-len(stored)/16 {
 			stored, b.Plain = w.packed, int64(len(stored))
 			w.plainRun = 0
-		} else if w.Fine {
+		} else if w.Fine && len(w.section.Table) < maxFineTable {
 			w.plainRun = min(max(2*w.plainRun, generationBlockBytes), maxPlainRun)
 			w.plainLeft = w.plainRun
 		}

@@ -85,3 +85,24 @@ func TestATableReadsTheSameFromEachMark(t *testing.T) {
 	}
 	check.Equal(t, len(x.MarkTable(table[:len(table)-1])), 0)
 }
+
+// A compacted view is one section however large it is, and a reader fetches again each time a table that its cache cannot hold.
+func TestAFineWriterGoesBackToLargeBlocksInAHugeSection(t *testing.T) {
+	value := make([]byte, walBlockBytes)
+	noise := rand.NewChaCha8([32]byte{})
+	w := NewWriter(io.Discard, 0)
+	w.Fine = true
+	w.Begin(1, stream.Compacted, 0)
+	rowsFor := func(entries int) int {
+		before := len(w.section.Table)
+		for range entries {
+			_, _ = noise.Read(value)
+			check.OK(t, w.Add(&stream.Entry{Offset: w.block.End, Span: 1, Time: time.Unix(0, 1), Value: value}))
+		}
+		return len(w.section.Table) - before
+	}
+	early := rowsFor(1000)
+	w.section.Table = append(w.section.Table, make([]byte, 1<<20)...) // as after half a gibibyte
+	rowsFor(maxPlainRun / walBlockBytes)
+	check.True(t, rowsFor(1000) < early/4)
+}
