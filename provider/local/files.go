@@ -57,15 +57,20 @@ func (d *directory) writeFile(path string, body io.Reader) error {
 type steadyWriter struct {
 	file          vfs.File
 	written, sent int64
+	// flushes says that the file system cannot start a write without waiting for a whole flush.
+	flushes bool
 }
 
 func (w *steadyWriter) Write(p []byte) (int, error) {
-	const sendEvery = 1 << 20
+	sendEvery := int64(1 << 20)
+	if w.flushes {
+		sendEvery = 8 << 20
+	}
 	n, err := w.file.Write(p)
 	w.written += int64(n)
 	if err == nil && w.written-w.sent >= sendEvery {
 		w.sent = w.written
-		_, err = w.file.SyncTo(w.written)
+		w.flushes, err = w.file.SyncTo(w.written)
 	}
 	return n, err
 }

@@ -130,6 +130,7 @@ func (o objects) Delete(ctx context.Context, key string) error {
 	return o.with(ctx, key, func(path string) error {
 		o.deleting.RLock()
 		defer o.deleting.RUnlock()
+		o.handles.forget(key) // Windows does not remove a file that is open
 		if err := o.dir.fs.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return failure(err, "deleting an object")
 		}
