@@ -11,6 +11,8 @@
 //	case outcome.MayHaveCommitted:  // store.Settle(ctx, res.Attempt) gives the final answer
 //	}
 //
+// [Store.Commit] appends to several streams at once, together with acknowledgements and changes of records.
+//
 // Reads return only verified bytes, and report damage instead of skipping it.
 //
 // This package only wires the engines together. Each of them (packages wal, read,

@@ -37,6 +37,22 @@ func (s *Stream) AppendAsGuest(ctx context.Context, entries ...stream.Entry) (st
 	}
 }
 
+// AsGuest returns some entries as a part of a [Txn], by the rules of AppendAsGuest. If the
+// host replaces the stream's writer before the commit, that is class Fenced or Closed.
+func (s *Stream) AsGuest(ctx context.Context, entries ...stream.Entry) (Append, error) {
+	a := Append{Batch: stream.Batch{Entries: entries}}
+	if err := s.Check(a.Batch); err != nil {
+		return a, err
+	}
+	appender, err := s.guestAppender(ctx)
+	if err != nil {
+		return a, s.about(outcome.Restate(err, outcome.KnownNotCommitted))
+	}
+	a.Stream, _ = appender.(*Stream)
+	a.Writer, _ = appender.(*wal.Writer)
+	return a, nil
+}
+
 // guestAppender returns the way to the stream's present writer that passes through the store's wrappers once.
 func (s *Stream) guestAppender(ctx context.Context) (wal.BatchAppender, error) {
 	// With this held, the engine has no shared writer that has yet to be stored as such.

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -41,6 +42,9 @@ func (s *Stream) Append(ctx context.Context, entries ...stream.Entry) (stream.Re
 	return s.AppendBatch(ctx, stream.Batch{Entries: entries})
 }
 
+// Check returns the error of a batch that is beyond the store's limits, or is malformed. It does no I/O.
+func (s *Stream) Check(batch stream.Batch) error { return s.about(s.store.appender.Check(batch)) }
+
 // AppendBatch is Append with an expected end or caller state.
 func (s *Stream) AppendBatch(ctx context.Context, batch stream.Batch) (stream.Result, error) {
 	if s.store.wrapsAppends {
@@ -68,16 +72,14 @@ func (s *Stream) appendShared(ctx context.Context, batch stream.Batch) (stream.R
 			return stream.Result{}, err
 		}
 	}
-	if s.store.lendsWriters { // only now, because a wrapper may append with the context of the takeover
-		ctx = context.WithValue(ctx, alreadyWrapped{}, true)
-	}
-	return w.AppendBatch(ctx, batch)
+	// Only now, because a wrapper may append with the context of the takeover.
+	return w.AppendBatch(s.store.pastWrappers(ctx), batch)
 }
 
 func (s *Stream) checkEnd(ctx context.Context, shared *sharedWriter, expected stream.Offset) error {
 	status, err := s.Status(ctx)
 	if err == nil && status.End != expected && shared.writer.Load() == nil {
-		return outcome.New(outcome.OffsetConflict, "it ends at %d, not at %d", status.End, expected)
+		return catalog.OffsetConflict(status.End, expected)
 	}
 	return err
 }

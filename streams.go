@@ -2,7 +2,9 @@ package headwater
 
 import (
 	"context"
+	"iter"
 
+	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -74,4 +76,29 @@ func (s *Store) List(ctx context.Context, req ListRequest) (ListResult, error) {
 	}
 	streams, next, err := s.cat.List(ctx, req.Prefix, req.After, req.Limit)
 	return ListResult{Streams: streams, Next: next}, err
+}
+
+// Streams yields a handle on each stream whose name has a prefix, in byte order. It reads only their names, and so
+// costs much less than List. They are not all of one moment. An error ends the sequence.
+func (s *Store) Streams(ctx context.Context, prefix string) iter.Seq2[*Stream, error] {
+	return func(yield func(*Stream, error) bool) {
+		err := s.open()
+		if len(prefix) > stream.MaxNameBytes {
+			err = outcome.Exceeds("the prefix's length in bytes", int64(len(prefix)), stream.MaxNameBytes)
+		}
+		for after := ""; err == nil; {
+			var names []catalog.Name
+			names, err = s.cat.Names(ctx, prefix, after, catalog.StreamPage)
+			for i := range names {
+				after = names[i].Text()
+				if !yield(&Stream{store: s, id: names[i].ID, name: after}, nil) {
+					return
+				}
+			}
+			if err == nil && len(names) < catalog.StreamPage {
+				return
+			}
+		}
+		yield(nil, err)
+	}
 }

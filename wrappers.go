@@ -24,6 +24,14 @@ func (s sharedAppender) AppendBatch(ctx context.Context, batch stream.Batch) (st
 // alreadyWrapped is the context key of an append that has been through the wrappers on its way to the shared writer.
 type alreadyWrapped struct{}
 
+// pastWrappers returns the context for such an append.
+func (s *Store) pastWrappers(ctx context.Context) context.Context {
+	if !s.lendsWriters {
+		return ctx
+	}
+	return context.WithValue(ctx, alreadyWrapped{}, true)
+}
+
 // sharedOptions returns the options of the shared writer. A wrapper's NewWriter gets hold of that
 // writer, and may append with it. Such appends have not passed the wrappers, so the writer sends them through.
 func (s *Stream) sharedOptions() wal.WriterOptions {

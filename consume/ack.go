@@ -24,17 +24,25 @@ func (c *Cursor) Ack(ctx context.Context, ranges ...stream.Range) error {
 
 // Mark is Ack that does not wait. The ranges count in memory at once, and are durable with the next Ack.
 func (c *Cursor) Mark(ctx context.Context, ranges ...stream.Range) error {
-	var end stream.Offset
-	for _, r := range ranges {
-		end = max(end, r.End)
-		if r.Start < 0 || r.End < r.Start {
-			return refuse(c.s, outcome.Invalid, "%v is not a range of offsets", r)
-		}
+	end, err := c.endOf(ranges)
+	if err != nil {
+		return err
 	}
 	return c.change(ctx, end, func() error {
 		c.add(ranges)
 		return nil
 	})
+}
+
+// endOf returns the highest end of some ranges, unless one is malformed.
+func (c *Cursor) endOf(ranges []stream.Range) (end stream.Offset, err error) {
+	for _, r := range ranges {
+		end = max(end, r.End)
+		if r.Start < 0 || r.End < r.Start {
+			return 0, refuse(c.s, outcome.Invalid, "%v is not a range of offsets", r)
+		}
+	}
+	return end, nil
 }
 
 // add records ranges in memory. The caller holds mu.
@@ -152,6 +160,9 @@ func (c *Cursor) flush(ctx context.Context, since, version uint64) error {
 
 // save stores every change so far, unless those up to a version are durable. The caller holds saving.
 func (c *Cursor) save(ctx context.Context, version uint64) error {
+	if err := c.settle(ctx); err != nil {
+		return err
+	}
 	c.passLosses(ctx, version)
 	start := time.Now()
 	c.mu.Lock()

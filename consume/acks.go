@@ -22,6 +22,8 @@ type acks struct {
 	// above has whole offsets from floor on, and parts those that are partly acknowledged.
 	above *roaring64.Bitmap
 	parts map[stream.Offset]*partial
+	// notes are a consumer's, on offsets that are not acknowledged. It is nil until there is one.
+	notes map[stream.Offset]note
 }
 
 type partial struct {
@@ -30,7 +32,22 @@ type partial struct {
 }
 
 func newAcks(floor stream.Offset) *acks {
-	return &acks{floor, roaring64.New(), map[stream.Offset]*partial{}}
+	return &acks{floor: floor, above: roaring64.New(), parts: map[stream.Offset]*partial{}}
+}
+
+func (a *acks) clone() *acks {
+	clone := &acks{a.floor, a.above.Clone(), map[stream.Offset]*partial{}, maps.Clone(a.notes)}
+	for offset, p := range a.parts {
+		clone.parts[offset] = &partial{p.count, p.done.Clone()}
+	}
+	return clone
+}
+
+func (a *acks) note(offset stream.Offset, n note) {
+	if a.notes == nil {
+		a.notes = map[stream.Offset]note{}
+	}
+	a.notes[offset] = n
 }
 
 func (a *acks) add(r stream.Range) {
@@ -76,6 +93,32 @@ func (a *acks) covers(r stream.Range) bool {
 	return a.has(r.Start) && (r.End == r.Start+1 || a.pending(r.Start) >= r.End)
 }
 
+// overlaps reports whether any of a range is acknowledged.
+func (a *acks) overlaps(r stream.Range) bool {
+	if r.End <= r.Start || a.has(r.Start) {
+		return r.Start < r.End
+	}
+	return r.End > r.Start+1 && a.above.Rank(uint64(r.End-1)) > a.above.Rank(uint64(r.Start))
+}
+
+// appendPending adds the parts of a range that are not acknowledged to a list, and joins the first to the list's last if they meet.
+func (a *acks) appendPending(list []stream.Range, r stream.Range) []stream.Range {
+	for r.Start = a.pending(r.Start); r.Start < r.End; r.Start = a.pending(r.Start) {
+		end := r.End
+		if a.overlaps(r) {
+			next, _ := a.above.Select(a.above.Rank(uint64(r.Start))) // there is one in the range
+			end = stream.Offset(next)
+		}
+		if n := len(list) - 1; n >= 0 && list[n].End == r.Start {
+			list[n].End = end
+		} else {
+			list = append(list, stream.Range{Start: r.Start, End: end})
+		}
+		r.Start = end
+	}
+	return list
+}
+
 // pending returns the first offset from one on that is not acknowledged.
 func (a *acks) pending(from stream.Offset) stream.Offset {
 	from = max(from, a.floor)
@@ -96,6 +139,7 @@ func (a *acks) pending(from stream.Offset) stream.Offset {
 func (a *acks) raiseFloor() {
 	a.add(stream.Range{End: a.pending(a.floor)})
 	maps.DeleteFunc(a.parts, func(offset stream.Offset, _ *partial) bool { return a.has(offset) })
+	maps.DeleteFunc(a.notes, func(offset stream.Offset, _ note) bool { return a.has(offset) })
 }
 
 // summary is the figures of a state whose floor has been raised.
@@ -131,6 +175,14 @@ type storedAcks struct {
 	Watermark stream.Offset
 	Above     []byte
 	Parts     []storedPartial
+	// HasNotes makes it version 2, which ends with Notes.
+	HasNotes bool
+	Notes    []storedNote
+}
+
+type storedNote struct {
+	Offset stream.Offset
+	note
 }
 
 type storedPartial struct {
@@ -143,7 +195,11 @@ const acksKind = 'A'
 
 func (*storedAcks) Kind() byte { return acksKind }
 
+// HasVersion2 implements [format.Revised].
+func (*storedAcks) HasVersion2() {}
+
 func (s *storedAcks) Fields(c *format.Codec) {
+	format.Version2(c, &s.HasNotes)
 	format.Uint(c, &s.Watermark)
 	format.Bytes(c, &s.Above)
 	format.List(c, &s.Parts, func(p *storedPartial, c *format.Codec) {
@@ -151,15 +207,26 @@ func (s *storedAcks) Fields(c *format.Codec) {
 		format.Uint(c, &p.Count)
 		format.Bytes(c, &p.Done)
 	})
+	if s.HasNotes {
+		format.List(c, &s.Notes, func(n *storedNote, c *format.Codec) {
+			format.Uint(c, &n.Offset)
+			format.Uint(c, &n.due)
+			format.Uint(c, &n.attempts)
+			format.Uint(c, &n.stage)
+		})
+	}
 }
 
 // place raises the floor, and returns the watermark and the ranges together, as they are stored.
 func (a *acks) place() coord.Place {
 	a.raiseFloor()
-	if a.above.IsEmpty() && len(a.parts) == 0 {
+	if a.above.IsEmpty() && len(a.parts) == 0 && len(a.notes) == 0 {
 		return coord.Place{Offset: a.floor}
 	}
-	s := storedAcks{Watermark: a.floor}
+	s := storedAcks{Watermark: a.floor, HasNotes: len(a.notes) > 0}
+	for _, offset := range slices.Sorted(maps.Keys(a.notes)) {
+		s.Notes = append(s.Notes, storedNote{offset, a.notes[offset]})
+	}
 	a.above.RunOptimize()
 	s.Above, _ = a.above.ToBytes() // writing to memory does not fail
 	for _, offset := range slices.Sorted(maps.Keys(a.parts)) {
@@ -190,6 +257,10 @@ func decodeAcks(place coord.Place) (*acks, error) {
 		done := roaring.New()
 		sound = sound && done.UnmarshalBinary(p.Done) == nil && done.Validate() == nil && (done.IsEmpty() || done.Maximum() < p.Count)
 		a.parts[p.Offset] = &partial{p.Count, done}
+	}
+	for _, n := range s.Notes {
+		sound = sound && n.stage <= runningAlone
+		a.note(n.Offset, n.note)
 	}
 	if !sound {
 		return nil, outcome.New(outcome.Damaged, "the acknowledged ranges are malformed, or not those of watermark %d", a.floor)

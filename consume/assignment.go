@@ -1,15 +1,13 @@
 package consume
 
 import (
-	"cmp"
-	"context"
+	"errors"
 	"hash/maphash"
 	"time"
 
-	"github.com/headwater-log/headwater/internal/wait"
-	"github.com/headwater-log/headwater/metrics"
+	"golang.org/x/sync/semaphore"
+
 	"github.com/headwater-log/headwater/outcome"
-	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -18,10 +16,6 @@ const (
 	callTimeout = 30 * time.Second
 	// trustFor is how long proof that a consumer still has its cursor spares its reads and commits a check.
 	trustFor = time.Second
-	// recheckAfter is when an idle reader reads again, because a watch does not tell of an end that has fallen.
-	recheckAfter = time.Minute
-	// maxHeldReads is how many streams may keep a read in memory while they wait for room in the queue.
-	maxHeldReads = 16
 )
 
 // mayPass reports whether a consumer waits for an error's cause to go. Damage may be to one transfer, or be mended,
@@ -31,30 +25,26 @@ func mayPass(err error) bool {
 	return class.Transient() || class == outcome.Damaged || class == outcome.Denied
 }
 
-// assignment is a consumer's hold on one stream. One goroutine reads it, and one commits it.
+// assignment is a consumer's hold on one stream. It has no goroutine: the consumer's pools read it and commit it, one call of each at a time.
 type assignment struct {
 	c      *Consumer
 	cursor *Cursor
 	seed   maphash.Seed
-	busy   chan struct{} // wakes the committer
+	reader reader
+	// committing is held while outputs are committed.
+	committing *semaphore.Weighted
 
 	// The rest is guarded by the consumer's lock.
-	tracked int
-	// finished is what the cursor has yet to be told, and tally what the metrics have.
-	finished []stream.Range
-	tally    [endings]int64
-	// While it has work, moved is when that began or its watermark last moved. Otherwise it is zero.
-	moved     time.Time
-	watermark stream.Offset
-	// failure is that of the lowest entry known to be failing, and commitTrouble that of the last commit.
-	failure       failure
-	commitTrouble error
-	// readTrouble is the failure of the last read. Every read has failed since unreadSince.
-	readTrouble error
-	unreadSince time.Time
-	// ended says that no more will be read, and cause why, unless the stream is sealed.
-	ended bool
-	cause error
+	reading
+	commits
+	delays
+	// tracked counts its items, which are linked from first to last in the order of their arrival.
+	tracked     int
+	first, last *item
+	// failure is that of the lowest entry known to be failing.
+	failure failure
+	// leaving says that it delivers no more, and is dropped once what has finished is committed. gone says that it has been.
+	leaving, gone bool
 }
 
 type failure struct {
@@ -63,283 +53,123 @@ type failure struct {
 	err    error
 }
 
-// finish notes offsets that need no more handling.
-func (a *assignment) finish(r stream.Range) {
-	if n := len(a.finished) - 1; n >= 0 && a.finished[n].End == r.Start {
-		a.finished[n].End = r.End
+// adopt makes an assignment of a cursor that has just been opened.
+func (c *Consumer) adopt(cursor *Cursor) *assignment {
+	a := &assignment{c: c, cursor: cursor, seed: maphash.MakeSeed(), committing: semaphore.NewWeighted(1)}
+	a.reader.assignment = a
+	a.watermark = cursor.Status().Watermark
+	return a
+}
+
+// hold has the consumer work on an assignment. The caller holds mu.
+func (c *Consumer) hold(a *assignment) {
+	c.assignments = append(c.assignments, a)
+	c.byStream[a.cursor.s.ID()] = a
+	c.unended++
+	a.wake()
+}
+
+func (a *assignment) link(it *item) {
+	it.previous = a.last
+	if a.last == nil {
+		a.first = it
 	} else {
-		a.finished = append(a.finished, r)
+		a.last.next = it
+	}
+	a.last = it
+	a.tracked++
+}
+
+// untrack forgets an item that has finished, waits for its time, or is not to be delivered.
+func (a *assignment) untrack(it *item) {
+	if it.previous == nil {
+		a.first = it.next
+	} else {
+		it.previous.next = it.next
+	}
+	if it.next == nil {
+		a.last = it.previous
+	} else {
+		it.next.previous = it.previous
+	}
+	a.tracked--
+	if a.failure.offset == it.entry.Offset {
+		a.failure.err = nil
+	}
+	a.c.queue.remove(it)
+	a.c.offerRoom()
+	a.c.checkDrained(a)
+}
+
+// fail acts on an error that will not pass. The caller holds mu.
+func (a *assignment) fail(err error) {
+	if a.isTaken(err) {
+		a.leave()
+	} else {
+		a.c.stop(err)
 	}
 }
 
-// begin wakes the committer.
-func (a *assignment) begin() {
-	if a.moved.IsZero() {
-		a.moved = time.Now()
-		select {
-		case a.busy <- struct{}{}:
-		default:
+// isTaken reports whether an error only says that the stream is no longer this consumer's, which goes on without it.
+func (a *assignment) isTaken(err error) bool {
+	ours, ok := errors.AsType[*outcome.Error](err)
+	if !ok || !a.c.roams || ours.Stream != a.cursor.s.Name() {
+		return false
+	}
+	return ours.Class == outcome.NotFound || (ours.Class == outcome.Fenced && a.c.opts.Share)
+}
+
+// leave begins to give the stream up. Handlers that are running finish, and its other items are dropped as workers come to them.
+func (a *assignment) leave() {
+	c := a.c
+	if a.leaving {
+		return
+	}
+	a.leaving = true
+	c.news.Remove(a.cursor.s.ID())
+	a.forgetDelays()
+	for it := a.first; it != nil; it = it.next {
+		if timer := c.retries[it]; timer != nil {
+			timer.cancel()
+			delete(c.retries, it)
+			c.queue.ready(it)
+		}
+	}
+	c.rouse()
+	a.begin()
+}
+
+// drop ends an assignment that has left. The caller then closes its cursor.
+func (a *assignment) drop() {
+	a.gone = true
+	a.cancelAlarms()
+	a.dropResults(len(a.results))
+	a.c.dropped++
+	if 2*a.c.dropped > len(a.c.assignments) {
+		a.c.heldLocked() // which forgets them
+	}
+}
+
+func (a *assignment) cancelAlarms() {
+	for _, timer := range []*alarm{a.readAlarm, a.commitAlarm, a.dueAlarm} {
+		if timer != nil {
+			timer.cancel()
 		}
 	}
 }
 
-// read feeds the queue until the stream or ctx ends.
-func (a *assignment) read(ctx context.Context) {
-	c, r := a.c, reader{assignment: a, watch: a.cursor.s.Store().Watch()}
-	defer r.watch.Close()
-	for failures := 0; wait.Sleep(ctx, wait.Backoff(3*failures)); {
-		sealed, err := r.step(ctx)
-		failures++
-		if err == nil {
-			failures = 0
-		}
-		c.mu.Lock()
-		a.readTrouble = nil
-		switch {
-		case ctx.Err() != nil:
-		case mayPass(err):
-			a.readTrouble = err
-			if failures == 1 {
-				a.unreadSince = time.Now()
-			}
-		case sealed || outcome.ClassOf(err) == outcome.Trimmed: // what was read before is still good
-			a.ended, a.cause = true, err
-			c.reading--
-			c.checkDrained(a)
-			c.mu.Unlock()
-			return
-		case err != nil:
-			c.stop(err)
-		}
-		c.mu.Unlock()
-	}
-}
-
-type reader struct {
-	*assignment
-	watch *read.Watch
-	next  stream.Offset
-	// caughtUp says that the last read reached the stream's end.
-	caughtUp bool
-	keys     []uint64
-	// passed is the bytes that were read and left out, which the queue has yet to count.
-	passed int64
-	// crowded says that the last read met a full queue, and holding that this one has a place among the held reads.
-	crowded, holding bool
-}
-
-func (r *reader) step(ctx context.Context) (sealed bool, err error) {
-	cursor, opts := r.cursor, &r.c.opts
-	defer r.letGo()
-	if r.crowded && !r.caughtUp { // a read that could not be kept would be wasted, so it waits its turn first
-		select {
-		case r.c.heldReads <- struct{}{}:
-			r.crowded, r.holding = false, true
-		case <-ctx.Done():
-			return false, ctx.Err()
-		}
-	}
-	call, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	if r.caughtUp {
-		err = r.watch.Add(call, cursor.s.ID(), r.next)
-		if err == nil {
-			err = r.awaitMore(ctx)
-		}
-		r.caughtUp, r.crowded = false, false
-		return false, err
-	}
-	r.next = cursor.Pending(r.next)
-	res, err := cursor.s.Read(call, stream.ReadRequest{From: r.next, MaxEntries: 4096, MaxBytes: min(opts.MaxBytes, 1<<20)})
-	cursor.saw(res.End)
-	switch outcome.ClassOf(err) {
-	case 0:
-	case outcome.EndOfStream:
-		r.caughtUp = true
-		return res.Sealed, nil
-	case outcome.OutOfRange:
-		return false, cmp.Or(cursor.checkEnd(call, r.next), err)
-	case outcome.Trimmed:
-		skipped, err := cursor.overtaken(call, r.next)
-		if err == nil && skipped.End > r.next {
-			r.c.mu.Lock()
-			defer r.c.mu.Unlock()
-			r.finish(skipped)
-			r.begin()
-			r.next = skipped.End
-		}
-		return false, err
+// after has ring called under the consumer's lock, after a time and in place of any earlier setting. Each alarm always has the same ring.
+func (a *assignment) after(timer **alarm, d time.Duration, ring func(*assignment)) {
+	c := a.c
+	switch {
+	case c.stopping || a.gone:
+	case *timer != nil:
+		(*timer).reset(d)
 	default:
-		return false, err
+		*timer = newAlarm(d, func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			ring(a)
+		})
 	}
-	if err := cursor.confirm(call, trustFor); err != nil {
-		return false, err
-	}
-	if err := r.finishLosses(call, &res); err != nil {
-		return false, err
-	}
-	left := r.track(r.unacknowledged(res.Entries))
-	if len(left) > 0 {
-		r.next = left[0].Offset
-	} else {
-		r.next, r.caughtUp = res.Next, res.Next >= res.End && !res.Sealed
-	}
-	return false, nil
-}
-
-// awaitMore waits for the stream to grow, but no longer than recheckAfter.
-func (r *reader) awaitMore(ctx context.Context) error {
-	wait, cancel := context.WithTimeout(ctx, recheckAfter)
-	defer cancel()
-	_, err := r.watch.Next(wait)
-	if wait.Err() != nil {
-		return ctx.Err()
-	}
-	return err
-}
-
-// tryHold takes a place among the held reads if one is free, and reports whether the reader has one.
-func (r *reader) tryHold() bool {
-	if !r.holding {
-		select {
-		case r.c.heldReads <- struct{}{}:
-			r.holding = true
-		default:
-		}
-	}
-	return r.holding
-}
-
-func (r *reader) letGo() {
-	if r.holding {
-		<-r.c.heldReads
-		r.holding = false
-	}
-}
-
-// unacknowledged leaves out what an earlier owner has finished.
-func (r *reader) unacknowledged(entries []stream.Entry) []stream.Entry {
-	c := r.cursor
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(entries) == 0 || c.acks.above.IsEmpty() || c.acks.above.Maximum() < uint64(entries[0].Offset) {
-		return entries
-	}
-	wanted := make([]stream.Entry, 0, len(entries))
-	for i := range entries {
-		if e := &entries[i]; !c.acks.covers(stream.Range{Start: e.Offset, End: e.End()}) {
-			wanted = append(wanted, *e)
-		} else {
-			r.passed += e.Size() + entryCost
-		}
-	}
-	return wanted
-}
-
-// track queues entries as room allows. It gives up if the consumer stops. If too many
-// readers are waiting for room already, it returns the entries that are left, to be read again.
-func (r *reader) track(entries []stream.Entry) (left []stream.Entry) {
-	c := r.c
-	r.keys = r.keys[:0]
-	for i := range entries {
-		var key uint64
-		if c.opts.Order == ByStream {
-			key = uint64(r.cursor.s.ID())
-		} else if c.opts.Order == ByKey && entries[i].Key != nil {
-			key = maphash.Bytes(r.seed, entries[i].Key) | 1
-		}
-		r.keys = append(r.keys, key)
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.queue.read, r.passed = c.queue.read+r.passed, 0
-	for i := 0; i < len(entries) && !c.stopping; {
-		if c.full() {
-			r.crowded = true
-			if !r.tryHold() {
-				for _, e := range entries[i:] { // those that were queued keep these in memory too
-					c.queue.read += e.Size() + entryCost
-				}
-				c.queue.detach(c.opts.sharedBytes())
-				return entries[i:]
-			}
-			c.cramped = true
-			c.room.Wait()
-			continue
-		}
-		for ; i < len(entries) && !c.full(); i++ {
-			c.queue.add(r.assignment, &entries[i], r.keys[i])
-			r.tracked++
-		}
-		c.queue.detach(c.opts.sharedBytes())
-		r.begin()
-		c.rouse()
-	}
-	return nil
-}
-
-// keepCommitting commits at each interval for as long as there is work, and rests between.
-func (a *assignment) keepCommitting(ctx context.Context) {
-	for {
-		select {
-		case <-a.busy:
-		case <-ctx.Done():
-			return
-		}
-		for working := true; working && wait.Sleep(ctx, a.c.opts.CommitInterval); {
-			call, cancel := context.WithTimeout(ctx, callTimeout)
-			err := a.commit(call)
-			if err == nil { // an owner with nothing to store learns no other way that it is fenced
-				err = a.cursor.confirm(call, trustFor)
-			}
-			cancel()
-			working = a.committed(err)
-		}
-	}
-}
-
-// commit makes durable what has finished so far.
-func (a *assignment) commit(ctx context.Context) (err error) {
-	c, cursor := a.c, a.cursor
-	// The cursor's lock goes first, so that a concurrent commit cannot return before it has these ranges.
-	cursor.mu.Lock()
-	c.mu.Lock()
-	finished, tally := a.finished, a.tally
-	a.finished, a.tally = make([]stream.Range, 0, len(finished)), [endings]int64{}
-	c.mu.Unlock()
-	cursor.add(finished)
-	cursor.consumed = true
-	version, saved := cursor.version, cursor.saved
-	cursor.mu.Unlock()
-	for e, n := range tally {
-		c.rec.Add(metrics.Deliveries, n, metrics.Labels{Kind: endingNames[e]})
-	}
-	if version == saved {
-		return nil
-	}
-	defer cursor.timeAck(c.rec.Start(), &err)
-	return cursor.flush(ctx, saved, version)
-}
-
-// committed takes in the result of a commit, and reports whether there is more to do.
-func (a *assignment) committed(err error) (working bool) {
-	c, cursor := a.c, a.cursor
-	cursor.mu.Lock()
-	defer cursor.mu.Unlock()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	// A call of Commit may have taken ranges meanwhile, and given up.
-	watermark, unsaved := cursor.durable.watermark, cursor.saved < cursor.version
-	a.commitTrouble = err
-	if err != nil && !mayPass(err) {
-		c.stop(err)
-	}
-	working = err != nil || unsaved || a.tracked > 0 || len(a.finished) > 0
-	if !working {
-		a.moved = time.Time{}
-	} else if watermark != a.watermark || c.paused || a.moved.IsZero() {
-		a.moved = time.Now()
-	}
-	a.watermark = watermark
-	return working
 }

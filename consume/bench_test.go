@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -12,6 +13,8 @@ import (
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/consume"
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/parallel"
+	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -122,4 +125,103 @@ func BenchmarkMillionHoles(b *testing.B) {
 			b.ReportMetric(float64(len(place.State)), "state-B")
 		}), "load-ms")
 	}
+}
+
+// BenchmarkExactlyOnce has each entry's key and offset go to a second stream. It compares an output with a plain
+// append from the handler, which is at least once, and with a handler that does nothing. Run it with -benchtime 1x.
+func BenchmarkExactlyOnce(b *testing.B) {
+	const entries = 256 << 10
+	dir := filled(b, entries)
+	rate := func(name string, opts consume.Options, give func(context.Context, consume.Delivery, *headwater.Stream, stream.Entry) error) float64 {
+		return entries / reopen(b, dir, func(s *headwater.Stream) {
+			out := check.Must(s.Store().Create(b.Context(), name, stream.Config{}))(b)
+			opts.Workers = 256
+			c := check.Must(consume.Start(b.Context(), name, []*headwater.Stream{s}, func(ctx context.Context, d consume.Delivery) error {
+				return give(ctx, d, out, stream.Entry{Key: d.Key, Value: d.Value[:100]})
+			}, opts))(b)
+			check.OK(b, c.Wait(b.Context()))
+			check.OK(b, out.Delete(b.Context()))
+		})
+	}
+	figures := map[string][]float64{}
+	for turn := range 5 * b.N {
+		once := rate(fmt.Sprint("once", turn), consume.Options{ExactlyOnce: true}, func(_ context.Context, d consume.Delivery, out *headwater.Stream, e stream.Entry) error {
+			return d.Output(out, e)
+		})
+		appending := rate(fmt.Sprint("append", turn), consume.Options{}, func(ctx context.Context, _ consume.Delivery, out *headwater.Stream, e stream.Entry) error {
+			return check.ErrOf(out.Append(ctx, e))
+		})
+		empty := rate(fmt.Sprint("empty", turn), consume.Options{}, func(context.Context, consume.Delivery, *headwater.Stream, stream.Entry) error { return nil })
+		for unit, value := range map[string]float64{"entries/s": once, "over-appending": once / appending, "over-empty": once / empty} {
+			figures[unit] = append(figures[unit], value)
+		}
+	}
+	for unit, values := range figures {
+		slices.Sort(values)
+		b.ReportMetric(values[len(values)/2], unit)
+	}
+}
+
+// BenchmarkMillionWaiting has that many entries due tomorrow, and times how late others arrive that are due in 50 ms.
+func BenchmarkMillionWaiting(b *testing.B) {
+	const waiting, probes = 1_000_000, 40
+	reopen(b, b.TempDir(), func(s *headwater.Stream) {
+		batch := make([]stream.Entry, 1000)
+		for range waiting / len(batch) {
+			for i := range batch {
+				batch[i] = consume.DueAt(time.Now().Add(24*time.Hour+rand.N(time.Hour)), stream.Entry{Value: make([]byte, 100)})
+			}
+			check.Must(s.Append(b.Context(), batch...))(b)
+		}
+		before, start, arrived := liveHeap(), time.Now(), make(chan time.Time)
+		c := check.Must(consume.Start(b.Context(), "c", []*headwater.Stream{s}, func(context.Context, consume.Delivery) error {
+			arrived <- time.Now()
+			return nil
+		}, consume.Options{}))(b)
+		for c.Stats().Waiting < waiting {
+			time.Sleep(time.Millisecond)
+		}
+		b.ReportMetric(time.Since(start).Seconds(), "start-s")
+		b.ReportMetric(float64(liveHeap()-before)/(1<<20), "heap-MiB")
+		var latest time.Duration
+		for range probes {
+			due := time.Now().Add(50 * time.Millisecond)
+			check.Must(s.Append(b.Context(), consume.DueAt(due, stream.Entry{})))(b)
+			latest = max(latest, (<-arrived).Sub(due))
+		}
+		b.ReportMetric(latest.Seconds()*1e3, "latest-ms")
+		check.OK(b, c.Close(b.Context()))
+	})
+}
+
+// BenchmarkManyStreams follows 20,000 streams of one entry each, from the start until all are committed, and then leaves them idle.
+func BenchmarkManyStreams(b *testing.B) {
+	const streams = 20_000
+	dir := b.TempDir()
+	reopen(b, dir, func(s *headwater.Stream) {
+		parallel.Each(256, rand.Perm(streams), func(i int) {
+			created := check.Must(s.Store().Create(b.Context(), fmt.Sprint("p/", i), stream.Config{}))(b)
+			check.Must(created.Append(b.Context(), stream.Entry{Value: make([]byte, 100)}))(b)
+		})
+		check.Must(s.Store().Materialize(b.Context(), materialize.PassOptions{NoGrace: true}))(b)
+	})
+	reopen(b, dir, func(s *headwater.Stream) {
+		var handled sync.WaitGroup
+		handled.Add(streams)
+		before, start := liveHeap(), time.Now()
+		c := check.Must(consume.StartPrefix(b.Context(), "c", s.Store(), "p/", func(context.Context, consume.Delivery) error {
+			handled.Done()
+			return nil
+		}, consume.Options{}))(b)
+		b.ReportMetric(time.Since(start).Seconds(), "start-s")
+		handled.Wait()
+		for check.OK(b, c.Commit(b.Context())); c.Stats().Lag > 0; { // the last handlers may not have returned
+			check.OK(b, c.Commit(b.Context()))
+		}
+		b.ReportMetric(time.Since(start).Seconds(), "committed-s")
+		time.Sleep(time.Second)
+		b.ReportMetric(float64(liveHeap()-before)/(1<<20), "heap-MiB")
+		b.ReportMetric(float64(runtime.NumGoroutine()), "goroutines")
+		check.OK(b, c.Close(b.Context()))
+	})
 }

@@ -3,10 +3,12 @@ package consume
 import (
 	"cmp"
 	"context"
-	"hash/maphash"
 	"math"
+	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/diagnosis"
@@ -15,22 +17,28 @@ import (
 	"github.com/headwater-log/headwater/internal/wait"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
 )
-
-// sideBySide is how many of a consumer's cursors are opened or committed at once.
-const sideBySide = 32
 
 // Consumer hands the entries of some streams to a handler. It is safe for concurrent use.
 //
 // It rides out a provider's failures, and damage. It ends when it is closed, when all its streams are sealed
 // and finished, or when one cannot go on: its cursor is fenced or overtaken, or it is deleted or rolled back.
 type Consumer struct {
-	name        string
-	opts        Options
-	handler     Handler
-	rec         *metrics.Recorder
-	assignments []*assignment
+	name    string
+	opts    Options
+	handler Handler
+	store   *headwater.Store
+	rec     *metrics.Recorder
+	// news wakes the readers, and ends tells the cursors.
+	news *read.Watch
+	ends *ends
+	// roams says that its streams can change. leaveGroup is set if it shares them.
+	roams      bool
+	leaveGroup func(context.Context)
+	// suspects is held by the worker that runs one.
+	suspects *semaphore.Weighted
 
 	// reads ends when the consumer begins to stop, and handling when it waits for handlers no longer.
 	reads, handling       context.Context
@@ -46,8 +54,17 @@ type Consumer struct {
 	// Readers wait on room, and say so in cramped. The shutdown waits on changed.
 	room, changed sync.Cond
 	cramped       bool
-	// reading counts the assignments that have not ended.
-	reading int
+	// assignments are in the order of their taking. dropped counts those among them that are gone, which byStream lacks.
+	assignments         []*assignment
+	dropped             int
+	byStream            map[stream.ID]*assignment
+	readers, committers pool
+	// unended counts the assignments that have not ended. waiting and resultBytes are the sums of theirs.
+	unended, waiting int
+	resultBytes      int64
+	// lookTrouble is the failure of the last look for streams. Each has failed since unlookedSince.
+	lookTrouble   error
+	unlookedSince time.Time
 
 	// workers are those that count towards wanted. alive counts their goroutines, and the dismissed ones'.
 	workers       map[*worker]struct{}
@@ -70,37 +87,94 @@ type Consumer struct {
 // Start opens the named cursor of each stream, fencing its last owner, and begins to deliver.
 // The streams must be of one store. ctx covers only the start, but handlers see its values.
 func Start(ctx context.Context, name string, streams []*headwater.Stream, handler Handler, opts Options) (*Consumer, error) {
-	if err := cmp.Or(opts.complete(), checkStreams(streams, opts.DeadLetter)); err != nil {
+	if err := checkStreams(streams, opts.DeadLetter); err != nil {
 		return nil, err
 	}
-	if handler == nil {
+	c, err := newConsumer(ctx, name, streams[0].Store(), handler, opts)
+	if err != nil {
+		return nil, err
+	}
+	if opts.Share {
+		streams = slices.Clone(streams)
+		return c.startRoaming(ctx, "", func(context.Context) ([]*headwater.Stream, error) { return streams, nil })
+	}
+	taken := make([]*assignment, len(streams))
+	err = each(indexes(len(streams)), func(i int) error {
+		cursor, err := open(ctx, streams[i], name, opts.Cursor, c.ends)
+		if err == nil {
+			taken[i] = c.adopt(cursor)
+		}
+		return err
+	})
+	if err != nil {
+		c.abort(slices.DeleteFunc(taken, func(a *assignment) bool { return a == nil }))
+		return nil, err
+	}
+	c.begin(taken)
+	return c, nil
+}
+
+// newConsumer returns one that must be given to begin or abort.
+func newConsumer(ctx context.Context, name string, store *headwater.Store, handler Handler, opts Options) (*Consumer, error) {
+	switch err := cmp.Or(opts.complete(), stream.CheckName(name)); {
+	case err != nil:
+		return nil, err
+	case handler == nil:
 		return nil, outcome.New(outcome.Invalid, "a consumer needs a handler")
+	case opts.ExactlyOnce && opts.DeadLetter != nil && opts.DeadLetter.Store() != store:
+		return nil, outcome.New(outcome.Invalid, "an ExactlyOnce consumer needs its dead-letter stream in its own store")
 	}
 	c := &Consumer{
-		name: name, opts: opts, handler: handler, rec: streams[0].Store().Recorder(),
-		ended: make(chan struct{}), reading: len(streams), workers: map[*worker]struct{}{},
-		heldReads: make(chan struct{}, maxHeldReads), retries: map[*item]*alarm{},
+		name: name, opts: opts, handler: handler, store: store, rec: store.Recorder(), news: store.Watch(), ends: newEnds(store),
+		suspects: semaphore.NewWeighted(1), ended: make(chan struct{}), heldReads: make(chan struct{}, maxHeldReads),
+		byStream: map[stream.ID]*assignment{}, workers: map[*worker]struct{}{}, retries: map[*item]*alarm{},
 	}
-	if err := c.assign(ctx, streams); err != nil {
-		return nil, err
-	}
+	c.readers = pool{c: c, limit: maxReaders, do: (*assignment).read}
+	c.committers = pool{c: c, limit: sideBySide, do: (*assignment).commitInBackground}
 	c.queue.init()
 	c.room.L, c.changed.L = &c.mu, &c.mu
 	c.reads, c.endReads = context.WithCancel(context.WithoutCancel(ctx))
 	c.handling, c.endHandling = context.WithCancel(context.WithoutCancel(ctx))
+	return c, nil
+}
+
+// begin starts to deliver, and runs some more loops that end with c.reads.
+func (c *Consumer) begin(taken []*assignment, loops ...func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.patience = newAlarm(math.MaxInt64, c.abandon)
-	c.resize(opts.Workers)
-	for _, a := range c.assignments {
-		c.background.Go(func() { a.read(c.reads) })
-		c.background.Go(func() { a.keepCommitting(c.reads) })
+	c.resize(c.opts.Workers)
+	for _, a := range taken {
+		c.hold(a)
 	}
-	if opts.Scale != nil {
-		c.background.Go(c.scale)
+	if c.opts.Scale != nil {
+		loops = append(loops, c.scale)
+	}
+	for _, loop := range append(loops, c.listen) {
+		c.background.Go(loop)
 	}
 	go c.run(c.rec.Observe(c.observe), c.rec.Examine(c.examine))
-	return c, nil
+}
+
+// abort undoes a start that has failed.
+func (c *Consumer) abort(taken []*assignment) {
+	c.endReads()
+	c.endHandling()
+	c.background.Wait()
+	for _, a := range taken {
+		a.cursor.Close()
+	}
+	c.letGo()
+}
+
+// letGo gives back what the consumer has beside its cursors.
+func (c *Consumer) letGo() {
+	c.news.Close()
+	if c.leaveGroup != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), c.opts.ShareTTL)
+		defer cancel()
+		c.leaveGroup(ctx)
+	}
 }
 
 func checkStreams(streams []*headwater.Stream, deadLetter *headwater.Stream) error {
@@ -120,40 +194,42 @@ func checkStreams(streams []*headwater.Stream, deadLetter *headwater.Stream) err
 	return nil
 }
 
-func (c *Consumer) assign(ctx context.Context, streams []*headwater.Stream) error {
-	of := map[*assignment]*headwater.Stream{}
-	for _, s := range streams {
-		a := &assignment{c: c, seed: maphash.MakeSeed(), busy: make(chan struct{}, 1)}
-		c.assignments, of[a] = append(c.assignments, a), s
+func indexes(n int) []int {
+	all := make([]int, n)
+	for i := range all {
+		all[i] = i
 	}
-	err := c.each(func(a *assignment) (err error) {
-		a.cursor, err = Open(ctx, of[a], c.name, c.opts.Cursor)
-		if err == nil {
-			a.watermark = a.cursor.Status().Watermark
-		}
-		return err
-	})
-	for _, a := range c.assignments {
-		if err != nil && a.cursor != nil {
-			a.cursor.Close()
-		}
-	}
-	return err
+	return all
 }
 
-// each does something for every assignment, and returns one of the errors.
-func (c *Consumer) each(do func(*assignment) error) (first error) {
+// each does something for some items side by side, and returns one of the errors.
+func each[T any](items []T, do func(T) error) (first error) {
 	var once sync.Once
-	parallel.Each(sideBySide, c.assignments, func(a *assignment) {
-		if err := do(a); err != nil {
+	parallel.Each(sideBySide, items, func(item T) {
+		if err := do(item); err != nil {
 			once.Do(func() { first = err })
 		}
 	})
 	return first
 }
 
+// held returns the assignments that the consumer has now.
+func (c *Consumer) held() []*assignment {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.heldLocked()
+}
+
+// heldLocked is held for a caller that holds mu. The slice that it returns is never changed.
+func (c *Consumer) heldLocked() []*assignment {
+	if c.dropped > 0 {
+		c.assignments, c.dropped = slices.DeleteFunc(slices.Clone(c.assignments), func(a *assignment) bool { return a.gone }), 0
+	}
+	return slices.Clip(c.assignments)
+}
+
 func (c *Consumer) full() bool {
-	return c.queue.entries >= c.opts.MaxEntries || c.queue.bytes >= c.opts.MaxBytes
+	return c.queue.entries >= c.opts.MaxEntries || c.queue.bytes+c.resultBytes >= c.opts.MaxBytes
 }
 
 // offerRoom wakes the readers once there is a good deal of room, or any while no entry is ready.
@@ -166,7 +242,7 @@ func (c *Consumer) offerRoom() {
 }
 
 func (c *Consumer) checkDrained(a *assignment) {
-	if a.ended && a.tracked == 0 && (a.cause != nil || (c.reading == 0 && c.queue.entries == 0)) {
+	if a.ended && a.tracked == 0 && (a.cause != nil || (!c.roams && c.unended+c.queue.entries+c.waiting == 0)) {
 		c.stop(a.cause)
 	}
 }
@@ -202,7 +278,18 @@ func (c *Consumer) Resume() {
 
 // Commit returns once every entry that has finished so far is durably acknowledged.
 func (c *Consumer) Commit(ctx context.Context) error {
-	return c.each(func(a *assignment) error { return a.commit(ctx) })
+	return each(c.held(), func(a *assignment) error { return a.commitUnlessTaken(ctx) })
+}
+
+// commitUnlessTaken is commit that makes nothing of a stream which is no longer the consumer's.
+func (a *assignment) commitUnlessTaken(ctx context.Context) error {
+	err := a.commit(ctx)
+	a.c.mu.Lock()
+	defer a.c.mu.Unlock()
+	if a.gone || a.isTaken(err) {
+		return nil
+	}
+	return err
 }
 
 // stop begins the shutdown. The caller holds mu.
@@ -227,22 +314,26 @@ func (c *Consumer) run(unobserve, unexamine func()) {
 	for _, timer := range c.retries { // or they would keep the whole queue in memory until they are due
 		timer.cancel()
 	}
+	for _, a := range c.assignments {
+		a.cancelAlarms()
+	}
 	c.mu.Unlock()
 	c.endHandling()
 	c.background.Wait()
 
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
-	err := c.each(func(a *assignment) (err error) {
+	err := each(c.held(), func(a *assignment) (err error) {
 		defer a.cursor.Close()
 		for tries := 0; tries < 5 && wait.Sleep(ctx, wait.Backoff(2*tries)); tries++ {
-			err = a.commit(ctx)
+			err = a.commitUnlessTaken(ctx)
 			if !mayPass(err) {
 				return err
 			}
 		}
 		return cmp.Or[error](err, outcome.Restate(context.DeadlineExceeded, outcome.MayHaveCommitted))
 	})
+	c.letGo()
 	unobserve()
 	unexamine()
 	c.mu.Lock()

@@ -13,7 +13,6 @@ import (
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
-	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -40,10 +39,11 @@ type Cursor struct {
 	opts     CursorOptions // Loose is as stored
 	bookmark *coord.Bookmark
 	rec      *metrics.Recorder
-	watch    *read.Watch // never waited on: it only keeps end fresh
+	ends     *ends
 	// saving is held for a write, by a lock that a context can give up on.
 	saving    *semaphore.Weighted
 	lossCheck lossCheck // saving guards it
+	doubt     *doubt    // saving guards it
 	unobserve func()
 	release   func() // ends the bookmark's use
 
@@ -62,7 +62,11 @@ type Cursor struct {
 
 // Open makes the caller the owner of a cursor, which it creates if need be. Close it when done.
 // A cursor that has acknowledged offsets past its stream's end is class RolledBack, until it is reset.
-func Open(ctx context.Context, s *headwater.Stream, name string, opts CursorOptions) (c *Cursor, err error) {
+func Open(ctx context.Context, s *headwater.Stream, name string, opts CursorOptions) (*Cursor, error) {
+	return open(ctx, s, name, opts, newEnds(s.Store()))
+}
+
+func open(ctx context.Context, s *headwater.Stream, name string, opts CursorOptions, ends *ends) (c *Cursor, err error) {
 	rec := s.Store().Recorder()
 	defer func(start time.Time) {
 		rec.Since(metrics.HydrationDuration, start, metrics.Labels{Class: outcome.ClassOf(err)})
@@ -86,7 +90,7 @@ func Open(ctx context.Context, s *headwater.Stream, name string, opts CursorOpti
 	rec.Record(metrics.CursorSize, float64(len(place.State)), metrics.Labels{Kind: metrics.Word("hydration")})
 	opts.Loose = place.Loose
 	acknowledged := acks.end()
-	c, err = newCursor(ctx, s, name, opts, bookmark, acks)
+	c, err = newCursor(ctx, s, name, opts, bookmark, acks, ends)
 	if err != nil {
 		return nil, err
 	}
@@ -133,13 +137,12 @@ func load(ctx context.Context, s *headwater.Stream, name string) (place coord.Pl
 	return place, a, outcome.About(err, s.Name())
 }
 
-func newCursor(ctx context.Context, s *headwater.Stream, name string, opts CursorOptions, bookmark *coord.Bookmark, a *acks) (*Cursor, error) {
+func newCursor(ctx context.Context, s *headwater.Stream, name string, opts CursorOptions, bookmark *coord.Bookmark, a *acks, ends *ends) (*Cursor, error) {
 	c := &Cursor{
-		s: s, name: name, opts: opts, bookmark: bookmark, rec: s.Store().Recorder(), watch: s.Store().Watch(),
+		s: s, name: name, opts: opts, bookmark: bookmark, rec: s.Store().Recorder(), ends: ends,
 		saving: semaphore.NewWeighted(1), acks: a, durable: a.summary(),
 	}
-	if err := c.watch.Add(ctx, s.ID(), 0); err != nil {
-		c.watch.Close()
+	if err := ends.add(ctx, c); err != nil {
 		return nil, outcome.About(err, s.Name())
 	}
 	c.release = bookmark.Use()
@@ -177,7 +180,7 @@ func (c *Cursor) overtaken(ctx context.Context, wanted stream.Offset) (skipped s
 func (c *Cursor) Close() {
 	c.release()
 	c.unobserve()
-	c.watch.Close()
+	c.ends.remove(c)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ended == nil {
@@ -210,7 +213,7 @@ func (c *Cursor) Seek(ctx context.Context, to Position) (next *Cursor, err error
 	if err != nil {
 		return nil, outcome.About(err, c.s.Name())
 	}
-	next, err = newCursor(ctx, c.s, c.name, c.opts, c.bookmark, newAcks(at))
+	next, err = newCursor(ctx, c.s, c.name, c.opts, c.bookmark, newAcks(at), c.ends)
 	if err != nil {
 		return nil, outcome.Restate(err, outcome.KnownCommitted)
 	}
@@ -260,15 +263,8 @@ func (c *Cursor) Status() Status {
 
 // knownEnd returns the highest end that the stream is known to have reached. It does no I/O.
 func (c *Cursor) knownEnd() stream.Offset {
-	now, cancel := context.WithCancel(context.Background())
-	cancel()
-	changes, _ := c.watch.Next(now) // it fails if there are none
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, change := range changes {
-		c.end = max(c.end, change.End)
-	}
-	return c.end
+	c.ends.refresh()
+	return c.saw(0)
 }
 
 // confirm checks that the cursor is still ours, unless that was known within some time.

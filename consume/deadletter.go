@@ -29,7 +29,7 @@ type letter struct {
 	doubt stream.Attempt
 }
 
-// post returns nil once the entry is in the dead-letter stream.
+// post returns nil once the entry is in the dead-letter stream, or is an output that will commit with its acknowledgement.
 func (c *Consumer) post(ctx context.Context, d *Delivery, l *letter) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -52,8 +52,14 @@ func (c *Consumer) post(ctx context.Context, d *Delivery, l *letter) error {
 		{Name: AttemptsHeader, Value: strconv.AppendInt(nil, int64(l.attempts), 10)},
 		{Name: ErrorHeader, Value: []byte(describe(l.cause))},
 	})}
+	if to.Check(stream.Batch{Entries: []stream.Entry{entry}}) != nil {
+		entry.Headers = d.Headers
+	}
+	if c.opts.ExactlyOnce {
+		return d.Output(to, entry)
+	}
 	res, err := to.Append(ctx, entry)
-	if outcome.ClassOf(err) == outcome.TooLarge {
+	if outcome.ClassOf(err) == outcome.TooLarge { // a wrapper may have added to it
 		entry.Headers = d.Headers
 		res, err = to.Append(ctx, entry)
 	}

@@ -49,20 +49,19 @@ func (c *Cursor) passLosses(ctx context.Context, version uint64) {
 
 // finishLosses finishes the lost offsets that a read has stepped over. Those lie before its first entry.
 // The catalog is asked, because a gap that a wrapper has left must not pass for a loss.
-func (r *reader) finishLosses(ctx context.Context, res *stream.ReadResult) error {
+func (r *reader) finishLosses(ctx context.Context, from stream.Offset, res *stream.ReadResult) error {
 	end := res.Next
 	if len(res.Entries) > 0 {
 		end = res.Entries[0].Offset
 	}
-	if end <= r.next {
+	if end <= from {
 		return nil
 	}
-	losses, err := r.cursor.s.Losses(ctx, r.next, end)
+	losses, err := r.cursor.s.Losses(ctx, from, end)
 	r.c.mu.Lock()
 	defer r.c.mu.Unlock()
 	for _, loss := range losses {
-		r.finish(loss.Range)
-		r.begin()
+		r.skip(loss.Range)
 	}
 	return err
 }

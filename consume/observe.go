@@ -30,18 +30,23 @@ type Stats struct {
 	// ones wait for their key or a worker, or are Retrying. Bytes is the size of them all.
 	Running, Queued, Retrying int
 	Bytes                     int64
+	// Waiting entries are due later. They are in none of those figures, and are in Lag.
+	Waiting int
 	// Shards counts the keys that have unfinished entries, and LargestShard the entries of the one with most.
 	Shards, LargestShard int
 	// Cursors has one for each stream, in the order given, and Lag is the sum of theirs.
 	Cursors []Status
+	// Streams has the name of each cursor's stream.
+	Streams []string
 	Lag     int64
 }
 
 // Stats does no I/O, and its cost does not depend on what is queued.
 func (c *Consumer) Stats() Stats {
 	s := c.figures()
-	for _, a := range c.assignments {
+	for _, a := range c.held() {
 		status := a.cursor.Status()
+		s.Streams = append(s.Streams, a.cursor.s.Name())
 		s.Cursors, s.Lag = append(s.Cursors, status), s.Lag+status.Lag
 	}
 	return s
@@ -53,7 +58,7 @@ func (c *Consumer) figures() Stats {
 	q := &c.queue
 	return Stats{
 		Workers: c.wanted, Paused: c.paused, Running: c.running, Queued: q.entries - c.running, Retrying: len(c.retries),
-		Bytes: q.bytes, Shards: len(q.shards), LargestShard: q.largest,
+		Waiting: c.waiting, Bytes: q.bytes, Shards: len(q.shards), LargestShard: q.largest,
 	}
 }
 
@@ -67,7 +72,7 @@ func (c *Consumer) observe(g *metrics.Gauges) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, a := range c.assignments {
+	for _, a := range c.heldLocked() {
 		g.Cursor(metrics.WatermarkStall, a.cursor.s.Name(), c.name, int64(a.stall()))
 	}
 }
@@ -86,7 +91,7 @@ func (c *Consumer) examine() (findings []diagnosis.Finding) {
 	}
 	var all []stuck
 	c.mu.Lock()
-	for _, a := range c.assignments {
+	for _, a := range c.heldLocked() {
 		if stall := a.stall(); stall >= c.opts.StuckAfter {
 			why, err := a.whyStuck()
 			all = append(all, stuck{diagnosis.Finding{
@@ -99,6 +104,12 @@ func (c *Consumer) examine() (findings []diagnosis.Finding) {
 				Evidence: fmt.Sprintf("the watermark is at %d, and its reads have failed for %v", a.watermark, unread.Round(time.Second)),
 			}, a.readTrouble})
 		}
+	}
+	if unlooked := time.Since(c.unlookedSince); c.lookTrouble != nil && unlooked >= c.opts.StuckAfter {
+		all = append(all, stuck{diagnosis.Finding{
+			Bottleneck: diagnosis.StuckWatermark, Hold: c.name, Weight: int64(unlooked), Class: outcome.ClassOf(c.lookTrouble),
+			Evidence: fmt.Sprintf("the consumer has been unable to list or take its streams for %v", unlooked.Round(time.Second)),
+		}, c.lookTrouble})
 	}
 	findings = c.hotKey()
 	c.mu.Unlock()
@@ -115,6 +126,10 @@ func (a *assignment) whyStuck() (string, error) {
 	switch f := a.failure; {
 	case a.commitTrouble != nil:
 		return "its commits fail", a.commitTrouble
+	case a.waiting() > 0 && a.first != nil && f.err != nil && f.offset == a.first.entry.Offset:
+		return fmt.Sprintf("entries wait for their time, and the one at %d has failed %d times", f.offset, f.times), f.err
+	case a.waiting() > 0 && a.first != nil:
+		return fmt.Sprintf("entries wait for their time, and the one at %d has not finished", a.first.entry.Offset), nil
 	case f.err != nil && f.offset <= a.watermark:
 		return fmt.Sprintf("that entry has failed %d times", f.times), f.err
 	case a.c.alive > len(a.c.workers):

@@ -39,6 +39,19 @@ type Options struct {
 	// It keeps its key meanwhile, and not its worker.
 	ManualAck bool
 
+	// ExactlyOnce lets handlers call [Delivery.Output], and has dead letters commit in the same way. If an
+	// output stream refuses them for good, as a sealed one does, the consumer ends with that error.
+	ExactlyOnce bool
+	// DurableAttempts stores each delivery in the cursor before it begins, so that attempts count across
+	// crashes, and an entry that kills the process reaches the dead letters. Deliveries then wait for a write, which they share.
+	DurableAttempts bool
+
+	// Share divides the streams among all the consumers, in whatever processes, that have this option, the same
+	// name, and the same streams or prefix. Such a consumer goes on when a stream is deleted, and when all are sealed.
+	Share bool
+	// ShareTTL is that of each member's lease. One that dies is replaced after about three times as long. The default is 5 s.
+	ShareTTL time.Duration
+
 	// A failed entry is delivered again after Backoff, which doubles up to MaxBackoff. The defaults are 100 ms and 30 s.
 	Backoff, MaxBackoff time.Duration
 	// DeadLetter, if set, takes an entry that has failed MaxAttempts times, 10 by default. Otherwise
@@ -59,7 +72,7 @@ func (o *Options) complete() error {
 	switch {
 	case o.Order > Unordered:
 		return outcome.New(outcome.Invalid, "there is no order %d", o.Order)
-	case min(o.Workers, o.MaxEntries, o.MaxAttempts) < 0 || o.MaxBytes < 0 || min(o.Backoff, o.MaxBackoff, o.CommitInterval, o.StopTimeout, o.StuckAfter) < 0:
+	case min(o.Workers, o.MaxEntries, o.MaxAttempts) < 0 || o.MaxBytes < 0 || min(o.Backoff, o.MaxBackoff, o.CommitInterval, o.StopTimeout, o.StuckAfter, o.ShareTTL) < 0:
 		return outcome.New(outcome.Invalid, "a consumer's option is negative")
 	case o.MaxAttempts != 0 && o.DeadLetter == nil:
 		return outcome.New(outcome.Invalid, "MaxAttempts needs a DeadLetter stream, because no entry is ever dropped")
@@ -68,6 +81,7 @@ func (o *Options) complete() error {
 	o.MaxEntries, o.MaxBytes = cmp.Or(o.MaxEntries, 16<<10), cmp.Or(o.MaxBytes, 64<<20)
 	o.Backoff = cmp.Or(o.Backoff, 100*time.Millisecond)
 	o.MaxBackoff = cmp.Or(o.MaxBackoff, max(o.Backoff, 30*time.Second))
+	o.ShareTTL = cmp.Or(o.ShareTTL, 5*time.Second)
 	o.CommitInterval = cmp.Or(o.CommitInterval, 100*time.Millisecond)
 	o.StopTimeout, o.StuckAfter = cmp.Or(o.StopTimeout, 30*time.Second), cmp.Or(o.StuckAfter, time.Minute)
 	o.StuckAfter = max(o.StuckAfter, o.CommitInterval, 2*o.CommitInterval) // twice may overflow
@@ -97,10 +111,10 @@ func (o *Options) backoff(failures int) time.Duration {
 }
 
 // ByLag is a policy for [Options.Scale] that wants a worker for each so many offsets of lag,
-// from least to most. It grows at once, and shrinks by a quarter a second, never by a busy worker.
+// from least to most. Entries that wait for their time do not count. It grows at once, and shrinks by a quarter a second, never by a busy worker.
 func ByLag(least, most int, each int64) func(Stats) int {
 	return func(s Stats) int {
-		wanted := int(min((s.Lag+max(each, 1)-1)/max(each, 1), int64(most)))
+		wanted := int(min((max(s.Lag-int64(s.Waiting), 0)+max(each, 1)-1)/max(each, 1), int64(most)))
 		return max(least, min(most, max(wanted, s.Workers*3/4, min(s.Running, s.Workers))))
 	}
 }

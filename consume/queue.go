@@ -22,6 +22,14 @@ type item struct {
 	attempts, failures int
 	cancel             context.CancelFunc // of a manual delivery
 	letter             *letter            // set once it is bound for the dead-letter stream
+	// suspect says that it was running when its last owner ended.
+	suspect bool
+	// outputs are those of the delivery under way, and outputStreams where they go.
+	outputs       []output
+	outputStreams []stream.ID
+
+	// previous and next are its neighbours in its assignment.
+	previous, next *item
 
 	behind, nextReady *item
 	// Until it has bytes of its own it is in the ring of those that share a read's, from readAt on.
@@ -68,7 +76,7 @@ func (q *queue) init() {
 }
 
 // add tracks an entry. A key of 0 is no order.
-func (q *queue) add(from *assignment, entry *stream.Entry, key uint64) {
+func (q *queue) add(from *assignment, entry *stream.Entry, key uint64) *item {
 	it := q.spareItems
 	if it == nil {
 		it = new(item)
@@ -81,7 +89,7 @@ func (q *queue) add(from *assignment, entry *stream.Entry, key uint64) {
 	it.older.newer, q.sharing.older = it, it
 	if key == 0 {
 		q.fresh(it)
-		return
+		return it
 	}
 	s := q.shards[key]
 	if s == nil {
@@ -103,6 +111,7 @@ func (q *queue) add(from *assignment, entry *stream.Entry, key uint64) {
 	}
 	s.last = it
 	q.resize(s, +1)
+	return it
 }
 
 // entryCost is about what an entry takes in a read's buffer beyond its size.

@@ -20,7 +20,7 @@ type Handler func(ctx context.Context, d Delivery) error
 type Delivery struct {
 	stream.Entry
 	Stream *headwater.Stream
-	// Attempt counts this consumer's deliveries of the entry, from 1.
+	// Attempt counts the deliveries of the entry, from 1. Across a restart it counts on only after [RetryAfter], or with [Options.DurableAttempts].
 	Attempt int
 
 	item *item
@@ -32,6 +32,7 @@ type Delivery struct {
 // Only the first answer to a delivery counts, and none after the consumer has given up on it.
 func (d Delivery) Done(err error) {
 	if c := d.c; c != nil && c.opts.ManualAck {
+		err = judge(err)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.answer(d.item, d.turn, err)
@@ -51,6 +52,8 @@ type worker struct {
 	// A worker that is dismissed no longer counts. If it was running, stray is the shard that waits for it.
 	dismissed bool
 	stray     *shard
+	// alone is the assignment of the suspect that it has run, until that one's result is stored. Only its own goroutine uses it.
+	alone *assignment
 }
 
 // panicError is how a handler that did not return has failed. Its type tells it from an error that a handler returned.
@@ -62,7 +65,7 @@ func (c *Consumer) handle(ctx context.Context, d *Delivery) (err error) {
 	if caught != nil {
 		return c.notePanic(d, caught)
 	}
-	return err
+	return judge(err)
 }
 
 func (c *Consumer) notePanic(d *Delivery, err error) error {
@@ -101,13 +104,17 @@ func (c *Consumer) work(w *worker) {
 		c.changed.Broadcast()
 	}()
 	c.mu.Lock()
-	for c.await(w) {
+	for c.endAlone(w); c.await(w); c.endAlone(w) {
 		it := c.queue.take()
+		if it.from.leaving {
+			it.from.untrack(it)
+			continue
+		}
 		c.turns++
 		c.running++
 		it.turn, it.attempts, w.item, w.turn = c.turns, it.attempts+1, it, c.turns
 		d = Delivery{it.entry, it.from.cursor.s, it.attempts, it, it.turn, c}
-		ctx, letter := w.ctx, it.letter
+		ctx, letter, from, suspect := w.ctx, it.letter, it.from, it.suspect
 		if c.opts.ManualAck && letter == nil { // the work may outlive the worker
 			ctx, it.cancel = context.WithCancel(c.handling)
 		}
@@ -118,9 +125,12 @@ func (c *Consumer) work(w *worker) {
 		c.mu.Unlock()
 
 		var err error
+		if letter == nil && c.opts.DurableAttempts {
+			err = c.announce(ctx, w, &d, from, suspect)
+		}
 		if letter != nil {
 			err = c.post(ctx, &d, letter)
-		} else {
+		} else if err == nil {
 			err = c.handle(ctx, &d)
 		}
 		d = Delivery{} // or an idle worker would keep the entry, and its whole read, in memory
@@ -191,51 +201,76 @@ func (c *Consumer) answer(it *item, turn uint64, err error) {
 	if it.turn != turn || c.deaf {
 		return
 	}
-	c.endTurn(it)
 	a := it.from
-	if err == nil {
-		if it.letter != nil {
-			a.tally[deadLetter]++
-		} else {
-			a.tally[done]++
-		}
-		if a.failure.offset == it.entry.Offset {
-			a.failure.err = nil
-		}
-		a.finish(stream.Range{Start: it.entry.Offset, End: it.entry.End()})
-		a.tracked--
-		c.queue.remove(it)
-		c.offerRoom()
-		c.checkDrained(a)
+	if err != nil {
+		c.endTurn(it)
+		c.retry(it, err)
 		return
 	}
+	if it.letter != nil {
+		a.tally[deadLetter]++
+	} else {
+		a.tally[done]++
+	}
+	a.succeed(it)
+	c.endTurn(it)
+	a.untrack(it)
+}
+
+// retry has an item that has failed delivered again, or sent to the dead letters.
+func (c *Consumer) retry(it *item, err error) {
+	a := it.from
 	it.failures++
 	if a.failure.err == nil || it.entry.Offset <= a.failure.offset {
 		a.failure = failure{it.entry.Offset, it.failures, err}
 	}
+	wanted, _ := err.(*request) //nolint:errorlint // unwrapping would run the handler's code under mu
 	if it.letter == nil {
-		if _, ok := err.(panicError); ok { //nolint:errorlint // unwrapping would run the handler's code under mu
+		if _, ok := err.(panicError); ok { //nolint:errorlint // likewise
 			a.tally[panicked]++
 		} else {
 			a.tally[failed]++
 		}
-		if c.opts.DeadLetter != nil && it.failures >= c.opts.MaxAttempts {
+		it.suspect = false
+		if c.opts.DurableAttempts {
+			a.note(it, 0, notRunning)
+		}
+		if c.opts.DeadLetter != nil && (it.failures >= c.opts.MaxAttempts || (wanted != nil && wanted.final)) {
 			it.letter = &letter{cause: err, attempts: it.failures}
 			c.queue.ready(it)
 			return
 		}
 	}
-	c.retries[it] = newAlarm(c.opts.backoff(it.failures), func() {
+	switch {
+	case wanted != nil && wanted.delay > 0:
+		due := dueOf(time.Now().Add(wanted.delay))
+		a.note(it, due, notRunning)
+		a.delay(it.entry.Offset, note{due: due, attempts: uint32(it.attempts)})
+		a.setDueAlarm()
+		a.untrack(it)
+	case a.leaving:
+		a.untrack(it)
+	default:
+		c.backOff(it)
+	}
+}
+
+func (c *Consumer) backOff(it *item) {
+	var timer *alarm
+	timer = newAlarm(c.opts.backoff(it.failures), func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		delete(c.retries, it)
-		c.queue.ready(it)
-		c.rouse()
+		if c.retries[it] == timer { // its assignment may have left as the timer fired
+			delete(c.retries, it)
+			c.queue.ready(it)
+			c.rouse()
+		}
 	})
+	c.retries[it] = timer
 }
 
 func (c *Consumer) endTurn(it *item) {
-	it.turn = 0
+	it.turn, it.outputs, it.outputStreams = 0, nil, it.outputStreams[:0]
 	if it.cancel != nil {
 		it.cancel()
 		it.cancel = nil

@@ -177,30 +177,37 @@ func (b *Bookmark) Save(ctx context.Context, place Place) error {
 	e := b.of.e
 	ctx, done := e.begin(ctx)
 	defer done()
-	if err := e.check(true); err != nil {
+	blobs := uploads{e: e}
+	defer blobs.release()
+	move, err := b.moveTo(ctx, place, &blobs)
+	if err != nil {
 		return err
 	}
+	return b.change(ctx, move)
+}
+
+// edit adds a change of a bookmark to a transaction, and makes it in the records that it is given.
+type edit func(*catalog.Bookmark, *provider.Txn) error
+
+// moveTo stores a place's state if that is a blob, and returns the edit that saves the place.
+func (b *Bookmark) moveTo(ctx context.Context, place Place, blobs *uploads) (_ edit, err error) {
+	if err := b.of.e.check(true); err != nil {
+		return nil, err
+	}
 	if len(place.State) > MaxBlobBytes {
-		return outcome.Exceeds("the state's size", int64(len(place.State)), MaxBlobBytes)
+		return nil, outcome.Exceeds("the state's size", int64(len(place.State)), MaxBlobBytes)
 	}
 	next := catalog.Hold{Offset: place.Offset, Loose: place.Loose}
 	var root *catalog.Root
 	if len(place.State) <= maxInline {
 		next.State = bytes.Clone(place.State)
 	} else {
-		var err error
-		root, err = e.upload(ctx, place.State, &next.Blob)
-		if root != nil {
-			defer e.roots.Release(root.ID())
-		}
-		if err != nil {
-			return outcome.Restate(err, outcome.KnownNotCommitted)
-		}
+		root, err = blobs.add(ctx, place.State, &next.Blob)
 	}
 	if b.saved != nil && !b.saved.Advances(&next) {
 		b.saved = nil
 	}
-	return b.change(ctx, func(now *catalog.Bookmark, txn *provider.Txn) error { return now.Move(txn, next, root) })
+	return func(now *catalog.Bookmark, txn *provider.Txn) error { return now.Move(txn, next, root) }, err
 }
 
 // Delete removes the bookmark.
@@ -215,23 +222,29 @@ func (b *Bookmark) Delete(ctx context.Context) error {
 	})
 }
 
-func (b *Bookmark) change(ctx context.Context, build func(*catalog.Bookmark, *provider.Txn) error) (err error) {
-	for races := 0; ; races++ {
-		now := b.saved
-		b.saved = nil
-		if now == nil {
-			now, err = b.own(ctx)
-			if err != nil {
-				return err
-			}
+// build returns the transaction of an edit, and the records as that leaves them.
+func (b *Bookmark) build(ctx context.Context, do edit) (txn provider.Txn, after *catalog.Bookmark, err error) {
+	after = b.saved
+	b.saved = nil
+	if after == nil {
+		after, err = b.own(ctx)
+		if err != nil {
+			return txn, nil, err
 		}
-		txn := provider.Txn{If: []provider.KV{now.Owner.KV}}
-		err = build(now, &txn)
+	}
+	txn.If = []provider.KV{after.Owner.KV}
+	err = do(after, &txn)
+	return txn, after, err
+}
+
+func (b *Bookmark) change(ctx context.Context, do edit) error {
+	for races := 0; ; races++ {
+		txn, after, err := b.build(ctx, do)
 		if err == nil {
 			err = b.of.e.cat.Apply(ctx, txn)
 		}
 		if err == nil {
-			b.saved = now
+			b.saved = after
 		}
 		if outcome.ClassOf(err) != outcome.Conflict || races == maxRaces || !wait.Sleep(ctx, wait.Backoff(races)) {
 			return err

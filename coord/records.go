@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/headwater-log/headwater/internal/catalog"
-	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -111,40 +110,13 @@ func (n *Namespace) Commit(ctx context.Context, txn Txn) (records []Record, err 
 		e.opts.Recorder.Add(metrics.RecordCommits, 1, metrics.Labels{Outcome: outcome.Of(err), Class: outcome.ClassOf(err)})
 		span.End(err)
 	}()
-	if err := n.checkTxn(&txn); err != nil {
-		return nil, err
+	if len(txn.Changes) == 0 {
+		return nil, outcome.New(outcome.Invalid, "the transaction has no changes")
 	}
-	var sent provider.Txn
-	next := make([]catalog.HostRecord, len(txn.Changes))
-	for i, c := range txn.Changes {
-		old := n.stored(c.Old)
-		next[i].KV.Key = old.KV.Key
-		if c.Delete {
-			old.Replace(&sent, nil, nil)
-			continue
-		}
-		var root *catalog.Root
-		next[i].Value = bytes.Clone(c.Value)
-		if len(c.Blob) > 0 {
-			root, err = e.upload(ctx, c.Blob, &next[i].Blob)
-			if root != nil {
-				defer e.roots.Release(root.ID())
-			}
-			if err != nil {
-				return nil, outcome.Restate(err, outcome.KnownNotCommitted)
-			}
-		} else if c.KeepBlob {
-			next[i].Blob = old.Blob
-		}
-		old.Replace(&sent, &next[i], root)
-	}
-	for _, r := range txn.Unchanged {
-		sent.If = append(sent.If, n.stored(r).KV)
-	}
-	if txn.Lease != nil {
-		sent.If = append(sent.If, txn.Lease.term.KV)
-	}
-	if err := sent.Check(); err != nil {
+	blobs := uploads{e: e}
+	defer blobs.release()
+	sent, next, err := n.prepare(ctx, &txn, &blobs)
+	if err != nil {
 		return nil, err
 	}
 	err = e.cat.Apply(ctx, sent)
@@ -163,6 +135,40 @@ func (n *Namespace) Commit(ctx context.Context, txn Txn) (records []Record, err 
 		records = append(records, recordOf(next[i]))
 	}
 	return records, nil
+}
+
+// prepare stores a transaction's blobs, and returns what to send, and the record that each change leaves.
+func (n *Namespace) prepare(ctx context.Context, txn *Txn, blobs *uploads) (sent provider.Txn, next []catalog.HostRecord, err error) {
+	if err := n.checkTxn(txn); err != nil {
+		return sent, nil, err
+	}
+	next = make([]catalog.HostRecord, len(txn.Changes))
+	for i, c := range txn.Changes {
+		old := n.stored(c.Old)
+		next[i].KV.Key = old.KV.Key
+		if c.Delete {
+			old.Replace(&sent, nil, nil)
+			continue
+		}
+		var root *catalog.Root
+		next[i].Value = bytes.Clone(c.Value)
+		if len(c.Blob) > 0 {
+			root, err = blobs.add(ctx, c.Blob, &next[i].Blob)
+			if err != nil {
+				return sent, nil, err
+			}
+		} else if c.KeepBlob {
+			next[i].Blob = old.Blob
+		}
+		old.Replace(&sent, &next[i], root)
+	}
+	for _, r := range txn.Unchanged {
+		sent.If = append(sent.If, n.stored(r).KV)
+	}
+	if txn.Lease != nil {
+		sent.If = append(sent.If, txn.Lease.term.KV)
+	}
+	return sent, next, sent.Check()
 }
 
 func (n *Namespace) stored(r Record) catalog.HostRecord {
@@ -185,9 +191,6 @@ func (n *Namespace) checkTxn(txn *Txn) error {
 			return outcome.New(outcome.Invalid, "the change of key %.60q asks for two things at once", c.Old.Key)
 		}
 	}
-	if len(txn.Changes) == 0 {
-		return outcome.New(outcome.Invalid, "the transaction has no changes")
-	}
 	seen := map[string]bool{}
 	for _, r := range records {
 		if err := n.check(true, r.Key); err != nil {
@@ -199,23 +202,6 @@ func (n *Namespace) checkTxn(txn *Txn) error {
 		seen[r.Key] = true
 	}
 	return nil
-}
-
-// upload stores a blob and reads it back. The root, if there is one, is held for the caller.
-func (e *Engine) upload(ctx context.Context, data []byte, blob *catalog.Blob) (*catalog.Root, error) {
-	roots, err := e.roots.Reserve(ctx, catalog.Object, 1)
-	if err != nil {
-		return nil, err
-	}
-	*blob = catalog.Blob{Root: roots[0].ID(), Size: int64(len(data)), Checksum: format.Checksum(data)}
-	err = e.cat.Objects.Put(ctx, e.cat.ObjectKey(blob.Root), provider.Body(data))
-	if err == nil {
-		_, err = e.cat.FetchBlob(ctx, *blob)
-		if outcome.ClassOf(err) == outcome.Damaged {
-			err = outcome.Wrap(outcome.Unavailable, err, "the blob did not read back as it was written")
-		}
-	}
-	return &roots[0], err
 }
 
 // anyStored reports whether one of some writes is seen to have landed, which its nonce proves. A deletion has none.

@@ -55,6 +55,7 @@ func (e *Engine) collect(ctx context.Context, p *pass) (Report, error) {
 	p.noteError(p.removeDeadRecords(ctx))
 	if p.thorough {
 		p.noteError(p.removeUnheldLeases(ctx))
+		p.noteError(p.pruneReceipts(ctx))
 		p.noteError(p.inventory(ctx))
 	}
 	p.shrink(ctx)

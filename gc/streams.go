@@ -99,6 +99,16 @@ func (p *pass) prunesEpochs(s *catalog.Snapshot) bool {
 	return (uint64(s.ID)+turn)%24 == 0
 }
 
+// pruneReceipts does for joint commits what pruning epochs does for appends.
+func (p *pass) pruneReceipts(ctx context.Context) error {
+	if p.DryRun {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	return p.e.cat.PruneReceipts(ctx, p.e.cat.Now()-int64(p.e.opts.SettleWindow))
+}
+
 // purge removes the records of a deleted stream once the grace has passed. Until then its attempts can be settled.
 func (p *pass) purge(ctx context.Context, s *catalog.Snapshot) error {
 	cat := p.e.cat

@@ -53,6 +53,14 @@ var mutants = []mutant{
 	{"move what is trimmed too", "materialize/round.go", "j.trim = now.TrimOf(j.view())", "j.trim = j.Start", "an erasure left"},
 	{"erase only what is wholly dead", "erase/suspects.go", "id.Kind() == catalog.Ledger || !root.Clean() {", "root.Live == 0 {", "an erasure left"},
 	{"erase without waiting for a lease", "erase/run.go", "len(r.suspects)+len(r.deleted) == 0 && t.collectErr == nil", "t.collectErr == nil", "an erasure left"},
+	{
+		"reuse a joint commit's offsets within an epoch", "wal/barrier.go", "w.mustRaiseEpoch = m.hasEntries() || outcome.Of(err) == outcome.MayHaveCommitted", "",
+		"said to have committed is not there|a deal is in book|a joint commit disagree",
+	},
+	{"write again on a stale record", "wal/joint.go", "if changed >= 0 {", "if changed >= 0 {\nc.with.If = nil\n} else if false {", "is not atomic|is not there|not copied exactly once"},
+	{"settle a joint commit that can still land", "internal/catalog/receipt.go", "case r.Closed:", "case true:", "said not to have committed is there|a joint commit disagree"},
+	{"keep a joint commit's ranges before it commits", "consume/part.go", "with := c.acks.clone()", "with := c.acks", "is not atomic|said not to have committed is there|not copied exactly once"},
+	{"write a cursor while a joint commit is in doubt", "consume/part.go", "if c.doubt == nil {", "if true {", "is not atomic|is not there|not copied exactly once"},
 	{"never forget a root", "gc/decide.go", "return step{forget: true}", "return step{veto: outcome.VetoGrace}", "garbage stays"},
 }
 

@@ -43,9 +43,7 @@ func (e *Engine) surveyUnlessQuiet(p *pass) error {
 	changes, began := e.cat.Changes(), time.Now()
 	report, err := p.execute(e.ctx, PassOptions{Background: true}, p.survey)
 	costly := time.Since(began) > e.opts.SurveyInterval/costlySurvey
-	info := e.cat.Meta.Info()
-	alone := info.Sequence != nil && !info.Shared
-	if err == nil && len(report.Blocked) == 0 && costly && alone {
+	if err == nil && len(report.Blocked) == 0 && costly && e.cat.IsAlone() {
 		e.quiet.since.Store(changes + 1)
 	}
 	return err

@@ -21,6 +21,8 @@ type Error struct {
 	RetryAfter time.Duration
 	// Size and Limit are set when a limit was met.
 	Size, Limit int64
+	// End is where the stream ends, if the class is [OffsetConflict].
+	End int64
 	// Damage locates the bad bytes of a [Damaged] error, where that is known.
 	Damage *Damage
 	// Err is the underlying cause, if any.

@@ -52,7 +52,8 @@ type Info struct {
 
 	// Hints, if a Meta has it, tells of changes by any process until ctx ends or it fails. It
 	// calls hint with "" once it is listening, and then, one call at a time, with keys that begin
-	// with prefix and may have changed: at least the first that each transaction writes.
+	// with prefix and may have changed: at least the first that each transaction writes. Give those that
+	// it both compares and writes as well, or the followers of a joint commit's other streams hear of it late.
 	// A hint can be lost, and engines poll behind them, but less often. So one that finds that it
 	// would hear nothing returns class Unsupported, and does not say that it is listening.
 	Hints func(ctx context.Context, prefix string, hint func(key string)) error

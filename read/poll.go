@@ -92,6 +92,7 @@ func (e *Engine) poll() {
 				return
 			}
 		}
+		began := time.Now()
 		ctx, cancel := context.WithTimeout(e.ctx, backgroundTimeout)
 		err := e.readHeads(ctx, ids)
 		cancel()
@@ -99,6 +100,8 @@ func (e *Engine) poll() {
 			e.rec.Log().Warn("watched streams could not be read", "error", err)
 		}
 		switch {
+		case err == nil && readAll && e.cat.IsAlone(): // this engine is told of the commits, so a poll of many streams can be rare
+			due.Reset(max(e.opts.PollInterval, min(1000*time.Since(began), time.Minute)))
 		case err != nil, readAll && !live:
 			due.Reset(e.opts.PollInterval)
 		case readAll:

@@ -13,7 +13,7 @@ type Batch struct {
 	Entries []Entry
 	// ExpectedEnd, if set, refuses the batch unless it would start at this offset.
 	ExpectedEnd *Offset
-	// State, if not nil, replaces the stream's caller state in the same commit.
+	// State, if not nil, replaces the stream's caller state in the same commit. A batch that has it needs no entries.
 	State []byte
 }
 
@@ -41,8 +41,21 @@ type Result struct {
 	Attempt Attempt
 }
 
+// MaxJointStreams is the most streams that one joint commit can append to.
+const MaxJointStreams = 16
+
+// JointResult is what a joint commit returns, also beside an error.
+type JointResult struct {
+	// Ranges has one for each batch, in order. It is set only if they are known to have committed.
+	Ranges []Range
+	// Attempt is set whenever they may have committed.
+	Attempt Attempt
+}
+
 // Attempt is the offer of a range to one append in one epoch. An epoch never
 // offers an offset twice, so any process can settle an attempt from these alone.
+//
+// That of a joint commit, or of a batch with no entries, is settled in the same way. Its fields name no stream and no offsets.
 type Attempt struct {
 	Stream ID
 	Epoch  uint64

@@ -45,6 +45,9 @@ func (w *Writer) start(ctx context.Context, r *request, batch *stream.Batch, spa
 	e := w.e
 	size, err := e.opts.measure(batch)
 	r.cost = size + int64(len(batch.State)) + requestCost
+	if err == nil && len(batch.Entries) == 0 {
+		err = outcome.New(outcome.Invalid, "a batch with no entries cannot be submitted: append it")
+	}
 	var waited bool
 	if err == nil {
 		waited, err = w.admit(ctx, r)
@@ -65,13 +68,7 @@ func (w *Writer) start(ctx context.Context, r *request, batch *stream.Batch, spa
 	if r.pipelined {
 		r.Data = e.batches.get(size)
 	}
-	r.Encode(batch.Entries, size, r.admittedAt)
-	if batch.ExpectedEnd != nil {
-		r.hasExpectedEnd, r.expectedEnd = true, *batch.ExpectedEnd
-	}
-	if batch.State != nil {
-		r.state = append([]byte{}, batch.State...)
-	}
+	r.fill(batch, size, r.admittedAt)
 
 	// A flush cannot be interrupted, so a caller with a deadline never makes one itself.
 	_, hasDeadline := ctx.Deadline()

@@ -24,7 +24,8 @@ func TestWhichBatchesCanEverBeAdmitted(t *testing.T) {
 		want  outcome.Class
 	}{
 		"an empty entry":                {one(stream.Entry{}), 0},
-		"no entries":                    {stream.Batch{State: []byte("s")}, outcome.Invalid},
+		"no entries":                    {stream.Batch{}, outcome.Invalid},
+		"state alone":                   {stream.Batch{State: []byte("s")}, 0},
 		"entries at both limits":        {stream.Batch{Entries: sized(10, 10, 5)}, 0},
 		"an entry a byte over":          {stream.Batch{Entries: sized(11)}, outcome.TooLarge},
 		"a batch a byte over":           {stream.Batch{Entries: sized(10, 10, 6)}, outcome.TooLarge},

@@ -51,6 +51,7 @@ func (e *Engine) buildTransactions(g *group) {
 	for i := range g.parts {
 		p := &g.parts[i]
 		switch {
+		case p.isJoint:
 		case p.round != p.w.round: // the lane has been suspended since, and writes these appends again
 		case g.err != nil:
 			p.w.groupFailed(g.err)
@@ -59,6 +60,12 @@ func (e *Engine) buildTransactions(g *group) {
 			p.sent = true
 			p.head = p.w.head
 		}
+	}
+	if g.err != nil {
+		for _, j := range g.joints {
+			j.decide(outcome.Restate(g.err, outcome.KnownNotCommitted), nil)
+		}
+		g.joints = nil
 	}
 	e.unlock()
 
@@ -73,13 +80,22 @@ func (e *Engine) buildTransactions(g *group) {
 		if !p.sent {
 			continue
 		}
-		p.commit.Source = catalog.Source{Extent: g.dir.Sections[i].Extent, Root: g.root.ID(), Written: now}
-		p.commit.Pos += g.base
 		if p.state != nil {
 			p.head.State = p.state
 		}
-		g.batch.Add(&p.w.keys, &p.head, g.root, &p.commit)
+		g.addCommit(i, &p.head, now)
 	}
+	for _, j := range g.joints {
+		j.build(g, now)
+	}
+}
+
+// addCommit adds the transaction of one part to the batch, and makes head the one that it writes.
+func (g *group) addCommit(part int, head *catalog.Head, now int64) {
+	p := &g.parts[part]
+	p.commit.Source = catalog.Source{Extent: g.dir.Sections[part].Extent, Root: g.root.ID(), Written: now}
+	p.commit.Pos += g.base
+	g.batch.Add(&p.w.keys, head, g.root, &p.commit)
 }
 
 // releaseObject leaves a group's WAL object to GC. It comes before the group's callers are woken, so that
@@ -110,6 +126,7 @@ func (e *Engine) finish(g *group, results []error) (rootLost bool) {
 			results = results[1:]
 		}
 	}
+	g.finishJoints(results, &t)
 	e.count(g, &t) // before unlock wakes the callers, so that an append which has returned has been counted
 	e.unlock()
 
@@ -144,7 +161,7 @@ func (p *part) finish(err error, t *tally) {
 		if w.mustReread {
 			w.suspend(nil)
 		}
-		if !w.queued {
+		if !w.queued || w.barrier() != nil {
 			w.schedule(0)
 		}
 	case outcome.Of(err) != outcome.KnownNotCommitted:

@@ -75,6 +75,8 @@ type Engine struct {
 	// decided is the appends whose callers are to be woken once mu is released.
 	decided requestList
 	pace    pace
+	// receipts are those that no joint commit is using.
+	receipts []catalog.Receipt
 }
 
 // New starts an engine. ctx covers only the start.

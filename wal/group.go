@@ -30,6 +30,9 @@ type group struct {
 	loans []loan
 	// parts has one element for each of dir's sections.
 	parts []part
+	// joints are the joint commits among them. Their parts come last, and are extraMembers more than they.
+	joints       []*joint
+	extraMembers int
 	// tables is the memory of the sections' block tables.
 	tables []byte
 
@@ -46,7 +49,7 @@ type group struct {
 	base int64
 	err  error
 
-	// batch has a transaction for each part that is sent, in the order of the parts.
+	// batch has a transaction for each part that is sent, in the order of the parts, and then one for each joint commit.
 	batch *catalog.Appends
 }
 
@@ -57,6 +60,9 @@ type part struct {
 	round uint64
 	// state is the caller state of the last of its appends that has any.
 	state []byte
+
+	// isJoint says that it is of a joint commit, which has one transaction for all its parts.
+	isJoint bool
 
 	// sent says that a transaction is built for it, which writes head and commit. applied says that this succeeded.
 	sent, applied bool
@@ -139,13 +145,15 @@ func (q *readyQueue) serve(g *group, forLedger bool) {
 		}
 	}
 
+	q.serveJoints(g)
+
 	left := q.bytes - g.size
 	q.ready = slices.Delete(q.ready, 0, served)
 	q.bytes, q.appends = 0, 0
 	for _, w := range unfinished { // they go to the back, so that a busy lane starves no other
 		w.schedule(0)
 	}
-	if len(q.ready) > 0 {
+	if !q.isEmpty() {
 		q.bytes = max(left, 0)
 		q.signal()
 	}
@@ -160,6 +168,13 @@ func (g *group) addPart(w *Writer, limit int64) (more bool) {
 	var state []byte
 	for w.grouped < len(w.pending) {
 		r := w.pending[w.grouped]
+		if j := w.barrier(); j != nil {
+			j.advance()
+			break
+		}
+		if r.joint != nil {
+			break
+		}
 		if g.size >= limit || blocks+r.Blocks > maxPartBlocks {
 			more = true
 			break

@@ -100,6 +100,10 @@ func (l *lane) recovering() bool { return l.state == suspended || l.state == sta
 
 // schedule puts the lane in its profile's ready queue, if it has something for a group. bytes is how much has just joined it.
 func (w *Writer) schedule(bytes int64) {
+	if j := w.barrier(); j != nil {
+		j.advance()
+		return
+	}
 	if w.recovering() || w.grouped == len(w.pending) {
 		return
 	}

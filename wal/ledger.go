@@ -111,7 +111,7 @@ func (p *ledgerPipe) run() {
 // tryLead lets a lone caller write its own group. That saves two thread wake-ups, which take a quarter
 // as long as a fast flush. The caller holds Engine.mu. If this succeeds, it must release that and call lead.
 func (p *ledgerPipe) tryLead() bool {
-	if !p.oneFlush || len(p.ready) > 0 {
+	if !p.oneFlush || !p.isEmpty() {
 		return false
 	}
 	select {
@@ -135,7 +135,7 @@ func (p *ledgerPipe) lead() {
 	p.e.mu.Lock()
 	defer p.e.unlock()
 	p.callerLeads = false
-	if len(p.ready) > 0 {
+	if !p.isEmpty() {
 		p.signal()
 	}
 }
@@ -198,7 +198,7 @@ func (p *ledgerPipe) writeAndCommit(g *group, l *ledger) error {
 	e.wrote(catalog.Ledger, start, err)
 
 	arrived, _ := p.backlog()
-	underWay, took := g.appends+arrived, time.Since(start)
+	underWay, took := g.appends-g.extraMembers+arrived, time.Since(start)
 	rootLost := e.finish(g, catalog.Results(len(g.batch.Txns), results, err))
 	l.lost.Store(rootLost)
 	p.flushed(underWay, took)

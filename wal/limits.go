@@ -1,8 +1,10 @@
 package wal
 
 import (
+	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -15,11 +17,45 @@ func (e *Engine) Check(batch stream.Batch) error {
 	return err
 }
 
+// CheckJoint is Check for the batches of a joint commit.
+func (e *Engine) CheckJoint(batches []stream.Batch, with provider.Txn) error {
+	_, err := e.opts.measureJoint(batches, with)
+	return err
+}
+
+// measureJoint is measure for each batch of a joint commit. The limit on a batch's size is also that on their sum.
+func (o *Options) measureJoint(batches []stream.Batch, with provider.Txn) (sizes []int64, err error) {
+	operations := catalog.JointOperations(len(batches)) + len(with.If) + len(with.Then)
+	switch {
+	case len(batches)+len(with.Then) == 0:
+		return nil, outcome.New(outcome.Invalid, "the commit changes nothing")
+	case len(batches) > stream.MaxJointStreams:
+		return nil, outcome.Exceeds("the number of streams in one commit", int64(len(batches)), stream.MaxJointStreams)
+	case operations > provider.MaxTxnOps:
+		return nil, outcome.Exceeds("the number of operations in one commit", int64(operations), provider.MaxTxnOps)
+	}
+	sizes = make([]int64, len(batches))
+	var payload int64
+	for i := range batches {
+		sizes[i], err = o.measure(&batches[i])
+		if err != nil {
+			return nil, err
+		}
+		for k := range batches[i].Entries {
+			payload += batches[i].Entries[k].Size()
+		}
+	}
+	if payload > o.MaxBatchBytes {
+		return nil, outcome.Exceeds("the size of the commit's batches", payload, o.MaxBatchBytes)
+	}
+	return sizes, with.Check()
+}
+
 // measure refuses a batch that could never be admitted. Otherwise it returns the most that the batch's entries take when encoded.
 func (o *Options) measure(batch *stream.Batch) (size int64, err error) {
 	switch {
-	case len(batch.Entries) == 0:
-		return 0, outcome.New(outcome.Invalid, "the batch has no entries")
+	case len(batch.Entries) == 0 && batch.State == nil:
+		return 0, outcome.New(outcome.Invalid, "the batch has no entries, and no state")
 	case len(batch.Entries) > stream.MaxBatchEntries:
 		return 0, outcome.Exceeds("the number of entries", int64(len(batch.Entries)), stream.MaxBatchEntries)
 	case len(batch.State) > stream.MaxStateBytes:

@@ -3,6 +3,7 @@ package wal
 import (
 	"slices"
 
+	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
@@ -78,7 +79,7 @@ func (w *Writer) conflict(r *request) offerResult {
 		w.suspend(nil) // another writer may have taken the stream and appended
 		return offerDeferred
 	}
-	w.fail(0, outcome.New(outcome.OffsetConflict, "it ends at %d, not at %d", w.head.End, r.expectedEnd))
+	w.fail(0, catalog.OffsetConflict(w.head.End, r.expectedEnd))
 	return offerRefused
 }
 
@@ -179,6 +180,11 @@ func (w *Writer) abandon(r *request, cause error) (attempt stream.Attempt, undec
 
 // decide gives r its outcome, which is nil for a commit. The caller takes it out of pending.
 func (w *Writer) decide(r *request, err error) {
+	if r.joint != nil {
+		w.e.blame(w.name, err)
+		r.joint.decide(err, w)
+		return
+	}
 	r.decided, r.err, r.profile = true, err, w.head.Profile
 	if err == nil {
 		w.e.pace.committed(r)

@@ -1,5 +1,7 @@
 package wal
 
+import "github.com/headwater-log/headwater/outcome"
+
 // readyQueue is the lanes that have appends for one kind of primary WAL. The pipe that writes that kind forms its groups from them.
 type readyQueue struct {
 	e       *Engine
@@ -10,7 +12,8 @@ type readyQueue struct {
 	wake chan struct{}
 
 	// The rest is guarded by Engine.mu.
-	ready []*Writer
+	ready  []*Writer
+	joints []*joint
 	// bytes is about how much those lanes have waiting, and appends counts the additions since the last group.
 	bytes   int64
 	appends int
@@ -24,17 +27,34 @@ func newReadyQueue(e *Engine, t *traffic, groupBytes int64) readyQueue {
 
 // add notes that a lane has some more bytes waiting. The caller holds Engine.mu.
 func (q *readyQueue) add(w *Writer, bytes int64) {
-	wasEmpty, wasFull := len(q.ready) == 0, q.full()
+	q.grow(bytes)
 	if !w.queued {
 		w.queued = true
 		q.ready = append(q.ready, w)
 	}
+}
+
+// addJoint is add for a joint commit that is first in all its lanes.
+func (q *readyQueue) addJoint(j *joint) {
+	var bytes int64
+	for i := range j.members {
+		bytes += int64(len(j.members[i].r.Data))
+	}
+	q.grow(bytes)
+	q.joints = append(q.joints, j)
+}
+
+// grow counts an addition that is about to be made.
+func (q *readyQueue) grow(bytes int64) {
+	wasEmpty, wasFull := q.isEmpty(), q.full()
 	q.appends++
 	q.bytes += bytes
 	if wasEmpty || (q.full() && !wasFull) {
 		q.signal()
 	}
 }
+
+func (q *readyQueue) isEmpty() bool { return len(q.ready)+len(q.joints) == 0 }
 
 func (q *readyQueue) full() bool { return q.bytes >= q.groupBytes }
 
@@ -52,7 +72,7 @@ func (q *readyQueue) signal() {
 func (q *readyQueue) backlog() (appends int, bytes int64) {
 	q.e.mu.Lock()
 	defer q.e.unlock()
-	if len(q.ready) == 0 {
+	if q.isEmpty() {
 		return 0, 0
 	}
 	return max(q.appends, 1), q.bytes
@@ -63,8 +83,11 @@ func (q *readyQueue) backlog() (appends int, bytes int64) {
 func (q *readyQueue) refuse(cause error) {
 	q.e.mu.Lock()
 	defer q.e.unlock()
-	ready := q.ready
-	q.ready, q.bytes, q.appends = nil, 0, 0
+	ready, joints := q.ready, q.joints
+	q.ready, q.joints, q.bytes, q.appends = nil, nil, 0, 0
+	for _, j := range joints {
+		j.decide(outcome.Restate(cause, outcome.KnownNotCommitted), nil)
+	}
 	for _, w := range ready {
 		w.queued = false
 		if w.recovering() {

@@ -22,6 +22,8 @@ type request struct {
 	state []byte
 	// pipelined says that it came from Submit.
 	pipelined bool
+	// joint is set if it is one lane's part of a joint commit. It is then offered and decided only through that.
+	joint *joint
 	// copied says that a wrapper holds a copy of it. See [Writer.chargeCopy].
 	copied     bool
 	admittedAt int64
@@ -53,6 +55,17 @@ type request struct {
 	// done wakes the caller. It is closed if the append is pipelined. Otherwise it is sent to, so that the request can be used again.
 	done chan struct{}
 	next *request // in a requestList
+}
+
+// fill encodes a batch into r. size is at least its encoded size.
+func (r *request) fill(batch *stream.Batch, size, now int64) {
+	r.Encode(batch.Entries, size, now)
+	if batch.ExpectedEnd != nil {
+		r.hasExpectedEnd, r.expectedEnd = true, *batch.ExpectedEnd
+	}
+	if batch.State != nil {
+		r.state = append([]byte{}, batch.State...)
+	}
 }
 
 // awaitDecision reports whether the append was decided before ctx ended.

@@ -14,6 +14,8 @@ import (
 // made unable to; its writer, if healthy, carries on. An error that is still
 // MayHaveCommitted means that Settle itself failed, or, as class Expired, that the
 // stream or the record of the epoch is gone.
+//
+// Of a joint commit it gives only the outcome, with no range, and does not wait for a sync profile's last step.
 func (e *Engine) Settle(ctx context.Context, attempt stream.Attempt) (result stream.Result, err error) {
 	ctx, span := e.rec.Span(ctx, "headwater.settle", "")
 	defer func() {
@@ -21,16 +23,34 @@ func (e *Engine) Settle(ctx context.Context, attempt stream.Attempt) (result str
 		e.rec.Add(metrics.Settlements, 1, metrics.Labels{Outcome: outcome.Of(err), Class: outcome.ClassOf(err)})
 	}()
 	result.Attempt = attempt
+	if catalog.IsJoint(attempt) && attempt.Valid() && !e.isClosed() {
+		return result, e.settleJoint(ctx, attempt)
+	}
 	head, committed, err := e.hasCommitted(ctx, attempt)
 	switch {
 	case err != nil:
 		return result, outcome.Restate(err, outcome.MayHaveCommitted)
 	case !committed:
-		return result, outcome.New(outcome.Aborted, "attempt %s did not commit, and never will", attempt)
+		return result, errAborted(attempt)
 	case head.Deleted: // there is nothing left to complete
 		return stream.Result{Range: attempt.Range, Attempt: attempt}, nil
 	}
 	return e.complete(ctx, attempt, head.Profile)
+}
+
+func (e *Engine) settleJoint(ctx context.Context, attempt stream.Attempt) error {
+	committed, err := e.cat.SettleJoint(ctx, attempt)
+	switch {
+	case err != nil:
+		return outcome.Restate(err, outcome.MayHaveCommitted)
+	case !committed:
+		return errAborted(attempt)
+	}
+	return nil
+}
+
+func errAborted(attempt stream.Attempt) error {
+	return outcome.New(outcome.Aborted, "attempt %s did not commit, and never will", attempt)
 }
 
 // hasCommitted finds an attempt's outcome from the metadata alone.

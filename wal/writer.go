@@ -123,6 +123,9 @@ func (w *Writer) AppendBatch(ctx context.Context, batch stream.Batch) (stream.Re
 }
 
 func (w *Writer) appendBatch(ctx context.Context, batch stream.Batch) (stream.Result, error) {
+	if len(batch.Entries) == 0 && batch.State != nil {
+		return w.commitState(ctx, batch.Clone()) // the copy keeps other callers' batches off the heap
+	}
 	r, _ := w.e.requests.Get().(*request)
 	if r == nil {
 		r = &request{done: make(chan struct{}, 1)}

@@ -122,7 +122,7 @@ func TestEachCommandAnswersTheSameThroughAHolder(t *testing.T) {
 		"1 verify", "1 verify --json", "0 gc explain", "0 gc explain --json", "1 gc explain \xff", "0 gc --dry-run", "0 gc --dry-run --json", "0 adopt",
 		"0 cursors list my\tstream", "0 cursors list damaged --json", "1 trim my\tstream --before 1", "0 cursors reset my\tstream c --to newest --json",
 		"0 cursors reset my\tstream c --to 2026-01-02T03:04:06Z", "0 cursors reset my\tstream c --to oldest", "1 cursors reset my\tstream c --to 99",
-		"0 cursors delete my\tstream c", "1 cursors delete my\tstream c", "0 trim my\tstream --before 1 --json", "1 read my\tstream --from 0",
+		"0 redrive my\tstream", "0 cursors delete my\tstream headwater-redrive", "1 redrive absent", "0 cursors delete my\tstream c", "1 cursors delete my\tstream c", "0 trim my\tstream --before 1 --json", "1 read my\tstream --from 0",
 		"0 delete damaged", "1 delete damaged", "0 materialize --no-grace", "0 materialize --json", "0 read my\tstream --view compacted --format jsonl",
 		"0 verify", "1 backup DIR/inside", "0 backup DIR\xff", "1 backup DIR\xff",
 		"0 append new --format jsonl --profile object-sync", "0 append new --format jsonl --json", "1 append new --compact", "0 read new --format jsonl",

@@ -42,7 +42,7 @@ func (a *app) root() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.AddCommand(a.appendCommand(), a.readCommand(), a.streamsCommand(), a.statCommand(), a.verifyCommand(), a.repairCommand(),
-		a.materializeCommand(), a.trimCommand(), a.deleteCommand(), a.cursorsCommand(), a.gcCommand(), a.adoptCommand(), a.backupCommand(),
+		a.materializeCommand(), a.trimCommand(), a.deleteCommand(), a.cursorsCommand(), a.redriveCommand(), a.gcCommand(), a.adoptCommand(), a.backupCommand(),
 		a.backupsCommand(), a.restoreCommand(), a.salvageCommand(), a.doctorCommand(), a.topCommand(), a.benchCommand(), a.serveCommand(), a.versionCommand())
 	a.complete(root)
 	return root

@@ -19,7 +19,7 @@ var layers = []string{
 	`wrap|erase|scrub|inspect|backup|salvage`,
 	engines,
 	`internal/(catalog|format|lease|space|findings|idmap|limit|build|dump|spool|snapshot)`,
-	`provider/.*|metrics(/.*)?|internal/(guard|remains|flow)`,
+	`provider/.*|metrics(/.*)?|internal/(guard|remains|flow|nest)`,
 	`provider|stream|diagnosis|internal/(parallel|wait|check|owner|inside)`,
 	`outcome`,
 }

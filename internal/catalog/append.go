@@ -78,3 +78,28 @@ func (a *Appends) Add(k *AppendKeys, h *Head, root *Root, c *Commit) {
 		h.KV, provider.KV{Key: commitKey, Value: commit}, provider.KV{Key: k.ref, Value: ref})
 	a.Txns = append(a.Txns, provider.Txn{If: a.ops[n : n+3 : n+3], Then: a.ops[n+3 : n+6 : n+6]})
 }
+
+// AddState is Add for a stream that gets no entries, and only the caller state that h has.
+func (a *Appends) AddState(h *Head) {
+	txn := provider.Txn{If: []provider.KV{{Key: yieldKey(h.ID())}}}
+	h.Save(&txn)
+	a.Txns = append(a.Txns, txn)
+}
+
+// Join makes one transaction of the last n, which share one root, and of with.
+func (a *Appends) Join(n int, root *Root, with provider.Txn) {
+	first := len(a.Txns) - n
+	joined := provider.Txn{If: make([]provider.KV, 0, 2*n+1+len(with.If)), Then: make([]provider.KV, 0, 3*n+len(with.Then))}
+	for _, txn := range a.Txns[first:] {
+		joined.If = append(joined.If, txn.If[:2]...) // the head and the yield record
+		joined.Then = append(joined.Then, txn.Then...)
+	}
+	if root != nil {
+		joined.If = append(joined.If, root.KV)
+	}
+	joined.If, joined.Then = append(joined.If, with.If...), append(joined.Then, with.Then...)
+	a.Txns = append(a.Txns[:first], joined)
+}
+
+// JointOperations returns the most that a joint commit of some streams takes for itself: five for each, the root, and its receipt.
+func JointOperations(streams int) int { return 5*streams + 1 + 2 }

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
@@ -27,6 +28,12 @@ type Catalog struct {
 	futureRenewals futureRenewals
 	renewals       [Ledger + 1]renewal
 	windows        sync.Pool // for Walk
+}
+
+// IsAlone reports whether the metadata is one process's, and counts its writes.
+func (c *Catalog) IsAlone() bool {
+	info := c.Meta.Info()
+	return info.Sequence != nil && !info.Shared
 }
 
 // Stored is embedded in each record that is read from the catalog.
@@ -147,6 +154,21 @@ func (c *Catalog) values(ctx context.Context, keys []string) ([][]byte, error) {
 		return nil, outcome.New(outcome.Unavailable, "the metadata gave %d values for %d keys", len(values), len(keys))
 	}
 	return values, notWritten(err)
+}
+
+// Changed returns the first of some conditions that does not hold now, or -1.
+func (c *Catalog) Changed(ctx context.Context, conditions []provider.KV) (int, error) {
+	keys := make([]string, len(conditions))
+	for i := range conditions {
+		keys[i] = conditions[i].Key
+	}
+	values, err := c.values(ctx, keys)
+	for i := 0; err == nil && i < len(values); i++ {
+		if !bytes.Equal(values[i], conditions[i].Value) {
+			return i, nil
+		}
+	}
+	return -1, err
 }
 
 // fetchSure is fetch for a caller that acts on absence, which counts only if the

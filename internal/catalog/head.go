@@ -209,3 +209,10 @@ func (c *Catalog) EndEpoch(ctx context.Context, a stream.Attempt) error {
 	})
 	return err
 }
+
+// OffsetConflict returns the error of a batch that expected another end than the stream has.
+func OffsetConflict(end, expected stream.Offset) error {
+	err := outcome.New(outcome.OffsetConflict, "it ends at %d, not at %d", end, expected)
+	err.End = int64(end)
+	return err
+}

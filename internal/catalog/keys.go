@@ -23,6 +23,7 @@ const (
 	kindGeneration = 'g' // stream, view, end, number
 	kindHold       = 'k' // stream, name
 	kindOwner      = 'o' // stream, name
+	kindReceipt    = 'j' // receipt
 	kindRoot       = 'r' // root
 	kindRef        = 'f' // root, stream, and a generation's number if it is the referrer
 	kindLease      = 'p' // lease

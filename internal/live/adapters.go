@@ -9,6 +9,10 @@ import (
 // The names of the adapters' streams begin with these. Importing the adapters for them would link both into every host.
 const kafkaPrefix, pulsarPrefix = "kafka/", "pulsar/"
 
+func isAdapters(name string) bool {
+	return strings.HasPrefix(name, kafkaPrefix) || strings.HasPrefix(name, pulsarPrefix)
+}
+
 // change is something that a command does to a stream, with how a protocol's clients do the same.
 type change struct{ kafka, pulsar string }
 

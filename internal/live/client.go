@@ -194,6 +194,11 @@ func (c *Client) Cursors(ctx context.Context, s Ref) ([]consume.Status, error) {
 	return ask[[]consume.Status](ctx, c, "cursors", s)
 }
 
+// Redrive implements [Store].
+func (c *Client) Redrive(ctx context.Context, s Ref) (consume.RedriveReport, error) {
+	return tell[consume.RedriveReport](ctx, c, "redrive", s)
+}
+
 // ResetCursor implements [Store].
 func (c *Client) ResetCursor(ctx context.Context, s Ref, cursor string, to Position, force bool) (stream.Offset, error) {
 	return tell[stream.Offset](ctx, c, "reset-cursor", cursorRequest{s, Text(cursor), to, force})

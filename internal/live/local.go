@@ -139,6 +139,20 @@ func (l Local) Cursors(ctx context.Context, ref Ref) ([]consume.Status, error) {
 	return consume.List(ctx, s)
 }
 
+// Redrive implements [Store].
+func (l Local) Redrive(ctx context.Context, ref Ref) (consume.RedriveReport, error) {
+	letters, err := l.open(ctx, ref)
+	if err != nil {
+		return consume.RedriveReport{}, err
+	}
+	return consume.Redrive(ctx, letters, consume.RedriveOptions{Open: func(ctx context.Context, name string) (*headwater.Stream, error) {
+		if isAdapters(name) { // a letter's headers are anybody's text
+			return nil, outcome.New(outcome.NotFound, "an adapter's stream takes no entries from outside")
+		}
+		return letters.Store().Open(ctx, name)
+	}})
+}
+
 // ResetCursor implements [Store].
 func (l Local) ResetCursor(ctx context.Context, ref Ref, cursor string, to Position, force bool) (stream.Offset, error) {
 	s, err := l.openForCursor(ctx, ref, cursor, force)

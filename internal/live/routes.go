@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/consume"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/erase"
 	"github.com/headwater-log/headwater/gc"
@@ -49,6 +50,7 @@ func (s *server) routes() http.Handler {
 		"delete":        simple(s.delete),
 		"repair":        simple(s.repair),
 		"losses":        simple(store.Losses),
+		"redrive":       simple(s.redrive),
 		"cursors":       simple(store.Cursors),
 		"reset-cursor":  simple(s.resetCursor),
 		"delete-cursor": simple(s.deleteCursor),
@@ -175,6 +177,13 @@ func (s *server) resetCursor(ctx context.Context, req cursorRequest) (stream.Off
 		return 0, err
 	}
 	return s.store.ResetCursor(ctx, req.Stream, string(req.Cursor), req.To, req.Force)
+}
+
+func (s *server) redrive(ctx context.Context, letters Ref) (consume.RedriveReport, error) {
+	if err := s.spareAdapters(letters.Name, movingCursors); err != nil {
+		return consume.RedriveReport{}, err
+	}
+	return s.store.Redrive(ctx, letters)
 }
 
 func (s *server) deleteCursor(ctx context.Context, req cursorRequest) (none, error) {

@@ -54,6 +54,8 @@ type Store interface {
 	// ResetCursor and DeleteCursor refuse a cursor that a consumer in the store's process has open, unless force is set.
 	ResetCursor(ctx context.Context, s Ref, cursor string, to Position, force bool) (stream.Offset, error)
 	DeleteCursor(ctx context.Context, s Ref, cursor string, force bool) error
+	// Redrive sends dead letters back, except to the adapters' streams.
+	Redrive(ctx context.Context, s Ref) (consume.RedriveReport, error)
 }
 
 // Ref names a stream. If it has an ID, a later stream of the same name is class NotFound.

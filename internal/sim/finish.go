@@ -28,6 +28,7 @@ func (r *run) finish() {
 	for _, step := range []func(){
 		r.salvageBucket,
 		func() { r.work.finish(d, nodes) },
+		func() { r.bank.finish(d) },
 		func() { r.resume(d, nodes) },
 		func() { r.settleAll(nodes[0]) },
 		func() { r.converge(nodes) },

@@ -28,6 +28,7 @@ const (
 	worker  role = iota // takes every role, and has faults
 	auditor             // only reads
 	janitor             // cleans up at the end
+	teller              // makes joint commits, and has faults
 )
 
 // node is one process: a store, with its own faults and its own clock.
@@ -65,7 +66,7 @@ func (r *run) start(role role) *node {
 	r.started = append(r.started, n)
 	r.mu.Unlock()
 	opts := n.options()
-	if role == worker {
+	if role == worker || role == teller {
 		n.faulty.Inject(n.fault)
 	}
 	ctx := catalog.WithClock(r.ctx, func() int64 { return time.Now().UnixNano() + n.skew.Load() })
@@ -85,20 +86,24 @@ func (r *run) start(role role) *node {
 // options makes everything small and soon, so that a minute has many of each thing.
 func (n *node) options() headwater.Options {
 	r, d, second := n.r, n.d, n.r.scale(time.Second)
+	manual := n.role == auditor || n.role == teller
 	opts := headwater.Options{
 		Metrics: metrics.Options{Name: n.name, Window: 2 * second},
 		Append:  wal.Options{LedgerBytes: pick[int64](d, 1500, 20_000), Linger: second / 20, RequestTimeout: 5 * time.Second, FailFast: d.chance(4)},
 		Read:    read.Options{CacheBytes: pick[int64](d, 1, 1<<20), PollInterval: second / 2},
 		Materialize: materialize.Options{
 			Interval: pick(d, second, 8*second), SurveyInterval: 10 * second, MergeAfter: 5 * second, FallbackWindow: pick(d, 1, 2*second, 15*second),
-			GenerationBytes: pick[int64](d, 4000, 1<<20), Manual: n.role == auditor,
+			GenerationBytes: pick[int64](d, 4000, 1<<20), Manual: manual,
 		},
 		GC: gc.Options{
-			Interval: second, Grace: pick(d, second, 20*second), HazardGrace: 60 * second, Manual: n.role == auditor,
+			Interval: second, Grace: pick(d, second, 20*second), HazardGrace: 60 * second, Manual: manual,
 			InventoryInterval: 20 * second, DeleteOrphans: true, OrphanGrace: pick(d, 1, 10*second),
 		},
 	}
 	opts.Wrappers = []wrap.Wrapper{{Materialize: n.boundPass}}
+	if n.role == janitor {
+		opts.GC.SettleWindow = second // so that receipts go too
+	}
 	if r.tight {
 		opts.Append.BufferBytes, opts.Append.MaxLagBytes = 1500, 1500
 	}

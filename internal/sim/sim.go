@@ -61,6 +61,8 @@ type plan struct {
 	consumers bool
 	// erasures has nodes vacate roots at random, and erase.
 	erasures bool
+	// joints adds streams that take joint commits, a host's and a consumer's.
+	joints bool
 }
 
 type streamPlan struct {
@@ -100,6 +102,7 @@ func newPlan(d dice, ledgers bool) plan {
 	}
 	p.consumers = d.chance(2)
 	p.erasures = d.chance(2)
+	p.joints = d.chance(3) && !p.rot
 	return p
 }
 
@@ -132,6 +135,7 @@ type run struct {
 	nodes   []atomic.Pointer[node]
 	auditor *node
 	work    *work // nil unless the plan has consumers
+	bank    *bank // nil unless it has joints
 	// counts has the values from which the host's counter was swapped, and counted is one that it has reached.
 	counts  sync.Map
 	counted atomic.Int64
@@ -188,6 +192,7 @@ func (r *run) play(nodes int, work func()) error {
 		r.finish()
 	}
 	r.work.close()
+	r.bank.close()
 	for _, n := range r.started {
 		n.stop()
 	}

@@ -61,6 +61,17 @@ func (r *run) workload() {
 			loop(10*time.Second, r.work.stamp)
 		}
 	}
+	if r.joints {
+		r.bank = r.newBank()
+		if r.bank != nil {
+			loop(1500*time.Millisecond, r.bank.transfer)
+			loop(1500*time.Millisecond, r.bank.transfer)
+			loop(time.Second, r.bank.deposit)
+			loop(4*time.Second, r.bank.upset)
+			loop(20*time.Second, r.bank.ambush)
+			loop(3*time.Second, r.bank.relay.step)
+		}
+	}
 	if !r.RealTime { // a real provider's scan is not one snapshot
 		loop(time.Minute, r.drill)
 	}

@@ -63,7 +63,7 @@ func First(ctx context.Context, cat *catalog.Catalog) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	k := NewKeeper(cat, DefaultInterval, nil)
-	_ = k.take(ctx, nil, k.isAlone())
+	_ = k.take(ctx, nil, k.cat.IsAlone())
 }
 
 // Start takes snapshots in the background, until Close.
@@ -109,25 +109,19 @@ func (k *Keeper) Without(ctx context.Context, do func() error) error {
 	return do()
 }
 
-// isAlone reports whether the metadata is one process's, and counts its writes.
-func (k *Keeper) isAlone() bool {
-	info := k.cat.Meta.Info()
-	return info.Sequence != nil && !info.Shared
-}
-
 // refresh takes a snapshot, unless nothing has changed, or another process has just taken one.
 func (k *Keeper) refresh(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return k.exclusively(ctx, func() error {
-		if k.isAlone() && sequence(k.cat) == k.last {
+		if k.cat.IsAlone() && sequence(k.cat) == k.last {
 			return nil
 		}
 		names, err := List(ctx, k.cat.Objects)
 		if err != nil {
 			return err
 		}
-		if len(names) > 0 && !k.isAlone() && !k.urgent.Load() {
+		if len(names) > 0 && !k.cat.IsAlone() && !k.urgent.Load() {
 			age := time.Duration(k.cat.Now() - names[0].Number)
 			if age >= 0 && age < k.interval*9/10 {
 				return nil
@@ -169,10 +163,10 @@ func (k *Keeper) Close(ctx context.Context) {
 	defer cancel()
 	_ = k.exclusively(ctx, func() error {
 		wanted := k.stop != nil || k.urgent.Load()
-		if k.isAlone() {
+		if k.cat.IsAlone() {
 			wanted = sequence(k.cat) != k.opened || k.last != 0
 		}
-		if !wanted || (k.interval < 0 && !k.isAlone()) {
+		if !wanted || (k.interval < 0 && !k.cat.IsAlone()) {
 			return nil
 		}
 		names, err := List(ctx, k.cat.Objects)
@@ -183,7 +177,7 @@ func (k *Keeper) Close(ctx context.Context) {
 		if k.interval < 0 && (len(names) == 0 || !k.isClosed(ctx, names[0])) {
 			return nil
 		}
-		return k.take(ctx, names, k.isAlone() && k.interval >= 0)
+		return k.take(ctx, names, k.cat.IsAlone() && k.interval >= 0)
 	})
 }
 
@@ -261,7 +255,7 @@ func (k *Keeper) isSound(ctx context.Context, name Name) bool {
 // begun later and finished sooner, perhaps for an erasure. Then this one is not the newest, and must go.
 func (k *Keeper) after(ctx context.Context, stored Name, before []Name) ([]Name, error) {
 	all := slices.Insert(before, 0, stored)
-	if k.isAlone() {
+	if k.cat.IsAlone() {
 		return all, nil
 	}
 	now, err := List(ctx, k.cat.Objects)

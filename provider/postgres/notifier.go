@@ -3,8 +3,11 @@ package postgres
 import (
 	"context"
 	"encoding/hex"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/headwater-log/headwater/provider"
 )
 
 const (
@@ -46,6 +49,16 @@ func startNotifier(notify func(payloads []string)) *notifier {
 		flush()
 	}()
 	return n
+}
+
+// announceTxn announces the first key that a transaction writes, and each that it both compares and writes.
+// Those are the records that anybody waits for, and a joint commit has several.
+func (n *notifier) announceTxn(txn provider.Txn) {
+	for i, write := range txn.Then {
+		if i == 0 || slices.ContainsFunc(txn.If, func(kv provider.KV) bool { return kv.Key == write.Key }) {
+			n.announce(write.Key)
+		}
+	}
 }
 
 func (n *notifier) announce(key string) {

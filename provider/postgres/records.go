@@ -110,8 +110,8 @@ func (m *Meta) Commit(ctx context.Context, txns []provider.Txn) []error {
 		if results[i] == nil {
 			results[i] = err
 		}
-		if m.notifier != nil && len(txn.Then) > 0 && outcome.Of(results[i]) != outcome.KnownNotCommitted {
-			m.notifier.announce(txn.Then[0].Key)
+		if m.notifier != nil && outcome.Of(results[i]) != outcome.KnownNotCommitted {
+			m.notifier.announceTxn(txn)
 		}
 	}
 	return results
