@@ -160,6 +160,40 @@ func TestAnyProcessSettlesACommitWhoseStreamsAreGone(t *testing.T) {
 	}
 }
 
+func TestReceiptsThatHaveLongBeenUnusedFailNoCommit(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", stream.Config{})
+		s.Add("first")
+		n.Always(storetest.Writing(storetest.CommitKeys), faults.Fault{Delay: time.Millisecond})
+		var wg sync.WaitGroup
+		for range 30 {
+			wg.Go(func() { check.Must(n.Commit(w.Context(), toEach("v", s)))(w) })
+		}
+		wg.Wait()
+		n.Inject(nil)
+		w.OpenSkewed(8 * 24 * time.Hour).MustCollect()
+		check.Equal(w, len(w.Records("j")), 0)
+		check.Must(n.Commit(w.Context(), toEach("v", s)))(w)
+	})
+}
+
+func TestACommitIsSettledThoughItsSenderWasIdleForAWeek(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.OpenSkewed(0)
+		s := n.Stream("s", stream.Config{})
+		check.Must(n.Commit(w.Context(), toEach("v", s)))(w)
+		n.Skew.Store(int64(7*24*time.Hour - time.Minute))
+		n.Once(storetest.Writing(storetest.CommitKeys), faults.Fault{Kind: faults.LoseRequest, Delay: 2 * time.Second})
+		res, err := n.Commit(w.Within(time.Second), toEach("w", s))
+		check.Fails(w, err, outcome.Timeout, outcome.MayHaveCommitted)
+		time.Sleep(5 * time.Second)
+		later := w.OpenSkewed(8 * 24 * time.Hour)
+		later.MustCollect()
+		check.Refused(w, check.ErrOf(later.Settle(w.Context(), res.Attempt)), outcome.Aborted)
+	})
+}
+
 func TestStateCommitsWithoutEntries(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		n := w.Open()

@@ -3,6 +3,7 @@ package wal
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/nest"
@@ -27,6 +28,9 @@ const (
 	maxJointRaces = 20
 	// maxReceipts bounds those that are kept for later commits.
 	maxReceipts = 1024
+	// receiptLife is how long one is kept unused. GC counts from a receipt's last write, so
+	// the time in which an attempt that has not committed can be settled is shorter by up to this much.
+	receiptLife = 10 * time.Minute
 )
 
 // Member is one stream's part in a joint commit.
@@ -178,6 +182,8 @@ func (c *jointCall) try(ctx context.Context) (*joint, error) {
 		err = e.settleTry(ctx, j, err)
 	case outcome.ClassOf(err) != outcome.Conflict || e.isCurrent(ctx, &before):
 		e.keepReceipt(before) // nobody was given the attempt, and its transaction cannot apply
+	default:
+		e.dropReceipts()
 	}
 	return j, err
 }
@@ -300,7 +306,11 @@ func (c *jointCall) complete(ctx context.Context, j *joint) (stream.JointResult,
 
 // takeReceipt returns one that no other commit is using.
 func (e *Engine) takeReceipt(ctx context.Context) (catalog.Receipt, error) {
+	oldest := e.cat.Now() - int64(receiptLife)
 	e.mu.Lock()
+	for len(e.receipts) > 0 && e.receipts[len(e.receipts)-1].Used < oldest {
+		e.receipts = e.receipts[:len(e.receipts)-1]
+	}
 	closed, last := e.closed, len(e.receipts)-1
 	var receipt catalog.Receipt
 	if last >= 0 {
@@ -324,6 +334,13 @@ func (e *Engine) keepReceipt(receipt catalog.Receipt) {
 	if len(e.receipts) < maxReceipts {
 		e.receipts = append(e.receipts, receipt)
 	}
+}
+
+// dropReceipts follows the loss of one. The others may be gone too, and each would cost some commit a try.
+func (e *Engine) dropReceipts() {
+	e.mu.Lock()
+	defer e.unlock()
+	e.receipts = nil
 }
 
 // isCurrent reports whether a receipt is known to be stored as it is. GC removes one that has long been unused.
