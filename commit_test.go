@@ -194,6 +194,25 @@ func TestACommitIsSettledThoughItsSenderWasIdleForAWeek(t *testing.T) {
 	})
 }
 
+func TestACommitDoesNotWaitOutAnotherStreamsBacklog(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open(func(o *headwater.Options) { o.Append.ObjectBytes = 1 << 10 })
+		config := stream.Config{Profile: stream.ObjectAsync}
+		a, busy := n.Stream("a", config), n.Stream("busy", config)
+		check.Must(n.Commit(w.Context(), toEach("v", a)))(w)
+		writer := busy.Writer(0)
+		n.Always(storetest.Writing(storetest.CommitKeys), faults.Fault{Delay: 100 * time.Millisecond})
+		for range 100 {
+			w.Submit(writer, stream.Batch{Entries: storetest.Kibibytes(1, 1)})
+		}
+		check.Must(n.Commit(w.Within(3*time.Second), toEach("w", a)))(w)
+		check.OK(w, writer.Close(w.Context()))
+		a.CheckValues("v", "w")
+		check.Equal(w, busy.MustStatus().End, 100)
+		n.MustVerify()
+	})
+}
+
 func TestStateCommitsWithoutEntries(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		n := w.Open()

@@ -30,7 +30,7 @@ type group struct {
 	loans []loan
 	// parts has one element for each of dir's sections.
 	parts []part
-	// joints are the joint commits among them. Their parts come last, and are extraMembers more than they.
+	// joints are the joint commits among them. Their parts are extraMembers more than they.
 	joints       []*joint
 	extraMembers int
 	// tables is the memory of the sections' block tables.
@@ -128,6 +128,9 @@ func (g *group) directoryBytes() int { return len(g.tables) + directoryBytesPerL
 // serve takes lanes from the front of the queue until g is full. The caller holds Engine.mu.
 func (q *readyQueue) serve(g *group, forLedger bool) {
 	g.frame = slices.Grow(g.frame, int(min(q.bytes+directoryBytesPerLane*int64(len(q.ready)), copyLockedBytes)))
+	if q.jointsFirst {
+		q.serveJoints(g)
+	}
 	var served int
 	var unfinished []*Writer
 	for ; served < len(q.ready) && g.size < q.groupBytes; served++ {
@@ -145,7 +148,10 @@ func (q *readyQueue) serve(g *group, forLedger bool) {
 		}
 	}
 
-	q.serveJoints(g)
+	if !q.jointsFirst {
+		q.serveJoints(g)
+	}
+	q.jointsFirst = !q.jointsFirst && len(q.joints) > 0
 
 	left := q.bytes - g.size
 	q.ready = slices.Delete(q.ready, 0, served)

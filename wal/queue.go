@@ -14,6 +14,8 @@ type readyQueue struct {
 	// The rest is guarded by Engine.mu.
 	ready  []*Writer
 	joints []*joint
+	// jointsFirst says that the lanes left some joints out of the last group, so those go ahead in the next.
+	jointsFirst bool
 	// bytes is about how much those lanes have waiting, and appends counts the additions since the last group.
 	bytes   int64
 	appends int
