@@ -45,6 +45,8 @@ type assignment struct {
 	failure failure
 	// leaving says that it delivers no more, and is dropped once what has finished is committed. gone says that it has been.
 	leaving, gone bool
+	// keptAt is the last look that found the stream to be this consumer's.
+	keptAt uint64
 }
 
 type failure struct {

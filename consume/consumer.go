@@ -96,7 +96,7 @@ func Start(ctx context.Context, name string, streams []*headwater.Stream, handle
 	}
 	if opts.Share {
 		streams = slices.Clone(streams)
-		return c.startRoaming(ctx, "", func(context.Context) ([]*headwater.Stream, error) { return streams, nil })
+		return c.startRoaming(ctx, scopeOf(streams), func(context.Context) ([]*headwater.Stream, error) { return streams, nil })
 	}
 	taken := make([]*assignment, len(streams))
 	err = each(indexes(len(streams)), func(i int) error {

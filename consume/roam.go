@@ -31,8 +31,9 @@ type roamer struct {
 	// list returns the streams of all the members.
 	list  func(context.Context) ([]*headwater.Stream, error)
 	group *group // nil unless the consumer shares
-	// period is the time between looks.
+	// period is the time between looks, and looks counts them.
 	period time.Duration
+	looks  uint64
 	// first has the streams of the first look. The others are new, and are read from their start.
 	first map[stream.ID]bool
 }
@@ -61,11 +62,12 @@ func StartPrefix(ctx context.Context, name string, store *headwater.Store, prefi
 	})
 }
 
-func (c *Consumer) startRoaming(ctx context.Context, prefix string, list func(context.Context) ([]*headwater.Stream, error)) (*Consumer, error) {
+// startRoaming begins to deliver what list returns. scope is the same for exactly those consumers whose lists are.
+func (c *Consumer) startRoaming(ctx context.Context, scope string, list func(context.Context) ([]*headwater.Stream, error)) (*Consumer, error) {
 	c.roams = true
 	r := &roamer{c: c, list: list, period: min(lookEvery, c.opts.ShareTTL/5)}
 	if c.opts.Share {
-		r.group = newGroup(c, prefix)
+		r.group = newGroup(c, scope)
 		c.leaveGroup = r.group.leave
 	}
 	taken, err := r.look(ctx)
@@ -116,13 +118,19 @@ func (r *roamer) look(ctx context.Context) ([]*assignment, error) {
 	}
 	mayTake := r.group == nil || r.group.isSettled(handoverLooks*r.period)
 	c.mu.Lock()
+	r.looks++
 	wanted := slices.DeleteFunc(slices.Clone(streams), func(s *headwater.Stream) bool {
 		a, own := c.byStream[s.ID()], r.group == nil || r.group.owns(s.ID())
-		if a != nil && !own {
-			a.leave()
+		if a != nil && own {
+			a.keptAt = r.looks
 		}
 		return a != nil || !own || !mayTake
 	})
+	for _, a := range c.heldLocked() {
+		if a.keptAt != r.looks { // it is another's, or has been deleted. No read says so of a stream that has ended.
+			a.leave()
+		}
+	}
 	c.mu.Unlock()
 	r.period = min(max(min(lookEvery, c.opts.ShareTTL/5), lookPace*time.Since(began)), lookAtLeast)
 	return r.take(ctx, wanted)

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/consume"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/provider/faults"
@@ -143,5 +144,38 @@ func TestConsumersShareStreamsAndTakeOverFromOneThatLeavesOrDies(t *testing.T) {
 		check.OK(n, first.Close(n.ctx))
 		check.OK(n, third.Close(n.ctx))
 		check.Equal(n, len(n.World.Records("u")), 0)
+	})
+}
+
+func TestAStreamThatIsSealedAndThenDeletedIsDropped(t *testing.T) {
+	withNode(t, func(n *node) {
+		n.put("p/a", "v")
+		check.OK(n, n.stream("p/a").Seal(n.ctx))
+		c := n.follow(succeed, consume.Options{})
+		time.Sleep(time.Second)
+		check.OK(n, n.stream("p/a").Delete(n.ctx))
+		time.Sleep(5 * time.Second)
+		check.Equal(n, len(c.Stats().Streams), 0)
+		check.OK(n, c.Close(n.ctx))
+	})
+}
+
+func TestConsumersOfOneNameAndDifferentListsShareNothing(t *testing.T) {
+	withNode(t, func(n *node) {
+		const each = 20
+		var got tally
+		var lists [2][]*headwater.Stream
+		for i := range 2 * each {
+			lists[i%2] = append(lists[i%2], n.stream(fmt.Sprint(i)))
+		}
+		for _, list := range lists {
+			c := check.Must(consume.Start(n.ctx, "c", list, got.handle, consume.Options{Share: true}))(n)
+			defer func() { check.OK(n, c.Close(n.ctx)) }()
+		}
+		time.Sleep(10 * time.Second)
+		for i := range 2 * each {
+			n.put(fmt.Sprint(i), "v")
+		}
+		check.Equal(n, len(got.after(10*time.Second)), 2*each)
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
+	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -40,8 +41,20 @@ type group struct {
 	evicting sync.Map
 }
 
-func newGroup(c *Consumer, streamPrefix string) *group {
-	id := sha256.Sum256(fmt.Appendf(nil, "%q %q", c.name, streamPrefix))
+// scopeOf returns the scope of a list of streams, in whatever order. No prefix of a stream's name is like it.
+func scopeOf(streams []*headwater.Stream) string {
+	ids := make([]stream.ID, len(streams))
+	for i, s := range streams {
+		ids[i] = s.ID()
+	}
+	slices.Sort(ids)
+	return fmt.Sprintf("\xff%d", ids)
+}
+
+// newGroup returns a membership of those consumers that have the same name and scope. A member
+// that had other streams than the rest would be given some that it does not read.
+func newGroup(c *Consumer, scope string) *group {
+	id := sha256.Sum256(fmt.Appendf(nil, "%q %q", c.name, scope))
 	return &group{c: c, ns: c.store.Namespace(groupNamespace), prefix: fmt.Sprintf("%x/", id[:16])}
 }
 
