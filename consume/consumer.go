@@ -39,6 +39,8 @@ type Consumer struct {
 	leaveGroup func(context.Context)
 	// suspects is held by the worker that runs one.
 	suspects *semaphore.Weighted
+	// reclaimer takes output streams back from other writers.
+	reclaimer *reclaimer
 
 	// reads ends when the consumer begins to stop, and handling when it waits for handlers no longer.
 	reads, handling       context.Context
@@ -126,7 +128,8 @@ func newConsumer(ctx context.Context, name string, store *headwater.Store, handl
 	}
 	c := &Consumer{
 		name: name, opts: opts, handler: handler, store: store, rec: store.Recorder(), news: store.Watch(), ends: newEnds(store),
-		suspects: semaphore.NewWeighted(1), ended: make(chan struct{}), heldReads: make(chan struct{}, maxHeldReads),
+		suspects: semaphore.NewWeighted(1), reclaimer: newReclaimer(),
+		ended: make(chan struct{}), heldReads: make(chan struct{}, maxHeldReads),
 		byStream: map[stream.ID]*assignment{}, workers: map[*worker]struct{}{}, retries: map[*item]*alarm{},
 	}
 	c.readers = pool{c: c, limit: maxReaders, do: (*assignment).read}

@@ -40,6 +40,7 @@ type result struct {
 // Output adds entries that are appended to a stream exactly if this delivery's entry is acknowledged, in one commit. It needs
 // [Options.ExactlyOnce]. It copies the entries, and they are dropped if the delivery fails. One delivery can have outputs
 // for [stream.MaxJointStreams] streams, all of its own store. The consumer takes those back from any other writer.
+// If all its outputs together are over the limits on one batch, the delivery fails as class TooLarge.
 func (d Delivery) Output(to *headwater.Stream, entries ...stream.Entry) error {
 	c, batch := d.c, stream.Batch{Entries: entries}
 	switch {
@@ -68,6 +69,18 @@ func (d Delivery) Output(to *headwater.Stream, entries ...stream.Entry) error {
 		it.outputs = append(it.outputs, output{to, e})
 	}
 	return nil
+}
+
+// checkOutputs refuses those of a delivery if no commit could hold them. The caller holds mu.
+func (c *Consumer) checkOutputs(outputs []output) error {
+	if len(outputs) < 2 { // Output has checked it
+		return nil
+	}
+	entries := make([]stream.Entry, 0, 4)
+	for i := range outputs {
+		entries = append(entries, outputs[i].entry)
+	}
+	return outputs[0].to.Check(stream.Batch{Entries: entries})
 }
 
 // succeed takes in an item that has finished. The caller holds mu.
@@ -122,7 +135,7 @@ func (a *assignment) commitResults(ctx context.Context, n int) error {
 		if len(results) == 0 {
 			break
 		}
-		txn := a.txnOf(results)
+		txn, reclaimed := a.txnOf(results), c.reclaimer.count.Load()
 		_, err := c.store.Commit(ctx, txn)
 		switch class := outcome.ClassOf(err); {
 		case outcome.Of(err) == outcome.KnownCommitted:
@@ -130,6 +143,7 @@ func (a *assignment) commitResults(ctx context.Context, n int) error {
 			a.dropResults(min(len(results), len(a.results)))
 			c.mu.Unlock()
 			n -= len(results)
+			c.reclaimer.fruitless.Store(0)
 		case outcome.Of(err) == outcome.MayHaveCommitted:
 			return err
 		case class == outcome.TooLarge && len(results) > 1:
@@ -138,7 +152,7 @@ func (a *assignment) commitResults(ctx context.Context, n int) error {
 			return err
 		default:
 			reclaims++
-			if err := a.reclaim(ctx, &txn, err, reclaims); err != nil {
+			if err := a.reclaim(ctx, &txn, err, reclaims, reclaimed); err != nil {
 				return err
 			}
 		}
@@ -198,7 +212,8 @@ func (a *assignment) txnOf(results []result) (txn headwater.Txn) {
 }
 
 // reclaim returns nil if a commit that was refused is worth another try, because an output stream has been taken back.
-func (a *assignment) reclaim(ctx context.Context, txn *headwater.Txn, refusal error, reclaims int) error {
+// reclaimed is the consumer's count from before that commit.
+func (a *assignment) reclaim(ctx context.Context, txn *headwater.Txn, refusal error, reclaims int, reclaimed uint64) error {
 	// An owner that has been fenced must not fence the writers of its successor.
 	if err := a.cursor.confirm(ctx, 0); err != nil {
 		return err
@@ -211,5 +226,5 @@ func (a *assignment) reclaim(ctx context.Context, txn *headwater.Txn, refusal er
 	if reclaims > maxReclaims {
 		return outcome.Wrap(outcome.Conflict, refusal, "another writer keeps taking an output stream")
 	}
-	return txn.Appends[i].Stream.Reclaim(ctx)
+	return a.c.reclaimer.takeBack(ctx, txn.Appends[i].Stream, reclaimed, a.cursor)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -194,5 +195,78 @@ func TestOutputsThatCannotCommitStopTheReads(t *testing.T) {
 		time.Sleep(10 * time.Second)
 		n.watermark(100)
 		check.Equal(n, len(n.values("x")), 100)
+	})
+}
+
+// withSmallBatches is withNode for a store whose entries and batches are limited to 4 KiB.
+func withSmallBatches(t *testing.T, test func(n *node)) {
+	t.Helper()
+	storetest.Run(t, func(w *storetest.World) {
+		n := &node{TB: w, ctx: w.Context()}
+		n.Node = w.Open(func(o *headwater.Options) { o.Append.MaxEntryBytes, o.Append.MaxBatchBytes = 4<<10, 4<<10 })
+		n.s = n.stream("s")
+		test(n)
+	})
+}
+
+func TestOutputsThatNoCommitCouldHoldFailOnlyTheirDelivery(t *testing.T) {
+	withSmallBatches(t, func(n *node) {
+		n.add("ab")
+		x, y := n.stream("x"), n.stream("y")
+		c := n.start(consume.Options{ExactlyOnce: true, DeadLetter: n.stream("dead"), MaxAttempts: 1}, func(_ context.Context, d consume.Delivery) error {
+			entry := stream.Entry{Value: make([]byte, 3<<10>>d.Offset)}
+			return errors.Join(d.Output(x, entry), d.Output(y, entry))
+		})
+		n.watermark(2)
+		check.OK(n, c.Close(n.ctx))
+		check.Equal(n, []int{len(n.values("x")), len(n.values("y")), len(n.values("dead"))}, []int{1, 1, 1})
+	})
+}
+
+func TestStreamsWithOneOutputTakeItBackOnce(t *testing.T) {
+	withNode(t, func(n *node) {
+		const streams = 40
+		n.put("x", "own")
+		for i := range streams {
+			n.put(fmt.Sprint("p/", i), "v")
+		}
+		n.other().put("x", "other")
+		out := n.Stream("x", stream.Config{})
+		before := out.MustStatus().Epoch
+		var calls atomic.Int64
+		n.Inject(func(faults.Call) faults.Fault {
+			if calls.Add(1)%7 == 0 { // so that some hear of the fence only after another has taken the stream back
+				return faults.Fault{Delay: 50 * time.Millisecond}
+			}
+			return faults.Fault{Delay: time.Millisecond}
+		})
+		n.follow(n.copyTo("x"), exactlyOnce)
+		time.Sleep(5 * time.Second)
+		check.Equal(n, len(out.Values()), 2+streams)
+		check.Equal(n, out.MustStatus().Epoch, before+1)
+	})
+}
+
+func TestConsumersInTwoProcessesTakeTurnsWithTheirOutputStreams(t *testing.T) {
+	withNode(t, func(n *node) {
+		const rounds = 300
+		names := []string{"one", "two"}
+		n.add("a") // so that each takes the outputs in the middle of the other's commit
+		for _, name := range names {
+			o := n.other()
+			o.Always(storetest.Writing(storetest.CommitKeys), faults.Fault{Delay: 300 * time.Millisecond})
+			c := check.Must(consume.Start(n.ctx, name, []*headwater.Stream{o.s}, o.copyTo("x", "y"), exactlyOnce))(n)
+			n.Cleanup(func() { _ = c.Close(context.Background()) })
+			time.Sleep(150 * time.Millisecond)
+		}
+		for range rounds {
+			n.add("a")
+			time.Sleep(100 * time.Millisecond)
+		}
+		for _, status := range check.Must(consume.List(n.ctx, n.s))(n) {
+			check.True(n, status.Lag < rounds/3, fmt.Sprint(status))
+		}
+		time.Sleep(20 * time.Second)
+		check.Equal(n, len(n.values("x")), len(names)*(1+rounds))
 	})
 }

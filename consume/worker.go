@@ -202,6 +202,9 @@ func (c *Consumer) answer(it *item, turn uint64, err error) {
 		return
 	}
 	a := it.from
+	if err == nil {
+		err = c.checkOutputs(it.outputs)
+	}
 	if err != nil {
 		c.endTurn(it)
 		c.retry(it, err)
