@@ -118,6 +118,23 @@ func (a *assignment) forgetDelays() {
 	}
 }
 
+// forgetDelaysBelow drops the waiters that a skip to some offset passes, or each would cause a skip of its own.
+// It returns the lowest of their offsets, or end.
+func (a *assignment) forgetDelaysBelow(end stream.Offset) (lowest stream.Offset) {
+	lowest = end
+	if a.waiters == nil {
+		return lowest
+	}
+	for _, w := range a.waiters.Items() {
+		if w.offset < end {
+			lowest = min(lowest, w.offset)
+			a.waiters.Delete(w)
+			a.c.waiting--
+		}
+	}
+	return lowest
+}
+
 func (a *assignment) setDueAlarm() {
 	if a.waiters == nil {
 		return

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/headwater-log/headwater/consume"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
 )
@@ -130,7 +132,7 @@ func TestAFinalFailureIsADeadLetterAtOnceAndIsSentBackOnceToItsConsumerAlone(t *
 			for _, sent := range []int64{1, 0} {
 				check.Equal(n, check.Must(consume.Redrive(n.ctx, dead.Stream, consume.RedriveOptions{}))(n), consume.RedriveReport{Sent: sent, Left: 1})
 			}
-			check.Equal(n, d.got(1)[0].Headers, []stream.Header{{Name: "own"}, {Name: consume.ForHeader, Value: []byte("c")}})
+			check.Equal(n, d.got(1)[0].Headers, []stream.Header{{Name: "own"}})
 			check.OK(n, writer.Err())
 
 			seen := make(chan stream.Offset, 2)
@@ -171,5 +173,74 @@ func TestAnEntryThatKillsTheProcessReachesTheDeadLettersAndTakesNoOtherWithIt(t 
 		}
 		letters := n.Stream("dead", stream.Config{}).All(stream.Committed)
 		check.Equal(n, fmt.Sprintf("%d %d %s", deaths, len(letters), letters[0].Key), "2 1 X")
+	})
+}
+
+func TestWhatIsMadeOfALetterThatWasSentBackIsForEveryConsumer(t *testing.T) {
+	withNode(t, func(n *node) {
+		check.Must(n.s.Append(n.ctx, stream.Entry{Value: []byte("v"), Headers: []stream.Header{{Name: consume.ForHeader, Value: []byte("c")}}}))(n)
+		out, dead := n.stream("p/out"), n.stream("p/dead")
+		n.start(consume.Options{ExactlyOnce: true, DeadLetter: dead}, func(_ context.Context, d consume.Delivery) error {
+			if d.Offset == 1 {
+				return consume.Final(nil)
+			}
+			return errors.Join(d.Output(out, d.Entry), d.Output(n.s, stream.Entry{Headers: []stream.Header{{Name: consume.ForHeader, Value: []byte("c")}}}))
+		})
+		var got tally
+		c := check.Must(consume.StartPrefix(n.ctx, "next", n.Store, "p/", got.handle, consume.Options{}))(n)
+		seen := got.after(time.Second)
+		check.OK(n, c.Close(n.ctx))
+		check.Equal(n, seen, []string{"p/dead=", "p/out=v"})
+	})
+}
+
+func TestLettersAreSentBackInBatchesThatTheStoreTakes(t *testing.T) {
+	withSmallBatches(t, func(n *node) {
+		dead := n.stream("dead")
+		for range 5 {
+			check.Must(dead.Append(n.ctx, stream.Entry{Value: make([]byte, 3<<10), Headers: []stream.Header{
+				{Name: consume.StreamHeader, Value: []byte("s")}, {Name: consume.CursorHeader, Value: []byte("c")},
+			}}))(n)
+		}
+		check.Equal(n, check.Must(consume.Redrive(n.ctx, dead, consume.RedriveOptions{}))(n), consume.RedriveReport{Sent: 5})
+		check.Equal(n, len(n.values("s")), 5)
+	})
+}
+
+func TestEntriesThatComeDueWhileTheQueueIsFullAreNotReadOverAndOver(t *testing.T) {
+	withNode(t, func(n *node) {
+		const streams = 30
+		for i := range streams {
+			check.Must(n.stream(fmt.Sprint("p/", i)).Append(n.ctx, consume.DueAt(time.Now().Add(time.Second), stream.Entry{})))(n)
+		}
+		var calls atomic.Int64
+		n.Inject(func(faults.Call) faults.Fault {
+			calls.Add(1)
+			return faults.Fault{Delay: time.Millisecond}
+		})
+		var got tally
+		c := n.follow(got.handle, consume.Options{MaxEntries: 1})
+		c.Pause()
+		time.Sleep(2 * time.Second)
+		calls.Store(0)
+		time.Sleep(time.Second)
+		check.True(n, calls.Load() < 200, fmt.Sprint(calls.Load()))
+		c.Resume()
+		check.Equal(n, len(got.after(time.Second)), streams)
+	})
+}
+
+func TestAWaitingEntryThatHasBeenSkippedSkipsNoMore(t *testing.T) {
+	withNode(t, func(n *node) {
+		n.addDue(time.Minute, "a")
+		n.addDue(time.Hour, "a")
+		d, c := n.desk(consume.Options{Cursor: consume.CursorOptions{Loose: true, IfOvertaken: consume.Newest()}})
+		d.got()
+		check.Must(n.s.Trim(n.ctx, 2))(n)
+		time.Sleep(2 * time.Minute)
+		n.addDue(2*time.Hour, "b")
+		time.Sleep(90 * time.Minute)
+		n.watermark(2)
+		check.Equal(n, c.Stats().Waiting, 1)
 	})
 }

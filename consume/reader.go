@@ -158,6 +158,9 @@ func (r *reader) step(ctx context.Context, ended bool) (more, sealed bool, err e
 	if err := r.readDue(ctx); err != nil || ended {
 		return false, false, err
 	}
+	if r.crowded && !r.holding { // it has dropped entries that are due, and must wait its turn to read them again
+		return true, false, nil
+	}
 	caughtUp, sealed, err := r.readNew(ctx)
 	if err != nil || !caughtUp || sealed {
 		return !caughtUp, sealed, err
@@ -210,7 +213,7 @@ func (r *reader) skipTrimmed(ctx context.Context, wanted stream.Offset) (stream.
 	}
 	r.c.mu.Lock()
 	defer r.c.mu.Unlock()
-	r.skip(skipped)
+	r.skip(stream.Range{Start: min(skipped.Start, r.forgetDelaysBelow(skipped.End)), End: skipped.End})
 	r.next = max(r.next, skipped.End)
 	return skipped.End, nil
 }
@@ -317,6 +320,9 @@ func (r *reader) admit(e *stream.Entry, key uint64, n note, now int64) {
 		r.delay(e.Offset, n)
 	default:
 		it := c.queue.add(r.assignment, e, key)
+		if _, found := header(e, ForHeader); found { // or an output or a dead letter that is made of it would be passed over too
+			it.entry.Headers = withoutHeaders(e.Headers, ForHeader)
+		}
 		r.link(it)
 		if n.attempts > 0 {
 			c.recall(it, n)

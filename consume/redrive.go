@@ -10,6 +10,7 @@ import (
 )
 
 // ForHeader names the one cursor whose consumer is to have an entry. Consumers of any other name acknowledge it unseen.
+// The entry is delivered without this header.
 const ForHeader = "headwater-for"
 
 // redriveCursor is on a dead-letter stream, and has the letters that have been sent back.
@@ -29,7 +30,7 @@ type RedriveOptions struct {
 // RedriveReport says what became of the letters that had not been sent back before.
 type RedriveReport struct {
 	Sent int64 `json:"sent"`
-	// Left are those that name no stream, or one that is gone or sealed.
+	// Left are those that name no stream, or one that is gone or sealed, and those that are too large for it.
 	Left int64 `json:"left"`
 }
 
@@ -92,6 +93,11 @@ func (r *redrive) add(ctx context.Context, letter *stream.Entry) error {
 func (r *redrive) send(ctx context.Context) error {
 	entries, ranges := r.entries, r.ranges
 	r.entries, r.ranges, r.bytes = nil, nil, 0
+	return r.commit(ctx, entries, ranges)
+}
+
+// commit sends some letters back, in halves if the store's limits call for that.
+func (r *redrive) commit(ctx context.Context, entries []stream.Entry, ranges []stream.Range) error {
 	if len(entries) == 0 {
 		return nil
 	}
@@ -106,7 +112,15 @@ func (r *redrive) send(ctx context.Context) error {
 	switch class := outcome.ClassOf(err); {
 	case outcome.Of(err) == outcome.KnownCommitted:
 		r.report.Sent += int64(len(entries))
-	case outcome.Of(err) == outcome.KnownNotCommitted && (class == outcome.NotFound || class == outcome.Sealed):
+	case outcome.Of(err) == outcome.MayHaveCommitted:
+		return err
+	case class == outcome.TooLarge && len(entries) > 1:
+		half := len(entries) / 2
+		if err := r.commit(ctx, entries[:half], ranges[:half]); err != nil {
+			return err
+		}
+		return r.commit(ctx, entries[half:], ranges[half:])
+	case class == outcome.NotFound, class == outcome.Sealed, class == outcome.TooLarge:
 		r.report.Left += int64(len(entries))
 	default:
 		return err
