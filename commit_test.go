@@ -1,6 +1,7 @@
 package headwater_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/nest"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider/faults"
@@ -274,6 +276,36 @@ func TestWrappersSeeEachBatchOfACommitOnceAndCanRefuseIt(t *testing.T) {
 		check.Refused(w, check.ErrOf(n.Commit(w.Context(), toEach("w", a, n.Stream("closed", stream.Config{})))), outcome.Refused)
 		a.CheckValues("a:v")
 		b.CheckValues("b:v")
+	})
+}
+
+func TestAWritersOwnWrapCannotRepeatACommitOrOutliveIt(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		a, b := n.Stream("a", stream.Config{}), n.Stream("b", stream.Config{})
+		commit := func(value string, call func(next func() error) error) error {
+			writer := check.Must(b.NewWriter(w.Context(), wal.WriterOptions{Wrap: func(next wal.BatchAppender) wal.BatchAppender {
+				return nest.Append(func(ctx context.Context, batch stream.Batch) (stream.Result, error) {
+					return stream.Result{}, call(func() error { return check.ErrOf(next.AppendBatch(ctx, batch)) })
+				})
+			}}))(w)
+			txn := toEach(value, a)
+			txn.Appends = append(txn.Appends, headwater.Append{Writer: writer, Batch: storetest.BatchOf(value)})
+			defer time.Sleep(time.Minute)
+			return check.ErrOf(n.Commit(w.Context(), txn))
+		}
+		check.Fails(w, commit("twice", func(next func() error) error { return cmp.Or(next(), next()) }), outcome.Invalid, outcome.KnownCommitted)
+		check.Refused(w, commit("after", func(next func() error) error {
+			time.AfterFunc(time.Second, func() { _ = next() })
+			return nil
+		}), outcome.Invalid)
+		n.Once(storetest.Writing(storetest.CommitKeys), faults.Fault{Delay: 2 * time.Second})
+		check.OK(w, commit("during", func(next func() error) error {
+			go func() { _ = next() }()
+			time.Sleep(time.Second)
+			return nil
+		}))
+		a.CheckValues("twice", "during")
 	})
 }
 

@@ -83,8 +83,11 @@ func open(ctx context.Context, s *headwater.Stream, name string, opts CursorOpti
 	if err != nil {
 		return nil, outcome.About(err, s.Name())
 	}
-	place, acks, err := load(ctx, s, name)
-	if err != nil {
+	var place coord.Place
+	var acks *acks
+	if bookmark.Created() {
+		place, acks = coord.Place{Offset: *take.Create, Loose: take.Loose}, newAcks(*take.Create)
+	} else if place, acks, err = load(ctx, s, name); err != nil {
 		return nil, err
 	}
 	rec.Record(metrics.CursorSize, float64(len(place.State)), metrics.Labels{Kind: metrics.Word("hydration")})

@@ -74,10 +74,14 @@ func (bs Bookmarks) Take(ctx context.Context, name string, opts TakeOptions) (*B
 	if err != nil {
 		return nil, err
 	}
-	return &Bookmark{
+	b := &Bookmark{
 		of: bs, name: name, token: found.Owner.Token, term: found.Owner.Term, layout: found.Layout.Counter,
-		loose: found.Hold.Err == nil && found.Hold.Loose,
-	}, nil
+		loose: found.Hold.Err == nil && found.Hold.Loose, created: found.Created,
+	}
+	if b.created {
+		b.saved = found
+	}
+	return b, nil
 }
 
 // Names yields the bookmarks' names in byte order. An error ends the sequence.
@@ -134,10 +138,10 @@ func (bs Bookmarks) read(ctx context.Context, name string) (*catalog.Bookmark, e
 // is deleted, its calls are class Fenced. If its term has fallen, they are class RolledBack.
 // Save and Delete take one caller at a time.
 type Bookmark struct {
-	of    Bookmarks
-	name  string
-	token uint64
-	loose bool
+	of             Bookmarks
+	name           string
+	token          uint64
+	loose, created bool
 	// term is the bookmark's, and layout the counter of its stream's layout, when it was taken.
 	term, layout uint64
 	// saved is the records as the last Save left them, if that is known.
@@ -146,6 +150,9 @@ type Bookmark struct {
 
 // Loose reports whether the bookmark was loose when it was taken. One whose record is damaged was not.
 func (b *Bookmark) Loose() bool { return b.loose }
+
+// Created reports whether Take is known to have made the bookmark, which then has no state to load.
+func (b *Bookmark) Created() bool { return b.created }
 
 // Check returns nil if the caller is still the owner.
 func (b *Bookmark) Check(ctx context.Context) error {

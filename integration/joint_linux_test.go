@@ -118,7 +118,7 @@ func balanceOf(status stream.Status) int {
 type bank struct {
 	*testing.T
 	mu        sync.Mutex
-	verdicts   []verdict
+	verdicts  []verdict
 	committed int
 }
 

@@ -75,6 +75,9 @@ func (e *Engine) poll() {
 	e.spawn(func() { e.listen(listening, h) })
 	due := time.NewTimer(e.opts.PollInterval)
 	defer due.Stop()
+	// polled is the last write that a poll of all the heads has seen, and rest the wait after that poll.
+	var polled uint64
+	var rest time.Duration
 	for {
 		var timedOut bool
 		select {
@@ -86,10 +89,15 @@ func (e *Engine) poll() {
 		}
 		ids, readAll, live := h.take()
 		readAll = readAll || timedOut
+		written := e.lastWrite()
 		if readAll {
 			ids = e.feeds.toPoll()
 			if len(ids) == 0 {
 				return
+			}
+			if written != 0 && written == polled {
+				due.Reset(rest)
+				continue
 			}
 		}
 		began := time.Now()
@@ -100,14 +108,26 @@ func (e *Engine) poll() {
 			e.rec.Log().Warn("watched streams could not be read", "error", err)
 		}
 		switch {
-		case err == nil && readAll && e.cat.IsAlone(): // this engine is told of the commits, so a poll of many streams can be rare
-			due.Reset(max(e.opts.PollInterval, min(1000*time.Since(began), time.Minute)))
+		case err == nil && readAll && written != 0:
+			polled, rest = written, e.opts.PollInterval
+			if e.told.Load() { // there is no commit to find, so a poll of many streams can be rare
+				rest = max(rest, min(1000*time.Since(began), time.Minute))
+			}
+			due.Reset(rest)
 		case err != nil, readAll && !live:
 			due.Reset(e.opts.PollInterval)
 		case readAll:
 			due.Reset(behindHints * e.opts.PollInterval)
 		}
 	}
+}
+
+// lastWrite returns the number of the metadata's last write if only this process can write it, and otherwise 0.
+func (e *Engine) lastWrite() uint64 {
+	if !e.cat.IsAlone() {
+		return 0
+	}
+	return e.cat.Meta.Info().Sequence()
 }
 
 func (fs *feeds) watched(id stream.ID) bool {

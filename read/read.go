@@ -61,6 +61,8 @@ type Engine struct {
 	unobserve func()
 	// allNear says that every root is read through the page cache.
 	allNear bool
+	// told says that an append engine tells this one of its commits.
+	told atomic.Bool
 
 	// Each of these has its own lock.
 	cache   cache
@@ -150,6 +152,9 @@ func (e *Engine) checkOpen() error {
 
 // Committed is the hint from an append engine in the same process. It never blocks on I/O.
 func (e *Engine) Committed(c stream.Commit) {
+	if !e.told.Load() {
+		e.told.Store(true)
+	}
 	e.feedCommit(&c)
 	if c.Profile == stream.ObjectAsync {
 		e.noteCommit(&c)

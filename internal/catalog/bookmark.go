@@ -31,13 +31,15 @@ type Bookmark struct {
 	Snapshot
 	Hold  Hold
 	Owner Owner
+	// Created says that TakeBookmark has just made it, so that no former owner can have written it since it was read.
+	Created bool
 }
 
 // Bookmark reads one, which need not exist. If its own records are damaged they have their Err set, and can be replaced.
 func (c *Catalog) Bookmark(ctx context.Context, id stream.ID, name string) (*Bookmark, error) {
 	b := &Bookmark{
-		Snapshot{id, Head{Stored: at(headKey(id))}, Layout{Stored: at(layoutKey(id))}},
-		Hold{Stored: at(holdKey(id, name))}, Owner{Stored: at(ownerKey(id, name))},
+		Snapshot: Snapshot{id, Head{Stored: at(headKey(id))}, Layout{Stored: at(layoutKey(id))}},
+		Hold:     Hold{Stored: at(holdKey(id, name))}, Owner: Owner{Stored: at(ownerKey(id, name))},
 	}
 	if err := c.fetchSure(ctx, []record{&b.Head, &b.Layout, &b.Hold, &b.Owner}); err != nil {
 		return nil, err
@@ -75,6 +77,7 @@ func (c *Catalog) TakeBookmark(ctx context.Context, id stream.ID, name string, t
 			if err := b.Move(&txn, *first, nil); err != nil {
 				return err
 			}
+			b.Created = true
 		}
 		token = NewID() // new at each try, so that the record's bytes never repeat
 		b.Owner.Token = token

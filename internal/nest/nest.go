@@ -7,6 +7,7 @@ package nest
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -56,7 +57,20 @@ func (n *nesting) from(ctx context.Context, i int) error {
 		n.called = true
 		return n.err
 	}
+	// A writer's own Wrap is not checked as a store's wrappers are. A second call of next would repeat
+	// the other batches, and one that outlived the wrapper could commit after the caller was told that it had not.
+	var taken atomic.Bool
+	returned := make(chan struct{})
+	defer func() {
+		if taken.Swap(true) {
+			<-returned
+		}
+	}()
 	wrapper := n.wrap(i, func(ctx context.Context, batch stream.Batch) (stream.Result, error) {
+		if taken.Swap(true) {
+			return stream.Result{}, outcome.New(outcome.Invalid, "a wrapper can pass on a joint commit's batch only once, and before it returns")
+		}
+		defer close(returned)
 		n.batches[i] = batch
 		err := n.from(ctx, i+1)
 		result := stream.Result{Attempt: n.result.Attempt}
