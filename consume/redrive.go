@@ -74,7 +74,7 @@ type redrive struct {
 func (r *redrive) add(ctx context.Context, letter *stream.Entry) error {
 	name, _ := header(letter, StreamHeader)
 	consumer, _ := header(letter, CursorHeader)
-	if stream.CheckName(string(name)) != nil || consumer == nil {
+	if named := stream.CheckName(string(name)) == nil; !named || consumer == nil {
 		r.report.Left++
 		return nil
 	}

@@ -146,7 +146,7 @@ func endToEnd(b *testing.B, server *daemon, partitions int32, configs map[string
 // awaitQuiet returns once a server has done the work that it had put off, which must not fall into another's turn.
 func awaitQuiet(b *testing.B, d *daemon) {
 	const period = 600 * time.Millisecond
-	for before := time.Duration(-period); ; time.Sleep(period) {
+	for before := -period; ; time.Sleep(period) {
 		now := processorTime(b, d)
 		if now-before < period/10 {
 			return
@@ -160,10 +160,10 @@ func processorTime(b *testing.B, d *daemon) time.Duration {
 	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", d.process.Pid))
 	check.OK(b, err)
 	fields := strings.Fields(string(stat))
-	var user, system time.Duration
+	var user, system int64
 	_, err = fmt.Sscan(fields[userField]+" "+fields[systemField], &user, &system)
 	check.OK(b, err)
-	return (user + system) * tick
+	return time.Duration(user+system) * tick
 }
 
 // peakMemory is the most MiB that a process has had resident.

@@ -25,7 +25,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	%s
 )
-func _(ctx context.Context, store *headwater.Store, s, orders, rejected *headwater.Stream, k, v, address, offset, snapshot []byte,
+func _(ctx context.Context, store *headwater.Store, s, orders, rejected, invoices *headwater.Stream, k, v, address, offset, snapshot []byte,
 	dir string, yesterday time.Time, bill func(context.Context, []byte, []byte) error,
 	meta provider.Meta, objects provider.Objects, client *clientv3.Client, bucket *blob.Bucket,
 	meters metric.MeterProvider, traces trace.TracerProvider, logger *slog.Logger, mux *http.ServeMux,
