@@ -206,11 +206,11 @@ func (w *work) steer(d dice) {
 }
 
 func (w *work) hasEnded(o *owner) bool {
-	now, cancel := context.WithDeadline(w.ctx, time.Time{})
-	defer cancel()
+	now, cancel := context.WithCancel(w.ctx) // not a deadline, because a last commit that times out ends a consumer with one
+	cancel()
 	err := o.Wait(now)
 	switch class := outcome.ClassOf(err); {
-	case errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, context.Canceled):
 		return false
 	case err == nil, class == outcome.Fenced, class.Transient(), isClosed(o.n.down), class == outcome.Damaged && w.lies:
 	default:
