@@ -2,13 +2,17 @@ package sim
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/headwater-log/headwater/gc"
+	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
@@ -259,11 +263,22 @@ func (r *run) audit(d dice) {
 
 func (r *run) verify() {
 	_, err := r.auditor.Verify(r.ctx, read.VerifyOptions{OnDamage: func(damage *outcome.Error) {
-		if !r.rot {
+		if !r.rot && (!r.lies || !r.isSetAsideUnread(damage)) {
 			r.fail("at %v, verify found: %w", time.Since(r.began), damage)
 		}
 	}})
 	if err != nil && outcome.ClassOf(err) != outcome.Damaged {
 		r.fail("verify failed: %w", err)
 	}
+}
+
+// isSetAsideUnread reports whether some damage is only the stand-in for commits whose records could not be read. Two
+// garbled scans in a row cannot be told from damage. The records are read again before they go, and the audit still needs every entry.
+func (r *run) isSetAsideUnread(damage *outcome.Error) bool {
+	kind := new(catalog.Generation).Kind()
+	records, _ := r.Set.Meta.Scan(r.ctx, string(kind), string(kind+1), 10_000) // without them the damage counts
+	return damage.Damage != nil && slices.ContainsFunc(records, func(kv provider.KV) bool {
+		var g catalog.Generation
+		return format.Decode(kv.Value, &g) == nil && g.IsUnknown() && g.Root.String() == damage.Damage.Root && int64(g.End) == damage.Damage.End
+	})
 }
