@@ -14,14 +14,17 @@ const scansPerSource = 2
 
 // gather adds entries from one snapshot until the result is full. If a source fails, it is returned as the culprit.
 //
-// Unless the tail has the entries, gather works in rounds of at most roundBytes. Each round plans blocks,
+// For the entries that the tail lacks, gather works in rounds of at most roundBytes. Each round plans blocks,
 // admits those that there is memory for, and takes their entries. A plan can end in an error and still have
 // blocks. Those are taken first, so that the caller gets all that lies before the trouble.
 func (r *reading) gather(ctx context.Context, w *walker) (culprit *source, err error) {
 	if r.req.View == stream.Committed || r.result.Next >= r.result.Coverage {
 		err := r.fromTail()
-		if err != nil || len(r.result.Entries) > 0 {
+		if len(r.result.Entries) > 0 {
 			r.detachIfSparse(r.result.Entries, r.bytes, r.held)
+		}
+		// The tail hears of a commit only after its append has returned. So it can lack one that the caller expects to read.
+		if err != nil || (len(r.result.Entries) > 0 && !r.wantsMore()) {
 			return nil, err
 		}
 	}
