@@ -112,8 +112,8 @@ func (s *Store) membersOf(ctx context.Context, txn *Txn, batches []stream.Batch,
 		err = s.appender.CheckJoint(batches, with)
 	}
 	for _, i := range unowned {
-		if to, end := txn.Appends[i].Stream, batches[i].ExpectedEnd; err == nil && end != nil {
-			err = to.about(to.checkEnd(ctx, to.sharedWriter(), *end))
+		if to := txn.Appends[i].Stream; err == nil {
+			err = to.about(to.checkConditions(ctx, to.sharedWriter(), &batches[i]))
 		}
 	}
 	for _, i := range unowned {

@@ -242,6 +242,12 @@ var bottleneckCases = []struct {
 		n.World.Orphan(n.World.Objects()[0], 1)
 		time.Sleep(61 * time.Minute)
 	}},
+	{diagnosis.Finding{Bottleneck: diagnosis.Unindexed, Stream: "s", Class: outcome.Damaged}, nil, func(n *storetest.Node) {
+		s := n.Stream("s", storetest.Indexed)
+		n.Once(storetest.Writing("x"), faults.Fault{Kind: faults.Fail, Class: outcome.Damaged})
+		s.MustAppend(slices.Repeat([]stream.Entry{{Key: []byte("k")}}, 40_000)...)
+		time.Sleep(500 * time.Millisecond)
+	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.Hazard}, nil, func(n *storetest.Node) {
 		check.OK(n.World, n.Roll(n.World.Context()))
 		n.Once(storetest.Op(provider.LedgerCreate), faults.Fault{Kind: faults.LandLate})

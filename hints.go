@@ -20,6 +20,7 @@ type hooks struct {
 
 // committed is the append engine's OnCommit. That engine catches a panic.
 func (s *Store) committed(c stream.Commit) {
+	s.indexer.Committed(c) // first, because the appends' callers are awake, and may be about to look up their keys
 	s.resolver.Committed(c)
 	s.materializer.Committed(c)
 	s.collector.Committed(c)
@@ -42,6 +43,7 @@ func (s *Store) forget(id stream.ID) {
 	s.shared.Delete(id)
 	s.mu.Unlock()
 	s.resolver.Forget(id)
+	s.indexer.Forget(id)
 	s.materializer.Forget(id)
 	s.collector.Forget(id)
 	if s.hooks.onDelete == nil {

@@ -15,11 +15,16 @@ import (
 )
 
 // Materialize runs until caught up, instead of leaving it to the background. See [materialize.Engine.Materialize].
+// If that succeeds, it brings the key indexes up to date.
 func (s *Store) Materialize(ctx context.Context, opts materialize.PassOptions) (materialize.Report, error) {
 	if err := s.may(RoleMaterializer, "materializer"); err != nil {
 		return materialize.Report{}, err
 	}
-	return s.materializer.Materialize(ctx, opts)
+	report, err := s.materializer.Materialize(ctx, opts)
+	if err == nil && len(opts.Vacate) == 0 {
+		err = s.indexer.Update(ctx)
+	}
+	return report, err
 }
 
 // RegisterCodec adds a codec for compaction, under the name that streams give in their settings. open is

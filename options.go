@@ -48,13 +48,16 @@ type Options struct {
 	// That is done wherever GC runs in the background, and at Close. The default is 5 minutes. If it is negative, none are stored.
 	SnapshotInterval time.Duration
 
+	// IndexBytes bounds the memory that reads by key keep, for all streams together. The default is 64 MiB.
+	IndexBytes int64
+
 	// Wrappers stand around all the work of the engines, the first outermost. See package wrap.
 	Wrappers []wrap.Wrapper
 
 	// The engines' own options. The store calls a host's OnCommit, OnDelete and OnTrim after its own.
 	// OnDelete is told of each stream that this store deletes, or that one of its writers
 	// finds deleted, and may be told more than once. The store sets the engines' Recorder,
-	// Source, Complete, Pinned and Wrap itself, and refuses a host's.
+	// Source, Complete, LookUp, Pinned and Wrap itself, and refuses a host's.
 	Append      wal.Options
 	Read        read.Options
 	Materialize materialize.Options
@@ -70,10 +73,12 @@ func (o *Options) check() error {
 		return outcome.New(outcome.Invalid, "there are no roles %#x", o.Roles)
 	case o.EraseWithin != 0 && o.EraseWithin < erase.MinWithin: // the eraser would refuse it only after GC has bound the storage
 		return outcome.New(outcome.Invalid, "EraseWithin is %v, and must be at least %v", o.EraseWithin, erase.MinWithin)
+	case o.IndexBytes < 0:
+		return outcome.New(outcome.Invalid, "IndexBytes is negative")
 	case m.Wrap != nil || g.Wrap != nil:
 		return outcome.New(outcome.Invalid, "an engine's Wrap can be set only where it is built alone: give a store Wrappers")
-	case a.Complete != nil || m.Source != nil || g.Pinned != nil || cmp.Or(a.Recorder, o.Read.Recorder, m.Recorder, g.Recorder, o.Scrub.Recorder) != nil:
-		return outcome.New(outcome.Invalid, "an engine's Recorder, Source, Complete and Pinned can be set only where it is built alone")
+	case a.Complete != nil || a.LookUp != nil || m.Source != nil || g.Pinned != nil || cmp.Or(a.Recorder, o.Read.Recorder, m.Recorder, g.Recorder, o.Scrub.Recorder) != nil:
+		return outcome.New(outcome.Invalid, "an engine's Recorder, Source, Complete, LookUp and Pinned can be set only where it is built alone")
 	}
 	return nil
 }

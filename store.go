@@ -17,6 +17,7 @@ import (
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/internal/guard"
 	"github.com/headwater-log/headwater/internal/idmap"
+	"github.com/headwater-log/headwater/internal/keyindex"
 	"github.com/headwater-log/headwater/internal/snapshot"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/metrics"
@@ -37,6 +38,7 @@ type Store struct {
 	appender     *wal.Engine
 	resolver     *read.Engine
 	materializer *materialize.Engine
+	indexer      *keyindex.Engine
 	collector    *gc.Engine
 	eraser       *erase.Engine
 	scrubber     *scrub.Engine
@@ -180,6 +182,11 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 	if s.materializer, err = materialize.New(ctx, set, opts.Materialize); err != nil {
 		return nil, err
 	}
+	s.indexer = keyindex.New(s.cat, s.resolver, keyindex.Options{
+		Bytes: opts.IndexBytes, Manual: opts.Materialize.Manual, RunBytes: opts.Materialize.GenerationBytes / 2,
+		SurveyInterval: opts.Materialize.SurveyInterval, SpillDir: opts.Materialize.SpillDir, Recorder: s.rec,
+	})
+	opts.Append.LookUp = s.indexer.LookUp
 	opts.Append.Recorder, opts.Append.OnCommit, opts.Append.OnDelete, opts.Append.Complete = s.rec, s.committed, s.forget, s.complete
 	if s.appender, err = wal.New(ctx, set, opts.Append); err != nil {
 		return nil, err
@@ -198,7 +205,7 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 	}
 	snapshots := snapshot.NewKeeper(s.cat, cmp.Or(opts.SnapshotInterval, snapshot.DefaultInterval), s.rec)
 	if s.eraser, err = erase.New(ctx, set, erase.Options{
-		Materializer: s.materializer, Collector: s.collector, Roll: s.appender.Roll, ReplaceSnapshots: snapshots.Replace,
+		Materializer: s.materializer, Collector: s.collector, Roll: s.appender.Roll, ReplaceSnapshots: snapshots.Replace, CleanIndexes: s.indexer.Clean,
 		Within: opts.EraseWithin, Manual: opts.Materialize.Manual || opts.GC.Manual, Recorder: s.rec,
 	}); err != nil {
 		return nil, err
@@ -234,6 +241,9 @@ func (s *Store) Close(ctx context.Context) error {
 		}
 		if s.collector != nil {
 			note(s.collector.Close(ctx))
+		}
+		if s.indexer != nil {
+			s.indexer.Close(ctx)
 		}
 		if s.materializer != nil {
 			note(s.materializer.Close(ctx))

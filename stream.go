@@ -45,7 +45,7 @@ func (s *Stream) Append(ctx context.Context, entries ...stream.Entry) (stream.Re
 // Check returns the error of a batch that is beyond the store's limits, or is malformed. It does no I/O.
 func (s *Stream) Check(batch stream.Batch) error { return s.about(s.store.appender.Check(batch)) }
 
-// AppendBatch is Append with an expected end or caller state.
+// AppendBatch is Append with conditions or caller state.
 func (s *Stream) AppendBatch(ctx context.Context, batch stream.Batch) (stream.Result, error) {
 	if s.store.wrapsAppends {
 		// Handing on the batch itself would move every caller's entries to the heap, wrappers or not.
@@ -60,8 +60,8 @@ func (s *Stream) appendShared(ctx context.Context, batch stream.Batch) (stream.R
 	if w == nil {
 		// A batch that will be refused must not fence anyone first.
 		err := s.store.appender.Check(batch)
-		if err == nil && batch.ExpectedEnd != nil {
-			err = s.checkEnd(ctx, shared, *batch.ExpectedEnd)
+		if err == nil {
+			err = s.checkConditions(ctx, shared, &batch)
 		}
 		if err == nil {
 			w, err = shared.acquire(ctx, s, nil)
@@ -76,10 +76,20 @@ func (s *Stream) appendShared(ctx context.Context, batch stream.Batch) (stream.R
 	return w.AppendBatch(s.store.pastWrappers(ctx), batch)
 }
 
-func (s *Stream) checkEnd(ctx context.Context, shared *sharedWriter, expected stream.Offset) error {
-	status, err := s.Status(ctx)
-	if err == nil && status.End != expected && shared.writer.Load() == nil {
-		return catalog.OffsetConflict(status.End, expected)
+// checkConditions returns why a batch would be refused. Once the store has a writer, that has the last word, because appends in its lane may change the answer.
+func (s *Stream) checkConditions(ctx context.Context, shared *sharedWriter, batch *stream.Batch) (err error) {
+	if expected := batch.ExpectedEnd; expected != nil {
+		var status stream.Status
+		status, err = s.Status(ctx)
+		if err == nil && status.End != *expected {
+			err = catalog.OffsetConflict(status.End, *expected)
+		}
+	}
+	if err == nil && len(batch.ExpectedKeys) > 0 {
+		err = s.store.appender.CheckKeys(ctx, s.id, batch.ExpectedKeys)
+	}
+	if shared.writer.Load() != nil {
+		return nil
 	}
 	return err
 }
@@ -127,6 +137,14 @@ func (s *Stream) Scan(ctx context.Context, req stream.ScanRequest) iter.Seq2[str
 	return s.store.resolver.ScanThrough(ctx, s.id, req, s.wrapReads)
 }
 
+// Last returns the stream's last entry. If it has none, found is false and the entry's offset is [stream.NoEntry].
+func (s *Stream) Last(ctx context.Context) (_ stream.Entry, found bool, _ error) {
+	for entry, err := range s.Scan(ctx, stream.ScanRequest{From: stream.Oldest, Reverse: true}) {
+		return entry, err == nil, err
+	}
+	return stream.Entry{Offset: stream.NoEntry}, false, nil
+}
+
 // OffsetAt returns the offset of the first entry whose time is at or after t, or the
 // stream's end if there is none.
 func (s *Stream) OffsetAt(ctx context.Context, t time.Time) (stream.Offset, error) {
@@ -145,6 +163,9 @@ func (s *Stream) Status(ctx context.Context) (stream.Status, error) {
 
 // Reconfigure replaces the stream's settings. A zero profile keeps the present one.
 func (s *Stream) Reconfigure(ctx context.Context, config stream.Config) error {
+	if config.IndexKeys {
+		defer s.store.indexer.Wake(s.id)
+	}
 	return s.change(ctx, "reconfigure", func(ctx context.Context) error { return s.store.cat.Reconfigure(ctx, s.id, config, 0) })
 }
 

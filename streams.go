@@ -19,6 +19,9 @@ func (s *Store) Create(ctx context.Context, name string, config stream.Config) (
 	if err != nil {
 		return nil, err
 	}
+	if config.IndexKeys {
+		s.indexer.Wake(id)
+	}
 	return &Stream{store: s, id: id, name: name}, nil
 }
 

@@ -60,6 +60,8 @@ type taking struct {
 	place    place
 	opts     Options
 	progress progress
+	// suspects is the roots that have failed once.
+	suspects []string
 }
 
 func newTaking(ctx context.Context, from provider.Set, to provider.Objects, opts Options) (*taking, error) {
@@ -90,7 +92,6 @@ func (b *taking) run(ctx context.Context) error {
 	if err != nil {
 		return typed(err)
 	}
-	var suspects []string // the roots that have failed once
 	for range maxMoments {
 		var m *manifest
 		m, err = b.copyMoment(ctx)
@@ -100,8 +101,8 @@ func (b *taking) run(ctx context.Context) error {
 		failure, _ := errors.AsType[*outcome.Error](err)
 		switch {
 		case outcome.ClassOf(err) == outcome.Conflict:
-		case failure != nil && failure.Damage != nil && !slices.Contains(suspects, failure.Damage.Root):
-			suspects = append(suspects, failure.Damage.Root)
+		case failure != nil && failure.Damage != nil && !slices.Contains(b.suspects, failure.Damage.Root):
+			b.suspects = append(b.suspects, failure.Damage.Root)
 		default:
 			return typed(err)
 		}
@@ -199,11 +200,11 @@ func (m *moment) consider(kv provider.KV, totals *manifest) error {
 	if err != nil || !keep {
 		return err
 	}
-	if err := m.records.Add(kv); err != nil {
+	u, err := catalog.UseOf(kv)
+	if err != nil || (u.IsDerived() && slices.Contains(m.suspects, u.Root.String())) {
 		return err
 	}
-	u, err := catalog.UseOf(kv)
-	if err != nil || u.Root == 0 {
+	if err := m.records.Add(kv); err != nil || u.Root == 0 {
 		return err
 	}
 	totals.bytes += u.Size

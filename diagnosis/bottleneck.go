@@ -42,6 +42,7 @@ const (
 	DeadSpace
 	EraseOverdue
 	SlowFlush
+	Unindexed
 )
 
 // rank orders bottlenecks of one severity, with causes before the symptoms that they can have.
@@ -52,7 +53,7 @@ func (b Bottleneck) rank() int {
 		return 2*int(StorageFull) - 1
 	case HostPanic, WrongTime:
 		return 2*int(FailedTask) - 1
-	case DeadSpace, EraseOverdue, SlowFlush:
+	case DeadSpace, EraseOverdue, SlowFlush, Unindexed:
 		return 2*int(ProviderUpkeep) + 1
 	default:
 		return 2 * int(b)
@@ -138,6 +139,8 @@ var bottlenecks = [...]about{
 		"Deleted data has outlasted EraseWithin. Mend what the evidence names, and see that some process with that option is both materializer and collector, or run gc --erase."},
 	SlowFlush: {"slow_flush", Notice, nil,
 		"Every append waits for this write. If that is too long, use a faster or less busy disk. For a higher rate, append from more goroutines or in larger batches."},
+	Unindexed: {"unindexed", Warning, nil,
+		"Reads by key are right but slow, because they look through the entries that the key index lacks. That ends once it is built. Mend any failure, and see that a materializer runs, or run materialize."},
 }
 
 func (b Bottleneck) about() about {

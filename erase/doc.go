@@ -9,7 +9,8 @@
 //
 // # An erasure
 //
-//  1. A pass of GC applies retention, and removes the records of deleted streams.
+//  1. A pass of GC applies retention, and removes the records of deleted streams. The key indexes
+//     are then rewritten without the hashes of what is gone, so their old objects are dead.
 //  2. It waits for the materializer's running tasks. A task reads its streams' layouts after its
 //     record is stored, so a later one copies nothing that was gone before the erasure began.
 //  3. It finds the suspects: every ledger and WAL object, and every other object that has even one dead byte.

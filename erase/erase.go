@@ -11,6 +11,7 @@ import (
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/keyindex"
 	"github.com/headwater-log/headwater/internal/snapshot"
 	"github.com/headwater-log/headwater/internal/space"
 	"github.com/headwater-log/headwater/materialize"
@@ -38,6 +39,9 @@ type Options struct {
 	// ReplaceSnapshots replaces the snapshots of the catalog that lie among the objects. A store sets
 	// it, so that its own snapshots wait their turn. If it is nil, the engine replaces them itself.
 	ReplaceSnapshots func(context.Context) error
+	// CleanIndexes rewrites the key indexes without the entries that are gone. A store sets it.
+	// If it is nil, the engine drops those parts of them, and leaves it to a store to build them again.
+	CleanIndexes func(context.Context) error
 
 	// Within is how long deleted data may stay. An erasure then runs in the background twice in that
 	// time, and a diagnosis tells if the bound is missed. Zero is no bound. Such an erasure
@@ -83,6 +87,9 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	}
 	if opts.ReplaceSnapshots == nil {
 		opts.ReplaceSnapshots = snapshot.NewKeeper(cat, snapshot.DefaultInterval, opts.Recorder).Replace
+	}
+	if opts.CleanIndexes == nil {
+		opts.CleanIndexes = func(ctx context.Context) error { return keyindex.DropStale(ctx, cat) }
 	}
 	e := &Engine{opts: opts, cat: cat, counter: space.NewCounter(cat), erasing: semaphore.NewWeighted(1)}
 	e.ctx, e.cancel = context.WithCancel(context.Background())

@@ -49,6 +49,7 @@ func (r *run) erase(ctx context.Context) {
 	if !r.try(ctx, "applying retention", r.collect) && slices.ContainsFunc(r.report.Obstacles, isRefusal) {
 		return // moving entries would only add to what this metadata may not delete
 	}
+	r.try(ctx, "rewriting the key indexes", r.e.opts.CleanIndexes)
 	r.awaitTasks(ctx)
 	if !r.try(ctx, "finding what holds dead bytes", r.findSuspects) {
 		return

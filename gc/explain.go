@@ -48,7 +48,7 @@ func (r Reason) String() string {
 		return fmt.Sprintf("stream %q has %s generation %d in it, up to offset %d", r.Stream, r.View, r.Generation, r.End)
 	case outcome.VetoBlob:
 		if r.Stream != "" {
-			return fmt.Sprintf("it is the state of a cursor or bookmark on stream %q", r.Stream)
+			return fmt.Sprintf("it is the state of a cursor or bookmark, or a part of the key index, of stream %q", r.Stream)
 		}
 		return "it is the blob of one of the host's records"
 	case outcome.VetoHold:

@@ -62,6 +62,10 @@ func (i *Inspector) Search(ctx context.Context, req SearchRequest) (SearchResult
 	if err != nil {
 		return SearchResult{}, err
 	}
+	indexes, err := cat.KeyIndexes(ctx, ids)
+	if err != nil {
+		return SearchResult{}, err
+	}
 	result := SearchResult{Next: next}
 	for n, s := range snapshots {
 		s.IgnoreRollback()
@@ -70,6 +74,7 @@ func (i *Inspector) Search(ctx context.Context, req SearchRequest) (SearchResult
 			result.Streams = append(result.Streams, Stream{Status: stream.Status{ID: s.ID, Name: names[n].Text()}, Err: damage})
 		case !s.Layout.Gone():
 			result.Streams = append(result.Streams, Stream{Status: s.Status()})
+			indexes[n].Show(&result.Streams[len(result.Streams)-1].Status)
 		}
 	}
 	return result, nil

@@ -35,10 +35,12 @@ func (t *task) build(ctx context.Context, staged *spool) (root *catalog.Root, se
 	defer out.close()
 	w := e.newWriter(out)
 	var digests []uint64
+	keyed := t.readByKey(ctx)
 	for _, j := range t.jobs {
 		if j.err != nil {
 			continue
 		}
+		w.Keyed = keyed[j.Stream]
 		var section format.Section
 		var sum digest
 		if j.Work == catalog.Compact && !j.asIs {
@@ -57,6 +59,24 @@ func (t *task) build(ctx context.Context, staged *spool) (root *catalog.Root, se
 	}
 	root, err = t.store(ctx, out, sections, digests)
 	return root, sections, err
+}
+
+// readByKey returns the task's streams that get small blocks: those with a key index, if a small read of the output is cheap.
+func (t *task) readByKey(ctx context.Context) map[stream.ID]bool {
+	cat := t.p.e.cat
+	if !cat.Objects.Info().Cached {
+		return nil
+	}
+	ids := make([]stream.ID, len(t.jobs))
+	for i, j := range t.jobs {
+		ids[i] = j.Stream
+	}
+	indexes, _ := cat.KeyIndexes(ctx, ids) // blocks of any size are right
+	keyed := map[stream.ID]bool{}
+	for i := range indexes {
+		keyed[ids[i]] = indexes[i].On()
+	}
+	return keyed
 }
 
 func (e *Engine) newWriter(out *spool) *format.Writer {

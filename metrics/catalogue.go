@@ -346,7 +346,7 @@ func Catalogue() []Definition {
 			"Messages and chunks that got a receipt and were not stored, because the topic held them already. A topic's stats have its own count."},
 
 		Operations: {"headwater.store.operations", Counter, "{operation}",
-			by(words("operation", "open", "create", "take_over", "reconfigure", "seal", "trim", "hold", "release_hold", "set_ceiling", "delete", "backup", "adopt", "erase", "repair", "snapshot"), class),
-			"Calls that open the store, or change a stream other than by appending, and snapshots of the catalog."},
+			by(words("operation", "open", "create", "take_over", "reconfigure", "seal", "trim", "hold", "release_hold", "set_ceiling", "delete", "backup", "adopt", "erase", "repair", "snapshot", "index"), class),
+			"Calls that open the store, or change a stream other than by appending, snapshots of the catalog, and changes to key indexes."},
 	}
 }

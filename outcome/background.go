@@ -51,7 +51,7 @@ type Veto uint8
 const (
 	VetoCommit     Veto = iota + 1 // a stream still reads its commits from it
 	VetoGeneration                 // a generation in it is not retired
-	VetoBlob                       // it is the blob of one of a host's records
+	VetoBlob                       // it is the blob of a host's record or of a bookmark, or a part of a key index
 	VetoHold                       // a retention hold keeps those offsets from being trimmed
 	VetoLease                      // a live process is writing or reading it
 	VetoPin                        // a read in this process is using it

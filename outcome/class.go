@@ -43,6 +43,8 @@ const (
 	NotOwner   // other metadata owns the storage, so this one deletes nothing from it
 	Denied     // a provider's server refuses its credentials, or they lack a permission
 	Refused    // one of the host's wrappers refused the call
+
+	KeyConflict // a key's latest entry is not where the batch expected
 )
 
 func (c Class) String() string {
@@ -50,7 +52,8 @@ func (c Class) String() string {
 		"end_of_stream", "damaged", "sealed", "fenced", "offset_conflict", "pipeline_broken",
 		"held", "expired", "locked", "wrong_store", "newer_format", "unsupported", "closed", "stopped",
 		"buffer_full", "suspended", "lagging", "aborted", "conflict", "over_budget", "no_space",
-		"timeout", "canceled", "unavailable", "panicked", "rolled_back", "not_owner", "denied", "refused")
+		"timeout", "canceled", "unavailable", "panicked", "rolled_back", "not_owner", "denied", "refused",
+		"key_conflict")
 }
 
 func (c Class) Error() string { return c.String() }

@@ -23,6 +23,9 @@ type Error struct {
 	Size, Limit int64
 	// End is where the stream ends, if the class is [OffsetConflict].
 	End int64
+	// Key is the key of a [KeyConflict]. Offset is that of its latest entry, or stream.NoEntry.
+	Key    string
+	Offset int64
 	// Damage locates the bad bytes of a [Damaged] error, where that is known.
 	Damage *Damage
 	// Err is the underlying cause, if any.

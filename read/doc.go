@@ -46,7 +46,7 @@
 //
 // # Where things are
 //
-//   - read.go has the engine and Read. scan.go, watch.go, search.go and verify.go have the rest of the API.
+//   - read.go has the engine and Read. scan.go, reverse.go, pick.go, watch.go, search.go and verify.go have the rest of the API.
 //   - sweep.go verifies a piece at a time, copy.go verifies a backup, and found.go stores the damage that they find.
 //   - reading.go takes snapshots and retries, and gather.go fills the result from one snapshot.
 //   - source.go and walker.go choose the sources, and plan.go lists their blocks.

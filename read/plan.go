@@ -18,7 +18,7 @@ type quota struct {
 // largeBlock is more than a block is filled to, so most of one that is larger is its last entry.
 const largeBlock = 128 << 10
 
-// plan appends the blocks to load to pieces, which is empty. It returns at least one, unless there is an error or a loss.
+// plan appends the blocks to load to pieces. It adds at least one, unless there is an error or a loss.
 // It ends before a range that has been declared lost, and sets lostEnd.
 // With an error it returns the blocks that lie before it, and the source that is at fault, if one is.
 func (w *walker) plan(ctx context.Context, want quota, pieces []piece) (_ []piece, culprit *source, err error) {

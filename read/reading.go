@@ -25,11 +25,13 @@ const (
 	heldSlack = 256 << 10
 )
 
-// reading is one call of Read, or one batch of a scan. One goroutine uses it.
+// reading is one call of Read or Pick, or one batch of a scan. One goroutine uses it.
 type reading struct {
 	e   *Engine
 	id  stream.ID
 	req stream.ReadRequest
+	// picks, if set, is the offsets that are wanted in place of a range, and have not been dealt with.
+	picks []stream.Offset
 	// room and memory, if set, are reused for the entries and for their bytes.
 	room   *[]stream.Entry
 	memory *arena
@@ -107,7 +109,12 @@ func (r *reading) do(ctx context.Context) error {
 		}
 		r.page.seek(r.result.Next) // the last read may have planned more than it took
 		w := walker{e: r.e, snap: snap, view: r.req.View, failed: failed, scans: &scans, expected: r.req.MaxEntries, commitPage: r.page}
-		culprit, err := r.gather(ctx, &w)
+		var culprit *source
+		if len(r.picks) > 0 {
+			culprit, err = r.pick(ctx, &w)
+		} else {
+			culprit, err = r.gather(ctx, &w)
+		}
 		r.page = w.commitPage
 		if err != nil {
 			r.page = commitPage{}

@@ -21,7 +21,7 @@ const (
 	rampFactor = 16
 )
 
-// Scan yields entries in order. An error ends the sequence; reaching the end is not one.
+// Scan yields entries in order, or in reverse. An error ends the sequence; reaching the end is not one.
 // If the stream's end falls below one that the scan has seen, the error is class RolledBack.
 func (e *Engine) Scan(ctx context.Context, id stream.ID, req stream.ScanRequest) iter.Seq2[stream.Entry, error] {
 	return e.ScanThrough(ctx, id, req, nil)
@@ -47,8 +47,12 @@ func (e *Engine) ScanThrough(ctx context.Context, id stream.ID, req stream.ScanR
 			s.memory = new(arena)
 		}
 		defer s.close()
+		next := s.next
+		if req.Reverse {
+			next = s.previous
+		}
 		for !s.done {
-			entries, err := s.next(ctx)
+			entries, err := next(ctx)
 			if err != nil {
 				yield(stream.Entry{}, err)
 				return
@@ -81,7 +85,8 @@ type scanner struct {
 	// resolver makes each read. It is the scanner itself, or a wrapper of it.
 	resolver Resolver
 	// seen is the furthest that a read or the watch has shown the stream.
-	seen reached
+	seen     reached
+	reversal reversal
 
 	// batchBytes and batchEntries are the size of a read, if the budget allows it.
 	batchBytes, batchEntries int64

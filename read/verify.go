@@ -140,6 +140,31 @@ func (v *verifier) stream(ctx context.Context, s *catalog.Snapshot) {
 	v.generations(ctx, s, stream.Compacted, stream.Range{Start: l.CompactedTrim, End: l.Coverage})
 	v.commits(ctx, s)
 	v.holds(ctx, s)
+	v.keyRuns(ctx, s)
+}
+
+// keyRuns checks the runs of a stream's key index. They are derived, so a bad one is no damage: it is dropped, and built again.
+func (v *verifier) keyRuns(ctx context.Context, s *catalog.Snapshot) {
+	if v.ofCopy || v.err != nil {
+		return
+	}
+	cat := v.e.cat
+	for run, err := range cat.KeyRunsOf(ctx, s.ID, s.ID) {
+		for i := 0; err == nil && i < len(run.Segments); i++ {
+			segment := &run.Segments[i]
+			err = cat.FetchChecked(ctx, run.Root(), segment.Pos, make([]byte, segment.Size), segment.Sum)
+			v.report.Bytes += segment.Size
+			if !v.pace(ctx, v.allowance(run.Root())) {
+				return
+			}
+		}
+		if outcome.ClassOf(err) == outcome.Damaged {
+			err = cat.DropKeyRun(ctx, &run)
+		}
+		if !v.note(s.Layout.Name, err) {
+			return
+		}
+	}
 }
 
 // name checks that a stream's name leads to it.

@@ -125,7 +125,7 @@ func (e *evidence) learn(kv provider.KV, at moment) error {
 		if !r.DescribesStorage() {
 			return e.state(kv, at)
 		}
-	case *catalog.Term:
+	case *catalog.Term, *catalog.KeyIndex:
 		return e.state(kv, at)
 	}
 	if kv.Value == nil { // the rest stay true once their records have gone

@@ -32,7 +32,7 @@ func (b *batch) flush(ctx context.Context) error {
 	return b.to.Write(ctx, pending)
 }
 
-// carryRecords stores the holds, the bookmarks, and the host's records and leases.
+// carryRecords stores the holds, the bookmarks, which streams index their keys, and the host's records and leases.
 func (s *salvaging) carryRecords(ctx context.Context) error {
 	out := batch{to: s.to}
 	err := s.known.latest(func(kv provider.KV, at moment) error {
@@ -46,6 +46,8 @@ func (s *salvaging) carryRecords(ctx context.Context) error {
 			records, err = s.carryHold(ctx, r, at)
 		case *catalog.HostRecord:
 			records, err = s.carryHostRecord(ctx, r)
+		case *catalog.KeyIndex:
+			records = s.carryKeyIndex(r)
 		default:
 			kv, err = s.to.Convert(kv)
 			records = append(records, kv)
@@ -99,6 +101,17 @@ func (s *salvaging) carryHold(ctx context.Context, hold *catalog.Hold, at moment
 	}
 	h.holds++
 	return s.withBlob(ctx, hold.Records(), data)
+}
+
+// carryKeyIndex keeps an index turned on. Its runs are left behind, because the new store may lack some of their entries.
+func (s *salvaging) carryKeyIndex(index *catalog.KeyIndex) []provider.KV {
+	if h := s.known.streams[index.Stream()]; h == nil || h.deleted || !index.On() {
+		return nil
+	}
+	var txn provider.Txn
+	index.Indexed = 0
+	index.Save(&txn)
+	return txn.Then
 }
 
 // fetchBlob returns a blob's verified bytes, or nil if the record has none.

@@ -13,15 +13,36 @@ type Batch struct {
 	Entries []Entry
 	// ExpectedEnd, if set, refuses the batch unless it would start at this offset.
 	ExpectedEnd *Offset
+	// ExpectedKeys refuses the batch, as class KeyConflict, unless each of them holds where the batch would start.
+	// The stream needs [Config.IndexKeys].
+	ExpectedKeys []KeyOffset
 	// State, if not nil, replaces the stream's caller state in the same commit. A batch that has it needs no entries.
 	State []byte
 }
+
+// KeyOffset is the condition that a key's latest entry is at an offset.
+//
+// [NoEntry] holds if the key has no entry, if all its entries are trimmed from both views, or if the latest is a tombstone.
+// The offset of that tombstone holds too, until compaction drops it.
+type KeyOffset struct {
+	Key    []byte
+	Offset Offset
+}
+
+// NoEntry is the offset of a key that is absent.
+const NoEntry Offset = -1
+
+// MaxExpectedKeys is the most conditions on keys that one batch can have.
+const MaxExpectedKeys = 1 << 12
 
 // Clone returns a copy of the batch that shares no memory with it.
 func (b *Batch) Clone() Batch {
 	clone := Batch{Entries: make([]Entry, len(b.Entries)), State: bytes.Clone(b.State)}
 	if b.ExpectedEnd != nil {
 		clone.ExpectedEnd = new(*b.ExpectedEnd)
+	}
+	for _, expected := range b.ExpectedKeys {
+		clone.ExpectedKeys = append(clone.ExpectedKeys, KeyOffset{bytes.Clone(expected.Key), expected.Offset})
 	}
 	for i, e := range b.Entries {
 		e.Key, e.Value, e.Headers = bytes.Clone(e.Key), bytes.Clone(e.Value), slices.Clone(e.Headers)

@@ -12,6 +12,9 @@ type Config struct {
 	Profile    Profile
 	Retention  Retention
 	Compaction Compaction
+	// IndexKeys lets the stream be read by key, and appended to on conditions about keys. It takes effect
+	// at once, and the index of what the stream already has is built in the background.
+	IndexKeys bool
 }
 
 // Retention says how much of a stream to keep. Whichever limit is met first trims
@@ -43,6 +46,8 @@ func (c Config) Check() error {
 		return outcome.New(outcome.Invalid, "there is no profile %d", c.Profile)
 	case c.Retention.Age < 0 || c.Retention.Bytes < 0 || c.Compaction.TombstoneAge < 0:
 		return outcome.New(outcome.Invalid, "retention and tombstone age must not be negative")
+	case c.IndexKeys && c.Compaction.Codec != "":
+		return outcome.New(outcome.Invalid, "a stream with a codec cannot index its keys, because they are inside its entries")
 	case c.Compaction.Codec != "":
 		return CheckName(c.Compaction.Codec)
 	}
@@ -139,6 +144,8 @@ type Status struct {
 	Compacted Range
 	// Ceiling is the host's limit for compaction.
 	Ceiling Offset
+	// Indexed is how far the stored key index reaches without a gap. A read by key looks through the entries after that.
+	Indexed Offset
 }
 
 // Loss is a range whose entries could not be read, and that an operator has declared lost. Reads step over it.

@@ -59,6 +59,9 @@ type ScanRequest struct {
 	// Without it the scan ends where the stream ended when the scan began, or in the
 	// compacted view at its coverage, if that has since moved further.
 	Follow bool
+	// Reverse yields the same entries from the last to the first. It cannot follow. If From has
+	// been trimmed, the scan yields what is left and then fails, so give [Oldest] to stop at the start.
+	Reverse bool
 	// Borrow reuses memory, as [ReadRequest.Buffer] does. An entry's key, value and
 	// headers then last only until the loop's next turn.
 	Borrow bool

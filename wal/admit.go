@@ -48,11 +48,15 @@ func (w *Writer) start(ctx context.Context, r *request, batch *stream.Batch, spa
 	if err == nil && len(batch.Entries) == 0 {
 		err = outcome.New(outcome.Invalid, "a batch with no entries cannot be submitted: append it")
 	}
+	if err == nil {
+		r.keys, err = w.prepareKeys(ctx, batch.ExpectedKeys)
+	}
 	var waited bool
 	if err == nil {
 		waited, err = w.admit(ctx, r)
 	}
 	if err != nil {
+		w.dropKeys(r.keys)
 		err = w.restate(err, outcome.KnownNotCommitted)
 		e.Refused(w.name, err)
 		span.End(err)

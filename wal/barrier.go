@@ -141,6 +141,7 @@ func (j *joint) start() bool {
 			j.decide(w.restate(catalog.OffsetConflict(w.head.End, r.expectedEnd), outcome.KnownNotCommitted), nil)
 		case w.head.End+r.Offsets > maxOffset:
 			j.decide(w.restate(outcome.Exceeds("the stream's end", int64(w.head.End+r.Offsets), maxOffset), outcome.KnownNotCommitted), nil)
+		case r.keys != nil && !j.keysHold(w, r.keys):
 		default:
 			continue
 		}
@@ -155,6 +156,15 @@ func (j *joint) start() bool {
 		j.e.pace.placed(&m.r)
 	}
 	return true
+}
+
+// keysHold reports whether a member's conditions on keys hold. If not, the barrier is decided, or waits for that lane.
+func (j *joint) keysHold(w *Writer, c *keyConditions) bool {
+	holds, err := w.judgeKeys(c)
+	if err != nil {
+		j.decide(w.restate(err, outcome.KnownNotCommitted), nil)
+	}
+	return holds
 }
 
 // serveJoints adds queued barriers to g until it is full.

@@ -67,6 +67,7 @@
 //   - engine.go, options.go, writer.go and wrap.go have the API, and settle.go has Settle.
 //   - limits.go, admit.go, lag.go and waiters.go admit appends.
 //   - lane.go has a lane's states, pending.go its queue of appends, request.go one append, and recovery.go the steps above.
+//   - keys.go judges conditions on keys, with what recentkeys.go has noted.
 //   - queue.go, gather.go and group.go form groups, ledger*.go and object*.go write them, and commit.go commits them.
 //   - joint.go commits to several streams at once, and barrier.go takes such a commit through their lanes.
 //   - fences.go notices takeovers of idle writers, and observe.go has the gauges, and the findings that a diagnosis shows.

@@ -164,13 +164,27 @@ func (c *jointCall) checkConditions(ctx context.Context) error {
 // try returns the outcome of one try, which it settles if need be. The joint is nil if the try was not admitted.
 func (c *jointCall) try(ctx context.Context) (*joint, error) {
 	e := c.e
+	// The conditions are needed until the try has started or is decided, and await waits for one of those.
+	keys := make([]*keyConditions, len(c.members))
+	defer func() {
+		for i, m := range c.members {
+			m.Writer.dropKeys(keys[i])
+		}
+	}()
+	for i, m := range c.members {
+		var err error
+		keys[i], err = m.Writer.prepareKeys(ctx, m.Batch.ExpectedKeys)
+		if err != nil {
+			return nil, c.refused(m.Writer, err)
+		}
+	}
 	before, err := e.takeReceipt(ctx)
 	if err != nil {
 		return nil, err
 	}
 	j := &joint{e: e, with: c.with, done: make(chan struct{})}
 	j.receipt = before.Next(&j.counting, e.cat.Now())
-	if err := c.submit(ctx, j); err != nil {
+	if err := c.submit(ctx, j, keys); err != nil {
 		e.keepReceipt(before)
 		return nil, err
 	}
@@ -213,7 +227,7 @@ func (e *Engine) settleTry(ctx context.Context, j *joint, doubt error) error {
 }
 
 // submit admits the batches, and has a try join their lanes.
-func (c *jointCall) submit(ctx context.Context, j *joint) error {
+func (c *jointCall) submit(ctx context.Context, j *joint, keys []*keyConditions) error {
 	e := c.e
 	costs, waited, err := c.admit(ctx)
 	if err != nil {
@@ -227,6 +241,7 @@ func (c *jointCall) submit(ctx context.Context, j *joint) error {
 	for i := range j.members {
 		m := &j.members[i]
 		m.w, m.r = c.members[i].Writer, c.requests[i]
+		m.r.keys = keys[i]
 		m.r.joint, m.r.cost, m.r.calledAt, m.r.admittedAt = j, costs[i], now, now
 	}
 

@@ -86,6 +86,10 @@ type lane struct {
 	// mustRaiseEpoch says that offsets have been taken back, or are to be. Recovery raises the epoch before the lane runs again.
 	mustRaiseEpoch bool
 
+	// recent is nil unless an append with conditions on keys is under way. lookingUp says that a goroutine is renewing their lookups.
+	recent    *recentKeys
+	lookingUp bool
+
 	// pipelineErr is set from the failure of a pipelined append until Resume. It is independent of the state.
 	pipelineErr error
 

@@ -63,6 +63,10 @@ func (o *Options) measure(batch *stream.Batch) (size int64, err error) {
 	case batch.ExpectedEnd != nil && *batch.ExpectedEnd < 0:
 		return 0, outcome.New(outcome.OutOfRange, "the expected end %d is negative", *batch.ExpectedEnd)
 	}
+	size, err = o.measureKeys(batch.ExpectedKeys)
+	if err != nil {
+		return 0, err
+	}
 	var payload, headers int64
 	for i := range batch.Entries {
 		entry := &batch.Entries[i]
@@ -88,6 +92,26 @@ func (o *Options) measure(batch *stream.Batch) (size int64, err error) {
 		return 0, outcome.Exceeds("the batch's size", payload, o.MaxBatchBytes)
 	case headers > maxBatchHeaders:
 		return 0, outcome.Exceeds("the batch's number of headers", headers, maxBatchHeaders)
+	}
+	return size, nil
+}
+
+// measureKeys refuses conditions that make no sense. Otherwise it returns the bytes of their keys.
+func (o *Options) measureKeys(expected []stream.KeyOffset) (size int64, err error) {
+	if len(expected) > stream.MaxExpectedKeys {
+		return 0, outcome.Exceeds("the number of expected keys", int64(len(expected)), stream.MaxExpectedKeys)
+	}
+	for i := range expected {
+		switch {
+		case expected[i].Key == nil:
+			return 0, outcome.New(outcome.Invalid, "expected key %d is nil", i)
+		case expected[i].Offset < stream.NoEntry:
+			return 0, outcome.New(outcome.OutOfRange, "expected key %d has the negative offset %d", i, expected[i].Offset)
+		}
+		size += int64(len(expected[i].Key))
+	}
+	if size > o.MaxBatchBytes {
+		return 0, outcome.Exceeds("the size of the expected keys", size, o.MaxBatchBytes)
 	}
 	return size, nil
 }

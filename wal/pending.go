@@ -40,7 +40,7 @@ type offerResult uint8
 const (
 	// offerMade says that it has offsets now.
 	offerMade offerResult = iota + 1
-	// offerRefused says that it has failed, and left the lane.
+	// offerRefused says that it has failed and left the lane, or has gone to the back. Another append may be next.
 	offerRefused
 	// offerDeferred says that it must wait, and so must the appends behind it.
 	offerDeferred
@@ -62,10 +62,21 @@ func (w *Writer) offer() offerResult {
 		w.fail(w.offered, outcome.Exceeds("the stream's end", int64(end), maxOffset))
 		return offerRefused
 	}
+	if r.keys != nil && r.joint == nil { // a barrier's have been judged, with those of its other lanes
+		if result := w.offerIfKeysHold(r); result != offerMade {
+			return result
+		}
+	}
+	if w.recent != nil {
+		w.syncKeys()
+	}
 	r.attempt = stream.Attempt{Stream: w.id, Epoch: w.head.Epoch, Range: stream.Range{Start: start, End: end}}
 	r.total = total + r.Payload
 	r.latest = max(latest, r.Latest)
 	w.offered++
+	if w.recent != nil {
+		w.recent.note(r, w.head.End)
+	}
 	return offerMade
 }
 
@@ -204,6 +215,8 @@ func (w *Writer) decide(r *request, err error) {
 		}
 		r.Batch = format.Batch{} // a future may be kept for long
 	}
+	w.releaseKeys(r.keys)
+	r.keys = nil
 	w.e.decided.add(r)
 	w.release(r.cost)
 }

@@ -18,6 +18,9 @@ type request struct {
 	// expectedEnd is the offset at which it must start, if hasExpectedEnd.
 	hasExpectedEnd bool
 	expectedEnd    stream.Offset
+	// keys is its conditions on keys, or nil. entries counts its entries.
+	keys    *keyConditions
+	entries int
 	// state is the caller state that it commits, or nil.
 	state []byte
 	// pipelined says that it came from Submit.
@@ -60,6 +63,7 @@ type request struct {
 // fill encodes a batch into r. size is at least its encoded size.
 func (r *request) fill(batch *stream.Batch, size, now int64) {
 	r.Encode(batch.Entries, size, now)
+	r.entries = len(batch.Entries)
 	if batch.ExpectedEnd != nil {
 		r.hasExpectedEnd, r.expectedEnd = true, *batch.ExpectedEnd
 	}

@@ -114,7 +114,7 @@ func (w *Writer) Append(ctx context.Context, entries ...stream.Entry) (stream.Re
 	return w.AppendBatch(ctx, stream.Batch{Entries: entries})
 }
 
-// AppendBatch is Append with an expected end or caller state. Its failure affects no other append.
+// AppendBatch is Append with conditions or caller state. Its failure affects no other append.
 func (w *Writer) AppendBatch(ctx context.Context, batch stream.Batch) (stream.Result, error) {
 	if w.wrap != nil {
 		return w.wrap(unwrapped{w}).AppendBatch(ctx, batch.Clone())

@@ -34,11 +34,19 @@ func (l *appendLayer) AppendBatch(ctx context.Context, batch stream.Batch) (stre
 	if batch.ExpectedEnd != nil {
 		theirs.ExpectedEnd = new(*batch.ExpectedEnd)
 	}
-	err := c.run(func() error {
-		_, err := l.wrapper.Append(ctx, l.stream, theirs, c)
+	err := c.run(func() (err error) {
+		if len(batch.ExpectedKeys) > 0 {
+			theirs.ExpectedKeys = (&stream.Batch{ExpectedKeys: batch.ExpectedKeys}).Clone().ExpectedKeys
+			c.keys, err = l.storedKeys(ctx, &batch)
+		}
+		if err == nil {
+			_, err = l.wrapper.Append(ctx, l.stream, theirs, c)
+		}
 		return err
 	})
 	switch {
+	case c.keys != nil && outcome.ClassOf(err) == outcome.KeyConflict:
+		err = c.keys.callersConflict(err)
 	case err != nil && c.succeeded():
 		err = outcome.Restate(err, outcome.KnownCommitted)
 	case !c.passedOn: // so no layer beneath has counted it
@@ -53,6 +61,7 @@ func (l *appendLayer) AppendBatch(ctx context.Context, batch stream.Batch) (stre
 type appendCall struct {
 	call[stream.Result]
 	original stream.Batch
+	keys     *storedKeys // nil unless the batch has conditions on keys
 	next     wal.BatchAppender
 	passedOn bool
 }
@@ -67,6 +76,10 @@ func (c *appendCall) AppendBatch(ctx context.Context, batch stream.Batch) (strea
 			return stream.Result{}, c.broke("changed the batch's expected end")
 		case state != nil && (batch.State == nil || !slices.Equal(batch.State, state)):
 			return stream.Result{}, c.broke("changed the batch's state")
+		case c.keys != nil && !c.keys.match(batch.Entries):
+			return stream.Result{}, c.broke("changed a key other than as its Key function says, so the batch's conditions would mean nothing")
+		case c.keys != nil:
+			batch.ExpectedKeys = c.keys.expected
 		}
 		c.passedOn = true
 		return c.next.AppendBatch(ctx, batch)

@@ -24,7 +24,7 @@
 //   - Entries keep their number, order, offsets and spans. A nil value, which is a
 //     tombstone, stays nil, and no other value becomes nil. The same goes for a nil key.
 //   - The records that compaction sees are those that the stream's own codec lists.
-//   - A batch keeps the expected end and the state that its caller set. A read keeps its stream,
+//   - A batch keeps the conditions and the state that its caller set. A read keeps its stream,
 //     range and view. A pass keeps DryRun and NoGrace, and has its caller's DeleteOrphans.
 //
 // A wrapper that breaks a rule, or returns nil without calling next, fails the call as class Invalid.
@@ -70,7 +70,12 @@ type Wrapper struct {
 	// final outcome. A refusal leaves the attempt as MayHaveCommitted.
 	Settle func(ctx context.Context, attempt stream.Attempt, next wal.Appender) (stream.Result, error)
 
-	// Read sees every Read. It sees Entries, Follow and Scan as a series of reads, those that a follower
+	// Key returns the key that Append stores in place of a caller's. A wrapper that changes keys must have
+	// it, or reads by key would look for the wrong one. It is also applied to a batch's ExpectedKeys. It must not modify key.
+	Key func(ctx context.Context, s Stream, key []byte) ([]byte, error)
+
+	// Read sees every Read. A read by key is one whose result has only that key's entries, and a reverse scan may read some entries twice.
+	// It sees Entries, Follow and Scan as a series of reads, those that a follower
 	// takes from memory included. The result of such a tail read has no Trim, Coverage or Sealed.
 	// The function may lower the request's MaxEntries and MaxBytes, which count entries as they are stored.
 	Read func(ctx context.Context, s Stream, req stream.ReadRequest, next read.Resolver) (stream.ReadResult, error)

@@ -16,7 +16,7 @@ var layers = []string{
 	`internal/live`,
 	`consume`,
 	`headwater`,
-	`wrap|erase|scrub|inspect|backup|salvage`,
+	`wrap|erase|scrub|inspect|backup|salvage|internal/keyindex`,
 	engines,
 	`internal/(catalog|format|lease|space|findings|idmap|limit|build|dump|spool|snapshot)`,
 	`provider/.*|metrics(/.*)?|internal/(guard|remains|flow|nest)`,

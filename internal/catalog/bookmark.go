@@ -144,7 +144,7 @@ func (b *Bookmark) blobRef(root RootID) *Ref {
 	return &Ref{Stored: at(key(kindRef, uint64(root), uint64(b.ID))), End: math.MaxInt64}
 }
 
-// IsBlob reports whether the referrer is a host's record or a bookmark.
+// IsBlob reports whether the referrer is a host's record, a bookmark or a run of a key index.
 func (r *Ref) IsBlob() bool { return r.Stream() == 0 || r.End == math.MaxInt64 }
 
 // HoldState returns a bookmark's state. If its blob has been dropped since the hold was read, that is class Conflict.

@@ -58,6 +58,20 @@ func (c *Catalog) Fetch(ctx context.Context, root RootID, pos int64, p []byte) e
 	return notWritten(err)
 }
 
+// FetchChecked fills data from a position in a root. It is Damaged only if a second fetch fails the checksum too.
+func (c *Catalog) FetchChecked(ctx context.Context, root RootID, pos int64, data []byte, sum uint32) (err error) {
+	for range 2 {
+		err = c.Fetch(ctx, root, pos, data)
+		if err == nil && format.Checksum(data) != sum {
+			err = outcome.New(outcome.Damaged, "%s fails its checksum", root)
+		}
+		if outcome.ClassOf(err) != outcome.Damaged {
+			break
+		}
+	}
+	return err
+}
+
 // Size returns the space that a root takes, or class NotFound, which alone proves nothing.
 func (c *Catalog) Size(ctx context.Context, root RootID) (int64, error) {
 	if err := c.hasProvider(root); err != nil {

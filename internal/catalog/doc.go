@@ -32,6 +32,7 @@
 //	retention.go  holds, trimming and deleting streams
 //	contents.go   where a root is kept, and what a stream has in it
 //	bookmark.go   holds that have an owner and state
+//	keyindex.go   which streams index their keys, and the runs of those indexes
 //	roots.go      the records of objects and ledgers, and their refs
 //	listing.go    what the storage holds, whatever the records say
 //	leases.go     which processes are alive

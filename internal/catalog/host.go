@@ -110,19 +110,10 @@ func (c *Catalog) ListenToHostRecords(ctx context.Context, hint func(namespace s
 	}, live)
 }
 
-// FetchBlob returns a blob's verified bytes. They are Damaged only if a second fetch finds them so too.
-func (c *Catalog) FetchBlob(ctx context.Context, b Blob) (data []byte, err error) {
-	data = make([]byte, b.Size)
-	for range 2 {
-		err = c.Fetch(ctx, b.Root, 0, data)
-		if err == nil && format.Checksum(data) != b.Checksum {
-			err = outcome.New(outcome.Damaged, "%s fails its checksum", b.Root)
-		}
-		if outcome.ClassOf(err) != outcome.Damaged {
-			break
-		}
-	}
-	if err != nil {
+// FetchBlob returns a blob's verified bytes.
+func (c *Catalog) FetchBlob(ctx context.Context, b Blob) ([]byte, error) {
+	data := make([]byte, b.Size)
+	if err := c.FetchChecked(ctx, b.Root, 0, data, b.Checksum); err != nil {
 		return nil, err
 	}
 	return data, nil

@@ -21,6 +21,8 @@ const (
 	kindCommit     = 'c' // stream, end
 	kindPage       = 'i' // stream, end
 	kindGeneration = 'g' // stream, view, end, number
+	kindKeyIndex   = 'X' // stream
+	kindKeyRun     = 'x' // stream, root
 	kindHold       = 'k' // stream, name
 	kindOwner      = 'o' // stream, name
 	kindReceipt    = 'j' // receipt

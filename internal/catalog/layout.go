@@ -150,14 +150,14 @@ func (c *Catalog) Resnapshot(ctx context.Context, old *Snapshot) (*Snapshot, err
 
 // Status reads a stream's state. Unlike Snapshot, it also shows where a rollback has left one.
 func (c *Catalog) Status(ctx context.Context, id stream.ID) (stream.Status, error) {
-	s := &Snapshot{id, Head{Stored: at(headKey(id))}, Layout{Stored: at(layoutKey(id))}}
-	err := c.fetch(ctx, []record{&s.Head, &s.Layout})
+	s, err := c.fetchIndexed(ctx, id)
 	s.IgnoreRollback()
-	s, err = c.checked(ctx, s, cmp.Or(err, s.Damage()))
-	if err != nil {
+	if _, err := c.checked(ctx, &s.Snapshot, cmp.Or(err, s.Damage())); err != nil {
 		return stream.Status{}, err
 	}
-	return s.Status(), nil
+	status := s.Status()
+	s.Index.Show(&status)
+	return status, nil
 }
 
 // IgnoreRollback is for a caller that only shows a snapshot, and acts on nothing in it.
@@ -276,7 +276,7 @@ func (c *Catalog) Update(ctx context.Context, id stream.ID, change func(*Snapsho
 	return s, err
 }
 
-// Status is the snapshot as hosts see it.
+// Status is the snapshot as hosts see it, without what [KeyIndex.Show] adds.
 func (s *Snapshot) Status() stream.Status {
 	h, l := &s.Head, &s.Layout
 	return stream.Status{

@@ -257,7 +257,8 @@ func (c *Catalog) Delete(ctx context.Context, id stream.ID) error {
 
 // Purge removes the records of a deleted stream.
 func (c *Catalog) Purge(ctx context.Context, s *Snapshot) error {
-	for _, kind := range []byte{kindCommit, kindPage, kindGeneration, kindOwner, kindHold, kindEpoch} {
+	// The record of a key index goes before its runs, because every write of a run is conditional on it.
+	for _, kind := range []byte{kindKeyIndex, kindKeyRun, kindCommit, kindPage, kindGeneration, kindOwner, kindHold, kindEpoch} {
 		if err := c.sweep(ctx, under(kind, uint64(s.ID))); err != nil {
 			return err
 		}

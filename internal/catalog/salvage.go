@@ -18,7 +18,7 @@ import (
 //   - Heads come last, so that none is behind a cursor, a trim or a host's record.
 func (c *Catalog) Essentials(ctx context.Context) iter.Seq2[provider.KV, error] {
 	return func(yield func(provider.KV, error) bool) {
-		for _, kind := range []byte{kindRoot, kindLease, kindHost, kindTerm, kindHold, kindLayout, kindEpoch, kindHead} {
+		for _, kind := range []byte{kindRoot, kindLease, kindHost, kindTerm, kindHold, kindKeyIndex, kindLayout, kindEpoch, kindHead} {
 			for kv, err := range c.scan(ctx, under(kind)) {
 				if err != nil {
 					yield(kv, err)
@@ -44,6 +44,10 @@ func essence(kv provider.KV) provider.KV {
 			return l.Delete()
 		}
 		return put(&Lease{Stored: at(kv.Key), Roots: roots})
+	case kindKeyIndex:
+		var x KeyIndex
+		_ = decode(kv, &x) // a damaged one counts as on
+		return put(&KeyIndex{Stored: at(kv.Key), Nonce: 1, Off: !x.On()})
 	case kindHost:
 		r := HostRecord{Stored: at(kv.Key)}
 		if r.DescribesStorage() {
@@ -101,6 +105,8 @@ func Parse(kv provider.KV) (Record, error) {
 		r = &Generation{}
 	case kindHold:
 		r = &Hold{}
+	case kindKeyIndex:
+		r = &KeyIndex{}
 	case kindRoot:
 		r = &Root{}
 	case kindLease:

@@ -69,12 +69,17 @@ func (c *Catalog) List(ctx context.Context, prefix, after string, limit int) (st
 	if err != nil {
 		return nil, "", err
 	}
+	indexes, err := c.KeyIndexes(ctx, ids)
+	if err != nil {
+		return nil, "", err
+	}
 	for i, snapshot := range snapshots {
 		snapshot.IgnoreRollback()
 		if damage := snapshot.Damage(); damage != nil {
 			err = cmp.Or(err, outcome.About(damage, names[i].Text()))
 		} else if !snapshot.Layout.Gone() {
 			streams = append(streams, snapshot.Status())
+			indexes[i].Show(&streams[len(streams)-1])
 		}
 	}
 	return streams, next, err
@@ -123,6 +128,10 @@ func (c *Catalog) Create(ctx context.Context, name string, config stream.Config)
 		txn := provider.Txn{If: []provider.KV{{Key: nameKey(name)}}, Then: []provider.KV{put(&binding)}}
 		head.Save(&txn)
 		layout.Save(&txn)
+		if config.IndexKeys {
+			index := NewKeyIndex(id)
+			index.Save(&txn)
+		}
 		return c.Apply(ctx, txn)
 	})
 	return id, err
@@ -146,7 +155,7 @@ func (c *Catalog) Reconfigure(ctx context.Context, id stream.ID, config stream.C
 		}
 		s.Layout.Retention, s.Layout.Compaction = config.Retention, config.Compaction
 		s.Layout.Save(txn) // even if unchanged, so that an earlier call cannot land after this one
-		return nil
+		return c.setKeyIndex(ctx, id, config.IndexKeys, txn)
 	})
 	return err
 }

@@ -88,7 +88,7 @@ func (s *Survey) Note(kv provider.KV) error {
 	return nil
 }
 
-// Keeps reports whether a backup needs a record. It needs none that is dead, transient or derived, and
+// Keeps reports whether a backup needs a record. It needs none that is dead or transient, no index page, and
 // none about the storage: a restore makes the records of roots and their refs anew.
 func (s *Survey) Keeps(kv provider.KV) (bool, error) {
 	switch kv.Key[0] {
@@ -105,7 +105,7 @@ func (s *Survey) Keeps(kv provider.KV) (bool, error) {
 		return !r.DescribesStorage(), err
 	case kindTerm:
 		return true, decode(kv, &Term{})
-	case kindHead, kindLayout, kindEpoch, kindCommit, kindGeneration, kindHold, kindOwner:
+	case kindHead, kindLayout, kindEpoch, kindCommit, kindGeneration, kindHold, kindOwner, kindKeyIndex, kindKeyRun:
 		x := s.streams[stream.ID(number(kv.Key, 0))]
 		if x == nil || x.deleted {
 			return false, nil
@@ -152,6 +152,10 @@ func (x *surveyed) keeps(kv provider.KV) (bool, error) {
 		return true, decode(kv, &Hold{})
 	case kindOwner:
 		return true, decode(kv, &Owner{})
+	case kindKeyRun: // a damaged one is built again
+		var r KeyRun
+		sound := decode(kv, &r) == nil
+		return sound, r.newer()
 	}
 	return true, nil
 }

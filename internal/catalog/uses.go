@@ -9,7 +9,7 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-// Use is a record that needs some bytes of a root: a commit, a generation, or one that has a blob.
+// Use is a record that needs some bytes of a root: a commit, a generation, a run of a key index, or one that has a blob.
 type Use struct {
 	provider.KV
 	// Source has only a root and a size if the bytes are a blob.
@@ -19,7 +19,9 @@ type Use struct {
 	// Trim is the first offset of the use's view, once [Survey.SetTrims] has found that past the use's start. Otherwise it is 0.
 	Trim stream.Offset
 
-	blob Blob
+	// A run is like a blob that has a checksum for each of its segments.
+	blob     Blob
+	segments []KeySegment
 	// view and generation are those of a generation.
 	view       stream.View
 	generation uint64
@@ -41,6 +43,10 @@ func UseOf(kv provider.KV) (u Use, err error) {
 		var h Hold
 		err = decode(kv, &h)
 		u.blob = h.Blob
+	case kindKeyRun:
+		var r KeyRun
+		err = decode(kv, &r)
+		u.blob, u.segments = Blob{Root: r.Root(), Size: r.Size}, r.Segments
 	case kindHost:
 		var r HostRecord
 		err = decode(kv, &r)
@@ -57,13 +63,25 @@ func (u *Use) IsCommitted() bool {
 	return u.Root != 0 && u.blob.Root == 0 && u.view != stream.Compacted && !u.IsUnknown()
 }
 
+// IsDerived reports whether a store that lacked the use would build it again.
+func (u *Use) IsDerived() bool { return u.Key[0] == kindKeyRun }
+
 // Checksummed yields the blocks of the use, given its table. A blob is one block.
 func (u *Use) Checksummed(table []byte) iter.Seq2[format.Block, error] {
 	if u.blob.Root == 0 {
 		return u.Blocks(table)
 	}
 	return func(yield func(format.Block, error) bool) {
-		yield(format.Block{Size: u.blob.Size, Sum: u.blob.Checksum}, nil)
+		if !u.IsDerived() {
+			yield(format.Block{Size: u.blob.Size, Sum: u.blob.Checksum}, nil)
+			return
+		}
+		for _, s := range u.segments {
+			if !yield(format.Block{Pos: s.Pos, Size: s.Size, Sum: s.Sum}, nil) {
+				return
+			}
+		}
+		yield(format.Block{Pos: u.blob.Size}, nil) // of no bytes, so that a run with no segments has a block to be named by
 	}
 }
 
@@ -95,7 +113,7 @@ func RootRecords(id RootID, uses []Use, now int64) []provider.KV {
 		switch {
 		case u.generation != 0:
 			ref.Stored, ref.View = at(key(kindRef, uint64(id), uint64(u.Stream), u.generation)), u.view
-		case u.Key[0] == kindHold:
+		case u.Key[0] == kindHold, u.Key[0] == kindKeyRun:
 			ref.End = math.MaxInt64
 		}
 		if other := refs[ref.KV.Key]; other == nil || other.End < ref.End {

@@ -18,6 +18,8 @@ const (
 	maxPlainRun = 2 << 20
 	// A section whose table has reached maxFineTable gets no more small blocks, because readers must cache the table whole.
 	maxFineTable = 1 << 20
+	// keyedBlockBytes makes a point read about as cheap as the system call for it.
+	keyedBlockBytes = 2 << 10
 )
 
 // Writer builds a generation object, a section at a time. A section that is begun
@@ -26,6 +28,9 @@ type Writer struct {
 	// Fine is for an object from which a small read is cheap. Large blocks are only for compression. So after
 	// one that does not compress, a fine writer stores a run of small blocks, and does not try to compress those.
 	Fine bool
+	// Keyed is for a section whose entries are read one by one, from such an object. All its blocks are very small, and plain.
+	// It may be changed between sections.
+	Keyed bool
 
 	out  io.Writer
 	pos  int64
@@ -72,11 +77,16 @@ func (w *Writer) Add(e *stream.Entry) error {
 }
 
 func (w *Writer) blockBytes() int {
-	if w.plainLeft > 0 {
+	switch {
+	case w.writesKeyedBlocks():
+		return keyedBlockBytes
+	case w.plainLeft > 0:
 		return walBlockBytes
 	}
 	return generationBlockBytes
 }
+
+func (w *Writer) writesKeyedBlocks() bool { return w.Keyed && len(w.section.Table) < maxFineTable }
 
 // EndBlock stores the open block, if it has any entries.
 func (w *Writer) EndBlock() {
@@ -111,7 +121,7 @@ func (w *Writer) flush() {
 	b := Block{Range: w.block, Latest: w.builder.latest}
 	if w.plainLeft > 0 {
 		w.plainLeft -= len(stored)
-	} else if w.err == nil && len(stored) > 64 {
+	} else if w.err == nil && len(stored) > 64 && !w.writesKeyedBlocks() {
 		w.packed = w.zstd.EncodeAll(stored, w.packed[:0])
 		if len(w.packed) < len(stored)-len(stored)/16 {
 			stored, b.Plain = w.packed, int64(len(stored))

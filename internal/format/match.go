@@ -33,12 +33,12 @@ func (b Block) Matches(entries []stream.Entry) bool {
 // view whose table is stored apart. The table's checksum covers those of all the blocks.
 func (x *Extent) MatchesTable(entries []stream.Entry) bool {
 	// Nothing records which kind of writer made a generation.
-	return tile(entries, x.Range) && (x.rebuilds(entries, false) || x.rebuilds(entries, true))
+	return tile(entries, x.Range) && (x.rebuilds(entries, false, false) || x.rebuilds(entries, true, false) || x.rebuilds(entries, true, true))
 }
 
-func (x *Extent) rebuilds(entries []stream.Entry, fine bool) bool {
+func (x *Extent) rebuilds(entries []stream.Entry, fine, keyed bool) bool {
 	w := NewWriter(io.Discard, 0)
-	w.Fine = fine
+	w.Fine, w.Keyed = fine, keyed
 	w.Begin(0, stream.Committed, x.Start)
 	for i := range entries {
 		if err := w.Add(&entries[i]); err != nil {

@@ -83,6 +83,14 @@ func (n *count) streamPage(ctx context.Context, ids []stream.ID) error {
 			n.addLive(hold.Blob.Root, hold.Stream(), hold.Blob.Size)
 		}
 	}
+	for run, err := range n.cat.KeyRunsOf(ctx, first, last) {
+		if run.Err == nil && err != nil {
+			return err
+		}
+		if run.Err == nil && tallies[run.Stream()] != nil {
+			n.addLive(run.Root(), run.Stream(), run.Size)
+		}
+	}
 
 	all := slices.Collect(maps.Values(tallies))
 	parallel.Each(concurrency, all, func(t *tally) {

@@ -2,11 +2,13 @@ package storetest
 
 import (
 	"fmt"
+	"iter"
 	"strings"
 	"time"
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
 )
@@ -18,6 +20,7 @@ var Profiles = []stream.Profile{stream.LedgerAsyncObject, stream.LedgerSyncObjec
 var (
 	LedgerOnly = stream.Config{Profile: stream.LedgerOnly}
 	ObjectWAL  = stream.Config{Profile: stream.ObjectAsync}
+	Indexed    = stream.Config{IndexKeys: true}
 	Compacting = stream.Config{Compaction: stream.Compaction{Enabled: true, TombstoneAge: time.Hour}}
 )
 
@@ -79,11 +82,7 @@ func (h *Handle) MustStatus() stream.Status {
 // All returns every entry of a view.
 func (h *Handle) All(view stream.View) (entries []stream.Entry) {
 	h.World.Helper()
-	for entry, err := range h.Scan(h.World.Context(), stream.ScanRequest{From: stream.Oldest, View: view}) {
-		check.OK(h.World, err)
-		entries = append(entries, entry)
-	}
-	return entries
+	return h.World.Collect(h.Scan(h.World.Context(), stream.ScanRequest{From: stream.Oldest, View: view}))
 }
 
 // Values returns the value of every entry of the committed view.
@@ -113,4 +112,38 @@ func (h *Handle) CheckCompacted(want ...string) {
 		compacted = append(compacted, text)
 	}
 	check.Equal(h.World, compacted, want)
+}
+
+// Collect returns what a scan yields, which must not be an error.
+func (w *World) Collect(scan iter.Seq2[stream.Entry, error]) (entries []stream.Entry) {
+	w.Helper()
+	for entry, err := range scan {
+		check.OK(w, err)
+		entries = append(entries, entry)
+	}
+	return entries
+}
+
+// OffsetOf returns where Get finds a key's latest entry.
+func (h *Handle) OffsetOf(key string) stream.Offset {
+	h.World.Helper()
+	entry, found, err := h.Get(h.World.Context(), []byte(key))
+	check.OK(h.World, err)
+	check.Equal(h.World, found, entry.Offset != stream.NoEntry, "whether it was found")
+	return entry.Offset
+}
+
+// SetIf returns a batch that sets a key, on condition that its latest entry is at an offset.
+func SetIf(key string, offset stream.Offset) stream.Batch {
+	return stream.Batch{
+		Entries:      []stream.Entry{{Key: []byte(key), Value: []byte("v")}},
+		ExpectedKeys: []stream.KeyOffset{{Key: []byte(key), Offset: offset}},
+	}
+}
+
+// CheckConflict checks that an append was refused, because a key's latest entry is at an offset.
+func (w *World) CheckConflict(err error, key string, offset stream.Offset) {
+	w.Helper()
+	conflict := check.Refused(w, err, outcome.KeyConflict)
+	check.Equal(w, fmt.Sprint(conflict.Key, "@", conflict.Offset), fmt.Sprint(key, "@", int64(offset)))
 }

@@ -158,7 +158,7 @@ func quiets() []quiet {
 		},
 		{reason: "An answer to a caller, who knows whether it matters.", instruments: []m.Instrument{m.Requests, m.CapabilityRefusals}, signals: []signal{
 			of(m.Disconnects, m.Word("malformed"), m.Word("too_large"), m.Word("unsupported")),
-			of(m.Appends, o.Invalid, o.TooLarge, o.NotFound, o.Exists, o.OutOfRange, o.Trimmed, o.EndOfStream, o.Sealed, o.OffsetConflict, o.Held, o.Unsupported, o.Closed, o.Canceled, o.Refused),
+			of(m.Appends, o.Invalid, o.TooLarge, o.NotFound, o.Exists, o.OutOfRange, o.Trimmed, o.EndOfStream, o.Sealed, o.OffsetConflict, o.KeyConflict, o.Held, o.Unsupported, o.Closed, o.Canceled, o.Refused),
 			of(m.ReadEvents, o.ReadTrimmed, o.ReadEndOfStream),
 		}},
 		{reason: "The normal course.", instruments: []m.Instrument{m.Duplicates}, signals: []signal{
