@@ -89,8 +89,8 @@ func BenchmarkSideBySide(b *testing.B) {
 }
 
 // inTurns yields each contender once a round. Each round begins with another, and no one inherits a heap.
-func inTurns(running []contender) func(func(contender) bool) {
-	return func(yield func(contender) bool) {
+func inTurns[T any](running []T) func(func(T) bool) {
+	return func(yield func(T) bool) {
 		for round := range *rounds {
 			for i := range running {
 				debug.FreeOSMemory()

@@ -25,9 +25,9 @@ type natsLog struct {
 	batches atomic.Int64
 }
 
-func openNATS(t testing.TB, s setup) log {
+func startNATS(t testing.TB, dir string, syncAlways bool) *natsLog {
 	srv, err := server.NewServer(&server.Options{
-		Host: "127.0.0.1", DontListen: true, NoLog: true, NoSigs: true, JetStream: true, StoreDir: s.dir, SyncAlways: true,
+		Host: "127.0.0.1", DontListen: true, NoLog: true, NoSigs: true, JetStream: true, StoreDir: dir, SyncAlways: syncAlways,
 	})
 	check.OK(t, err)
 	srv.Start()
@@ -39,6 +39,11 @@ func openNATS(t testing.TB, s setup) log {
 	check.OK(t, err)
 	l.js, err = jetstream.New(l.conn, jetstream.WithDefaultTimeout(time.Minute))
 	check.OK(t, err)
+	return l
+}
+
+func openNATS(t testing.TB, s setup) log {
+	l := startNATS(t, s.dir, true)
 	for i := range s.streams {
 		stream, err := l.js.CreateOrUpdateStream(l.ctx, jetstream.StreamConfig{Name: fmt.Sprint("s", i), AllowAtomicPublish: true, AllowDirect: true})
 		check.OK(t, err)
