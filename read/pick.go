@@ -64,6 +64,12 @@ func (r *reading) pick(ctx context.Context, w *walker) (culprit *source, err err
 	return planCulprit, planErr
 }
 
+// serves reports whether an offset may be read from a piece. A committed block can begin inside the
+// compacted view's coverage, and there it still has the entries that compaction has dropped.
+func (r *reading) serves(p *piece, at stream.Offset) bool {
+	return p.Contains(at) && (at >= r.result.Coverage || p.src.view() == stream.Compacted)
+}
+
 // planPicks puts in work.pieces the blocks of the first offsets, and returns how many those are.
 func (r *reading) planPicks(ctx context.Context, w *walker, work *workspace) (planned int, culprit *source, err error) {
 	clear(work.pieces)
@@ -71,7 +77,7 @@ func (r *reading) planPicks(ctx context.Context, w *walker, work *workspace) (pl
 	var size int64
 	for ; planned < len(r.picks) && size < pickBytes; planned++ {
 		at, n := r.picks[planned], len(work.pieces)
-		if at < r.result.Trim || at >= r.result.End || (n > 0 && work.pieces[n-1].Contains(at)) {
+		if at < r.result.Trim || at >= r.result.End || (n > 0 && r.serves(&work.pieces[n-1], at)) {
 			continue
 		}
 		r.result.Next = at // which a gap's error names
@@ -95,13 +101,13 @@ func (r *reading) takePicks(planned int, pieces []piece, loaded int) (culprit *s
 	next := 0 // the first piece that no offset has been in yet
 	for range planned {
 		at := r.picks[0]
-		if next < len(pieces) && pieces[next].Contains(at) && (next == 0 || !pieces[next-1].Contains(at)) {
+		if next < len(pieces) && r.serves(&pieces[next], at) && (next == 0 || !r.serves(&pieces[next-1], at)) {
 			next++
 		}
 		if next > loaded {
 			break
 		}
-		if next > 0 && pieces[next-1].Contains(at) && at >= r.result.Trim && at < r.result.End {
+		if next > 0 && r.serves(&pieces[next-1], at) && at >= r.result.Trim && at < r.result.End {
 			if err := r.addPicked(&pieces[next-1], at); err != nil {
 				return pieces[next-1].src, err
 			}
