@@ -27,6 +27,11 @@ func (a *app) appendCommand() *cobra.Command {
 			if err := cmp.Or(stream.CheckName(args[0]), config.Check()); err != nil {
 				return err
 			}
+			if config.IndexKeys {
+				if err := live.CheckIndexable(args[0], config); err != nil {
+					return err
+				}
+			}
 			input := a.stdin
 			if len(args) == 2 && args[1] != "-" {
 				file, err := os.Open(args[1])
@@ -46,6 +51,7 @@ func (a *app) appendCommand() *cobra.Command {
 	flags.Var(textFlag{&config.Profile, "profile"}, "profile",
 		"for a new stream: ledger-async-object, ledger-sync-object, ledger-only, object-async or object-sync")
 	flags.BoolVar(&config.Compaction.Enabled, "compact", false, "for a new stream: keep a compacted view")
+	flags.BoolVar(&config.IndexKeys, "index-keys", false, "keep an index for read --key; it is turned on for an existing stream too")
 	flags.DurationVar(&config.Retention.Age, "retain-age", 0, "for a new stream: trim entries older than this")
 	flags.Int64Var(&config.Retention.Bytes, "retain-bytes", 0, "for a new stream: trim to about this many `bytes`")
 	return a.reporting(cmd)
@@ -142,13 +148,18 @@ func (a *app) append(ctx context.Context, name string, config stream.Config, f f
 	}
 }
 
-// ensure returns the stream of a name, which it creates if need be.
+// ensure returns the stream of a name, which it creates if need be. Of an existing stream's settings it may only turn the key index on.
 func ensure(ctx context.Context, store live.Store, name string, config stream.Config) (live.Ref, error) {
 	status, err := store.Ensure(ctx, name, config)
 	if err != nil {
 		return live.Ref{}, err
 	}
-	return live.RefOf(&status), sameConfig(config, status.Config)
+	ref := live.RefOf(&status)
+	err = sameConfig(config, status.Config)
+	if err == nil && config.IndexKeys && !status.Config.IndexKeys {
+		err = store.IndexKeys(ctx, ref)
+	}
+	return ref, err
 }
 
 // sameConfig refuses flags that an existing stream would silently ignore.

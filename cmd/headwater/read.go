@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"iter"
 	"math"
 	"time"
 
@@ -22,8 +23,8 @@ type readFlags struct {
 	format            format
 	view              stream.View
 	from, tail, limit int64
-	since, until      string
-	follow            bool
+	since, until, key string
+	follow, reverse   bool
 }
 
 func (a *app) readCommand() *cobra.Command {
@@ -44,6 +45,8 @@ func (a *app) readCommand() *cobra.Command {
 	flags.StringVar(&given.until, "until", "", "stop before this `offset`, or before the first entry of this time or later")
 	flags.Int64Var(&given.tail, "tail", 0, "begin this `number` of entries before the end")
 	flags.Int64Var(&given.limit, "limit", 0, "stop after this `number` of entries")
+	flags.StringVar(&given.key, "key", "", "only the entries of this `key`, which may be empty; the stream needs append --index-keys")
+	flags.BoolVar(&given.reverse, "reverse", false, "print the newest first; --limit then counts from the newest")
 	flags.BoolVar(&given.follow, "follow", false, "wait for more, until interrupted or the stream is sealed")
 	flags.Var(textFlag{&given.view, "view"}, "view", "committed or compacted")
 	flags.Var(textFlag{&given.format, "format"}, "format", "lines, jsonl or raw")
@@ -57,9 +60,14 @@ func (f *readFlags) reader(flags *pflag.FlagSet, now time.Time) (*reader, error)
 		return nil, outcome.New(outcome.Invalid, "--tail and --limit take a number of entries, which cannot be negative")
 	case flags.Changed("from") && flags.Changed("since"):
 		return nil, outcome.New(outcome.Invalid, "--from and --since both say where to begin: give one")
+	case f.reverse && f.follow:
+		return nil, outcome.New(outcome.Invalid, "--reverse ends at the oldest entry, so it cannot --follow: use --tail N --follow for the last entries and then new ones")
 	}
-	r := &reader{format: f.format, follow: f.follow, left: math.MaxInt64}
+	r := &reader{format: f.format, follow: f.follow, reverse: f.reverse, left: math.MaxInt64}
 	r.wanted = live.Selection{View: f.view, Bounds: live.Bounds{From: stream.Oldest, Until: live.NoEnd}}
+	if flags.Changed("key") {
+		r.wanted.Key = []byte(f.key)
+	}
 	if flags.Changed("from") {
 		r.wanted.From = stream.Offset(f.from)
 	}
@@ -97,9 +105,9 @@ func (f *readFlags) reader(flags *pflag.FlagSet, now time.Time) (*reader, error)
 // reader is a read command in progress. It keeps its place, so that it can go on through another process.
 type reader struct {
 	*app
-	format format
-	follow bool
-	wanted live.Selection
+	format          format
+	follow, reverse bool
+	wanted          live.Selection
 	// stream gets its ID at the first turn.
 	stream live.Ref
 
@@ -141,6 +149,9 @@ func (r *reader) catchUp(ctx context.Context, store live.Store) error {
 		return err
 	}
 	r.stream.ID = status.ID
+	if r.wanted.Key != nil && !status.Config.IndexKeys {
+		return notIndexed(&status)
+	}
 	if r.rest == nil {
 		bounds, err := store.Locate(ctx, r.stream, r.wanted)
 		if err != nil {
@@ -154,12 +165,36 @@ func (r *reader) catchUp(ctx context.Context, store live.Store) error {
 	}
 	// All three were so before the scan began, so it has missed nothing.
 	r.done = r.done || status.Sealed || status.End >= r.rest.Until || overdue
+	if r.wanted.Key != nil && r.follow { // the key's last entry may be far back, and a trim of the others' must not end the command
+		r.rest.From = max(r.rest.From, status.End)
+	}
 	return nil
+}
+
+// notIndexed refuses --key.
+func notIndexed(s *stream.Status) error {
+	if err := live.CheckIndexable(s.Name, s.Config); err != nil {
+		return err
+	}
+	return outcome.About(outcome.New(outcome.Unsupported,
+		"it has no key index, which --key needs: turn that on with headwater append --index-keys, whose input may be empty"), s.Name)
 }
 
 // overdue reports whether the time of --until has come.
 func (r *reader) overdue() bool {
 	return r.wanted.Before != nil && !time.Now().Before(*r.wanted.Before)
+}
+
+// scan yields the entries that are yet to be printed.
+func (r *reader) scan(ctx context.Context, store live.Store, follow bool) iter.Seq2[stream.Entry, error] {
+	req := stream.ScanRequest{From: r.rest.From, View: r.wanted.View, Follow: follow, Reverse: r.reverse, Borrow: true}
+	if r.rest.Until != live.NoEnd {
+		req.Until = r.rest.Until
+	}
+	if r.wanted.Key != nil {
+		return store.ScanKey(ctx, r.stream, r.wanted.Key, req)
+	}
+	return store.Scan(ctx, r.stream, req)
 }
 
 // print prints entries, and moves past them. If it follows, it returns nil only when it is done.
@@ -168,25 +203,29 @@ func (r *reader) print(ctx context.Context, store live.Store, follow bool) error
 		r.done = true
 		return nil
 	}
-	req := stream.ScanRequest{From: r.rest.From, View: r.wanted.View, Follow: follow, Borrow: true}
-	if r.rest.Until != live.NoEnd {
-		req.Until = r.rest.Until
-	}
 	out := bufio.NewWriterSize(r.stdout, 256<<10)
 	encoder := json.NewEncoder(out)
 	encoder.SetEscapeHTML(false)
 	bar := r.progress()
 	defer bar.clear()
 	quiet := isTerminal(r.stdout) // the entries themselves show progress there
-	for entry, err := range store.Scan(ctx, r.stream, req) {
+	for entry, err := range r.scan(ctx, store, follow) {
 		if err != nil {
 			return cmp.Or(out.Flush(), err)
 		}
-		if r.wanted.Before != nil && !entry.Time.Before(*r.wanted.Before) {
+		late := r.wanted.Before != nil && !entry.Time.Before(*r.wanted.Before)
+		if late && r.reverse { // it was appended after the selection had been located
+			continue
+		}
+		if late {
 			r.done = true
 			break
 		}
-		r.rest.From = entry.End()
+		if r.reverse {
+			r.rest.Until = entry.Offset
+		} else {
+			r.rest.From = entry.End()
+		}
 		r.early = r.early && entry.Time.Before(*r.wanted.Since)
 		if r.early {
 			continue

@@ -31,3 +31,15 @@ func TestSalvageSaysWhatHasComeBackAndFailsUnlessAllHas(t *testing.T) {
 	lost := result.Streams[0].Lost[0]
 	check.True(t, lost.Start == 0 && lost.End == 2 && lost.Why != "")
 }
+
+func TestSalvageOfAnIndexedStreamLeavesNoDoubt(t *testing.T) {
+	s := newShell(t)
+	s.ok(`{"key":"a","value":"1"}`+"\n"+`{"key":"b","value":"2"}`, "append", "s", "--format", "jsonl", "--index-keys")
+	s.ok("", "materialize")
+	for range 2 { // with meta/, and then without
+		to := newShell(t)
+		s.matches(s.ok("", "salvage", to.dir), `s: \[0, 2\) certain\n`)
+		to.same(to.ok("", "read", "s", "--key", "b"), "2\n")
+		check.OK(t, os.RemoveAll(filepath.Join(s.dir, "meta")))
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -31,6 +32,8 @@ type status struct {
 	Checkpoint    stream.Offset  `json:"checkpoint"`
 	Compaction    bool           `json:"compaction"`
 	Compacted     stream.Offset  `json:"compacted"`
+	IndexKeys     bool           `json:"index_keys"`
+	Indexed       stream.Offset  `json:"indexed"`
 	RetainSeconds float64        `json:"retain_seconds"`
 	RetainBytes   int64          `json:"retain_bytes"`
 	StateBase64   []byte         `json:"state_base64,omitempty"`
@@ -40,7 +43,7 @@ func statusOf(s *stream.Status) status {
 	return status{
 		Name: s.Name, ID: s.ID.String(), Profile: s.Config.Profile, Sealed: s.Sealed, Trim: s.Trim, End: s.End, Bytes: s.Bytes,
 		Epoch: s.Epoch, Term: s.Term, Materialized: s.Materialized, Checkpoint: s.Checkpoint,
-		Compaction: s.Config.Compaction.Enabled, Compacted: s.Compacted.End,
+		Compaction: s.Config.Compaction.Enabled, Compacted: s.Compacted.End, IndexKeys: s.Config.IndexKeys, Indexed: s.Indexed,
 		RetainSeconds: s.Config.Retention.Age.Seconds(), RetainBytes: s.Config.Retention.Bytes, StateBase64: s.State,
 	}
 }
@@ -54,11 +57,31 @@ func table(rows []string) string {
 	return text.String()
 }
 
+// streamsTable has a column for the key index only if some stream has one.
+func streamsTable(list []status) string {
+	rows := []string{"NAME\tPROFILE\tTRIM\tEND\tAPPENDED"}
+	anyIndexed := slices.ContainsFunc(list, func(s status) bool { return s.IndexKeys })
+	if anyIndexed {
+		rows[0] += "\tINDEXED"
+	}
+	for _, s := range list {
+		row := fmt.Sprintf("%s\t%s\t%d\t%d\t%s", display(s.Name), s.Profile, s.Trim, s.End, size(s.Bytes))
+		switch {
+		case s.IndexKeys:
+			row += fmt.Sprintf("\t%d", s.Indexed)
+		case anyIndexed:
+			row += "\t-"
+		}
+		rows = append(rows, row)
+	}
+	return table(rows)
+}
+
 func (a *app) streamsCommand() *cobra.Command {
 	var req headwater.ListRequest
 	cmd := a.command("streams --store DIR", "List the streams", cobra.NoArgs, func(ctx context.Context, _ []string) error {
 		return a.reach(ctx, existing(), func(store live.Store) error {
-			list, rows := []status{}, []string{"NAME\tPROFILE\tTRIM\tEND\tAPPENDED"}
+			list := []status{}
 			var damage error
 			for more := true; more; more = req.After != "" {
 				page, err := store.List(ctx, req)
@@ -68,11 +91,10 @@ func (a *app) streamsCommand() *cobra.Command {
 				}
 				for _, s := range page.Streams {
 					list = append(list, statusOf(&s))
-					rows = append(rows, fmt.Sprintf("%s\t%s\t%d\t%d\t%s", display(s.Name), s.Config.Profile, s.Trim, s.End, size(s.Bytes)))
 				}
 				req.After = page.Next
 			}
-			return cmp.Or(report(a, list, table(rows)), damage)
+			return cmp.Or(report(a, list, streamsTable(list)), damage)
 		})
 	})
 	cmd.Flags().StringVar(&req.Prefix, "prefix", "", "only the names that begin with this")
@@ -124,6 +146,9 @@ func (a *app) statStream(ctx context.Context, store live.Store, name string) err
 	}
 	if s.Config.Compaction.Enabled {
 		rows = append(rows, "compacted\t"+s.Compacted.String())
+	}
+	if s.Config.IndexKeys {
+		rows = append(rows, fmt.Sprintf("key index\tstored to %d", s.Indexed))
 	}
 	if keep := s.Config.Retention; keep.Age > 0 {
 		rows = append(rows, "retain for\t"+keep.Age.String())

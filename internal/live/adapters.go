@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
 )
 
 // The names of the adapters' streams begin with these. Importing the adapters for them would link both into every host.
@@ -11,6 +12,16 @@ const kafkaPrefix, pulsarPrefix = "kafka/", "pulsar/"
 
 func isAdapters(name string) bool {
 	return strings.HasPrefix(name, kafkaPrefix) || strings.HasPrefix(name, pulsarPrefix)
+}
+
+// CheckIndexable returns why a stream of some name and settings cannot have a key index, or nil if it can.
+func CheckIndexable(name string, config stream.Config) error {
+	if isAdapters(name) {
+		return outcome.About(outcome.New(outcome.Unsupported,
+			"a Kafka or Pulsar stream cannot index its keys, because they are inside its entries"), name)
+	}
+	config.IndexKeys = true
+	return outcome.About(config.Check(), name)
 }
 
 // change is something that a command does to a stream, with how a protocol's clients do the same.

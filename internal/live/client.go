@@ -94,7 +94,12 @@ func (c *Client) ExplainAll(ctx context.Context) iter.Seq2[gc.Explanation, error
 
 // Scan implements [Store].
 func (c *Client) Scan(ctx context.Context, s Ref, req stream.ScanRequest) iter.Seq2[stream.Entry, error] {
-	return sequence(ctx, c, "scan", scanRequest{s, req}, decodeEntries)
+	return sequence(ctx, c, "scan", scanRequest{s, req, req.Reverse}, decodeEntries)
+}
+
+// ScanKey implements [Store].
+func (c *Client) ScanKey(ctx context.Context, s Ref, key []byte, req stream.ScanRequest) iter.Seq2[stream.Entry, error] {
+	return sequence(ctx, c, "scan-key", scanKeyRequest{s, key, req}, decodeEntries)
 }
 
 // errEnough ends a call whose sequence is wanted no more.
@@ -160,7 +165,13 @@ func (c *Client) Adopt(ctx context.Context) error {
 
 // Ensure implements [Store]. It may be repeated, so a lost answer does not leave it in doubt.
 func (c *Client) Ensure(ctx context.Context, name string, config stream.Config) (stream.Status, error) {
-	return ask[stream.Status](ctx, c, "ensure", ensureRequest{Text(name), config})
+	return ask[stream.Status](ctx, c, "ensure", ensureRequest{Text(name), sentConfig{config, config.IndexKeys}})
+}
+
+// IndexKeys implements [Store]. It may be repeated, as Ensure may.
+func (c *Client) IndexKeys(ctx context.Context, s Ref) error {
+	_, err := ask[none](ctx, c, "index-keys", s)
+	return err
 }
 
 // Status implements [Store].

@@ -52,6 +52,23 @@ func (l Local) Ensure(ctx context.Context, name string, config stream.Config) (s
 	return s.Status(ctx)
 }
 
+// IndexKeys implements [Store].
+func (l Local) IndexKeys(ctx context.Context, ref Ref) error {
+	s, err := l.open(ctx, ref)
+	if err != nil {
+		return err
+	}
+	status, err := s.Status(ctx)
+	if err != nil || status.Config.IndexKeys {
+		return err
+	}
+	if err := CheckIndexable(s.Name(), status.Config); err != nil {
+		return err
+	}
+	status.Config.IndexKeys = true
+	return s.Reconfigure(ctx, status.Config)
+}
+
 // Status implements [Store].
 func (l Local) Status(ctx context.Context, ref Ref) (stream.Status, error) {
 	s, err := l.open(ctx, ref)
@@ -110,6 +127,15 @@ func (l Local) Scan(ctx context.Context, ref Ref, req stream.ScanRequest) iter.S
 		return func(yield func(stream.Entry, error) bool) { yield(stream.Entry{}, err) }
 	}
 	return s.Scan(ctx, req)
+}
+
+// ScanKey implements [Store].
+func (l Local) ScanKey(ctx context.Context, ref Ref, key []byte, req stream.ScanRequest) iter.Seq2[stream.Entry, error] {
+	s, err := l.open(ctx, ref)
+	if err != nil {
+		return func(yield func(stream.Entry, error) bool) { yield(stream.Entry{}, err) }
+	}
+	return s.ScanKey(ctx, key, req)
 }
 
 // Trim implements [Store].

@@ -3,7 +3,6 @@ package live
 import (
 	"context"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/headwater-log/headwater"
@@ -30,6 +29,8 @@ type Selection struct {
 	Since, Before *time.Time
 	// Last keeps only that many entries, at the end of what the rest selects.
 	Last *int64
+	// Key, unless it is nil, has Last count only the entries of that key.
+	Key []byte `json:",omitzero"`
 }
 
 // Locate implements [Store]. If the stream has no entry at or after Before yet, that does not narrow the bounds.
@@ -77,7 +78,7 @@ func locate(ctx context.Context, s *headwater.Stream, sel Selection) (bounds Bou
 	}
 	within := stream.Range{Start: max(bounds.From, first.Trim), End: min(bounds.Until, first.End)}
 	if sel.Last != nil && within.Start < within.End {
-		bounds.From, err = startOfLast(ctx, s, sel.View, within, *sel.Last)
+		bounds.From, err = startOfLast(ctx, s, sel, within)
 		return bounds, err
 	}
 	return bounds, nil
@@ -100,33 +101,22 @@ func offsetAt(ctx context.Context, s *headwater.Stream, view stream.View, start 
 	return s.OffsetAt(ctx, t)
 }
 
-// startOfLast returns where the last n entries of a range begin. Spans and compaction leave fewer entries
-// than offsets, so it counts them, in windows that go back from the end and grow while they hold few.
-func startOfLast(ctx context.Context, s *headwater.Stream, view stream.View, within stream.Range, n int64) (stream.Offset, error) {
-	const many = 1 << 16
-	end := within.End
-	for width := stream.Offset(min(n, many)); n > 0 && end > within.Start; {
-		start := end - min(width, end-within.Start)
-		var last []stream.Offset // the last n at least, and at most twice that
-		for entry, err := range s.Scan(ctx, stream.ScanRequest{From: start, Until: end, View: view, Borrow: true}) {
-			if err != nil {
-				return 0, err
-			}
-			if int64(len(last))/2 >= n {
-				last = slices.Delete(last, 0, int(n))
-			}
-			last = append(last, entry.Offset)
-			start = min(start, entry.Offset) // the first may begin before the window, and must not count twice
-		}
-		found := int64(len(last))
-		if found >= n {
-			return max(last[found-n], within.Start), nil
-		}
-		n -= found
-		end = start
-		if found < many && width < NoEnd/2 {
-			width *= 2
+// startOfLast returns where the last entries that a selection keeps begin, within a range that is not empty.
+func startOfLast(ctx context.Context, s *headwater.Stream, sel Selection, within stream.Range) (stream.Offset, error) {
+	left := *sel.Last
+	if left == 0 {
+		return within.End, nil
+	}
+	req := stream.ScanRequest{From: within.Start, Until: within.End, View: sel.View, Reverse: true, Borrow: true}
+	entries := s.Scan(ctx, req)
+	if sel.Key != nil {
+		entries = s.ScanKey(ctx, sel.Key, req)
+	}
+	for entry, err := range entries {
+		left--
+		if err != nil || left == 0 {
+			return max(entry.Offset, within.Start), err
 		}
 	}
-	return max(end, within.Start), nil
+	return within.Start, nil
 }

@@ -3,6 +3,7 @@ package live
 import (
 	"context"
 	"fmt"
+	"iter"
 	"net/http"
 	"time"
 
@@ -41,11 +42,13 @@ func (s *server) routes() http.Handler {
 		"add-backup":    answer(s.addBackup),
 		"adopt":         simple(func(ctx context.Context, _ none) (none, error) { return none{}, store.Adopt(ctx) }),
 		"ensure":        simple(s.ensure),
+		"index-keys":    simple(func(ctx context.Context, ref Ref) (none, error) { return none{}, store.IndexKeys(ctx, ref) }),
 		"status":        simple(store.Status),
 		"stream-space":  simple(store.StreamSpace),
 		"append":        simple(s.append),
 		"locate":        simple(s.locate),
 		"scan":          answer(s.scan),
+		"scan-key":      answer(s.scanKey),
 		"trim":          simple(s.trim),
 		"delete":        simple(s.delete),
 		"repair":        simple(s.repair),
@@ -105,7 +108,9 @@ func (s *server) ensure(ctx context.Context, req ensureRequest) (stream.Status, 
 	if err := s.spareAdapters(req.Name, appending); err != nil {
 		return stream.Status{}, err
 	}
-	return s.store.Ensure(ctx, string(req.Name), req.Config)
+	config := req.Config.Config
+	config.IndexKeys = req.Config.IndexKeys
+	return s.store.Ensure(ctx, string(req.Name), config)
 }
 
 func (s *server) append(ctx context.Context, req appendRequest) (stream.Result, error) {
@@ -131,13 +136,23 @@ func (s *server) locate(ctx context.Context, req locateRequest) (Bounds, error) 
 	return s.store.Locate(ctx, req.Stream, req.Selection)
 }
 
-// scan has no deadline for its client, which may be a pager. Nothing else waits for a scan.
 func (s *server) scan(ctx context.Context, req scanRequest, out *reply) (none, error) {
+	scan := req.ScanRequest
+	scan.Reverse, scan.Borrow = req.Reverse, true
+	return none{}, s.sendEntries(s.store.Scan(ctx, req.Stream, scan), scan.Follow, out)
+}
+
+func (s *server) scanKey(ctx context.Context, req scanKeyRequest, out *reply) (none, error) {
+	req.Borrow = true
+	return none{}, s.sendEntries(s.store.ScanKey(ctx, req.Stream, req.Key, req.ScanRequest), req.Follow, out)
+}
+
+// sendEntries has no deadline for its client, which may be a pager. Nothing else waits for a scan.
+func (s *server) sendEntries(entries iter.Seq2[stream.Entry, error], follow bool, out *reply) error {
 	const frameBytes = 256 << 10
-	if req.Follow {
+	if follow {
 		defer context.AfterFunc(s.following, func() { out.cancel(errClosing) })()
 	}
-	req.Borrow = true
 	var frame []byte
 	flush := func() {
 		if len(frame) > 0 {
@@ -146,16 +161,16 @@ func (s *server) scan(ctx context.Context, req scanRequest, out *reply) (none, e
 		frame = frame[:0]
 	}
 	defer flush()
-	for entry, err := range s.store.Scan(ctx, req.Stream, req.ScanRequest) {
+	for entry, err := range entries {
 		if err != nil {
-			return none{}, err
+			return err
 		}
 		frame = appendEntry(frame, &entry)
-		if req.Follow || len(frame) >= frameBytes { // a follower's next entry may be long in coming
+		if follow || len(frame) >= frameBytes { // a follower's next entry may be long in coming
 			flush()
 		}
 	}
-	return none{}, nil
+	return nil
 }
 
 func (s *server) trim(ctx context.Context, req trimRequest) (stream.Offset, error) {

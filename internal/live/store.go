@@ -37,6 +37,8 @@ type Store interface {
 
 	// Ensure creates a stream if there is none of that name, and returns its status.
 	Ensure(ctx context.Context, name string, config stream.Config) (stream.Status, error)
+	// IndexKeys turns a stream's key index on, and keeps its other settings.
+	IndexKeys(ctx context.Context, s Ref) error
 	Status(ctx context.Context, s Ref) (stream.Status, error)
 	StreamSpace(ctx context.Context, s Ref) (stream.Space, error)
 	// Writer readies a stream for appends.
@@ -44,6 +46,7 @@ type Store interface {
 	// Locate finds the offsets of a selection.
 	Locate(ctx context.Context, s Ref, sel Selection) (Bounds, error)
 	Scan(ctx context.Context, s Ref, req stream.ScanRequest) iter.Seq2[stream.Entry, error]
+	ScanKey(ctx context.Context, s Ref, key []byte, req stream.ScanRequest) iter.Seq2[stream.Entry, error]
 	Trim(ctx context.Context, s Ref, before stream.Offset) (stream.Offset, error)
 	Delete(ctx context.Context, s Ref) error
 	// Repair with no remedy only lists the damage, and is class Damaged if there is any.

@@ -126,6 +126,25 @@ type appendRequest struct {
 
 func (r *appendRequest) attach(rest []byte) { r.entries = rest }
 
+// A holder refuses a field that it does not know. So the two requests below shadow the library's
+// later fields, and send them only when they are set: an older holder still serves all the rest.
+
+type ensureRequest struct {
+	Name   Text
+	Config sentConfig
+}
+
+type sentConfig struct {
+	stream.Config
+	IndexKeys bool `json:",omitzero"`
+}
+
+type scanRequest struct {
+	Stream Ref
+	stream.ScanRequest
+	Reverse bool `json:",omitzero"`
+}
+
 // The other requests and events that are not types of the library's own.
 type (
 	none        struct{}
@@ -133,16 +152,13 @@ type (
 		Prefix, After Text
 		Limit         int
 	}
-	ensureRequest struct {
-		Name   Text
-		Config stream.Config
-	}
 	locateRequest struct {
 		Stream    Ref
 		Selection Selection
 	}
-	scanRequest struct {
+	scanKeyRequest struct {
 		Stream Ref
+		Key    []byte
 		stream.ScanRequest
 	}
 	trimRequest struct {
