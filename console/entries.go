@@ -89,6 +89,8 @@ type entryPage struct {
 	// Stream changes if the name is given to a new stream. Compaction says that there is a compacted view to choose.
 	Stream     stream.ID `json:"stream"`
 	Compaction bool      `json:"compaction"`
+	// IndexKeys says that the stream can be searched by key.
+	IndexKeys bool `json:"index_keys"`
 	// Problem is what ended the page early.
 	Problem *problem `json:"problem,omitempty"`
 }
@@ -123,12 +125,20 @@ func (p *pager) position(text string, otherwise stream.Offset) (position, error)
 
 // entries returns the rows from a position or a time. Given neither, it returns the last ones
 // below a position, or below the end. A tail asks for those again and again, with the last Next as its floor.
+// Given a key, it does the same with only that key's entries.
 func (c *Console) entries(ctx context.Context, query url.Values) (entryPage, error) {
 	p, status, err := c.openPager(ctx, query)
 	if err != nil {
 		return entryPage{}, err
 	}
-	page := entryPage{Sealed: status.Sealed, Stream: status.ID, Compaction: status.Config.Compaction.Enabled}
+	page := entryPage{Sealed: status.Sealed, Stream: status.ID, Compaction: status.Config.Compaction.Enabled, IndexKeys: status.Config.IndexKeys}
+	if query.Has("key") {
+		if !page.IndexKeys {
+			return entryPage{}, outcome.New(outcome.Invalid,
+				"this stream has no key index: turn it on with headwater append --index-keys, or with stream.Config.IndexKeys")
+		}
+		p.key = []byte(query.Get("key"))
+	}
 	var readErr error
 	if query.Has("from") || query.Has("time") {
 		page.First, err = p.start(ctx, query)

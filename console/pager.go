@@ -33,6 +33,9 @@ func (p position) compare(other position) int {
 	return cmp.Or(cmp.Compare(p.offset, other.offset), cmp.Compare(p.index, other.index))
 }
 
+// ceiling returns the first offset that has no row below the position.
+func (p position) ceiling() stream.Offset { return p.offset + stream.Offset(min(p.index, 1)) }
+
 // MarshalText returns the offset, and after a point, any index but 0.
 func (p position) MarshalText() ([]byte, error) {
 	if p.index == 0 {
@@ -63,6 +66,8 @@ type record struct {
 type pager struct {
 	stream *headwater.Stream
 	view   stream.View
+	// key, unless it is nil, leaves out the entries of other keys.
+	key []byte
 	// bounds is the view's offsets when the page was asked for.
 	bounds stream.Range
 	// read counts the bytes of the entries that have been unpacked.
@@ -77,7 +82,10 @@ func (p *pager) spent() bool { return p.read > pageBudget && p.unpacked > 1 }
 
 // records yields those from one position, and below another.
 func (p *pager) records(ctx context.Context, from, before position) iter.Seq2[record, error] {
-	req := stream.ReadRequest{From: from.offset, Until: before.offset + stream.Offset(min(before.index, 1)), MaxEntries: rowsPerPage + 1, View: p.view}
+	if p.key != nil {
+		return p.recordsOfKey(ctx, from, before, false)
+	}
+	req := stream.ReadRequest{From: from.offset, Until: before.ceiling(), MaxEntries: rowsPerPage + 1, View: p.view}
 	return func(yield func(record, error) bool) {
 		for req.From < req.Until {
 			result, err := p.stream.Read(ctx, req)
@@ -157,9 +165,12 @@ func (p *pager) forward(ctx context.Context, from position) (rows []row, next po
 
 // backward returns the last rows from floor and below before, and where they begin.
 //
-// Reads only go forward, and nobody knows ahead how large the entries are, or how many compaction has left.
+// A batch is only unpacked forwards, and nobody knows ahead how large the entries are, or how many compaction has left.
 // So it reads runs of offsets, each just below the last. They grow, and shrink again if one has far too many rows.
 func (p *pager) backward(ctx context.Context, floor, before position) (rows []row, first position, err error) {
+	if p.key != nil {
+		return p.backwardByKey(ctx, floor, before)
+	}
 	first = before
 	width := stream.Offset(1)
 runs:

@@ -32,6 +32,8 @@ type streamRow struct {
 	RetainBytes  int64         `json:"retain_bytes"`
 	Compaction   bool          `json:"compaction"`
 	CompactedEnd stream.Offset `json:"compacted_end"`
+	IndexKeys    bool          `json:"index_keys"`
+	Indexed      stream.Offset `json:"indexed"`
 	Epoch        uint64        `json:"epoch"`
 	Term         uint64        `json:"term"`
 
@@ -46,6 +48,7 @@ func rowOf(s *stream.Status, census *reading[inspect.Census]) streamRow {
 		CompactedStart: s.Compacted.Start, Trim: s.Trim, Materialized: s.Materialized, End: s.End, Appended: s.Bytes,
 		RetainAge: s.Config.Retention.Age, RetainBytes: s.Config.Retention.Bytes,
 		Compaction: s.Config.Compaction.Enabled, CompactedEnd: s.Compacted.End, Epoch: s.Epoch, Term: s.Term,
+		IndexKeys: s.Config.IndexKeys, Indexed: s.Indexed,
 	}
 	// A stream that has entries and is not in the census is newer than it.
 	if space, counted := census.value.Streams[s.ID]; counted || s.Compacted.Start == s.End {

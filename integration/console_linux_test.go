@@ -87,7 +87,8 @@ func TestTheConsoleOnADirectory(t *testing.T) {
 	t.Parallel()
 	m := mountConsole(t, directoryStore(t), console.Options{ShowEntries: true})
 	for _, step := range []func(*testing.T, *mounted){
-		showsEmptyStates, browsesByKeyboard, followsItsAddress, tailsLive, keepsTextAsText, survivesALargeEntry, showsPlacesAndAHotKey, tellsOfTrouble, refusesOtherSites,
+		showsEmptyStates, browsesByKeyboard, followsItsAddress, tailsLive, keepsTextAsText, searchesByKey, survivesALargeEntry,
+		showsPlacesAndAHotKey, tellsOfTrouble, refusesOtherSites,
 	} {
 		step(t, m)
 	}
@@ -243,6 +244,29 @@ func keepsTextAsText(t *testing.T, m *mounted) {
 	m.show("stream", "stream", markup+"!")
 	m.see(".trouble", "<script>alert(2)")
 	check.Equal(t, m.texts("main img, main script"), []string{})
+}
+
+func searchesByKey(t *testing.T, m *mounted) {
+	const hostile = `<img src=x onerror=alert(1)> &key=#%`
+	s := check.Must(m.store.Create(t.Context(), "accounts", stream.Config{IndexKeys: true}))(t)
+	entries := slices.Repeat([]stream.Entry{{Key: []byte(hostile), Value: []byte("found")}, {Key: []byte{}, Value: []byte("of the empty key")}}, 60)
+	check.Must(s.Append(t.Context(), entries...))(t)
+	m.show("stream", "stream", "accounts")
+	m.see(".settings dd", "On, stored up to offset")
+	m.click("a.button", "Browse entries")
+	m.click("button", "Find") // with nothing typed
+	m.seeOffsets(119, 21)
+	m.fill("input[name=key]", hostile)
+	m.press("Enter")
+	m.seeOffsets(118, 20)
+	m.click("a[href].button", "Older")
+	m.seeOffsets(18, 0)
+	m.see(".note .name", hostile)
+	check.Equal(t, m.texts("main img"), []string{})
+	m.checkLooks("by-key")
+	m.click("a.button", "All keys")
+	m.seeOffsets(70, 119)
+	m.await(`all('input[name=key]')[0].value === ''`)
 }
 
 func TestTheConsolesPolicyForbidsMarkup(t *testing.T) {

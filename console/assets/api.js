@@ -8,8 +8,9 @@ export class Problem extends Error {
   }
 }
 
+/** Leaves out the parameters that have no value. An empty key is a key, so that one stays. */
 function query(params) {
-  const given = Object.entries(params).filter(([, value]) => value !== undefined && value !== null && value !== '');
+  const given = Object.entries(params).filter(([name, value]) => value !== undefined && value !== null && (value !== '' || name === 'key'));
   return given.length ? `?${new URLSearchParams(given)}` : '';
 }
 

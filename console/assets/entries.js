@@ -1,6 +1,6 @@
-// Browsing a stream's entries, and its live tail.
+// Browsing a stream's entries or those of one key, and its live tail.
 
-import {get, go, link} from './api.js';
+import {get, go, here, link} from './api.js';
 import {h} from './dom.js';
 import {entry} from './entry.js';
 import {count, offsets, plural} from './format.js';
@@ -14,6 +14,11 @@ const formats = {text: 'Text', json: 'JSON', hex: 'Hex'};
 let format = 'text';
 
 const offsetOf = position => parseInt(position, 10);
+
+/** Returns the parameters that say which entries are browsed, and that every link to another page keeps. */
+const placeOf = ({stream, view, key}) => ({stream, view, key});
+
+const keyName = key => key === '' ? 'the empty key' : ['the key ', name(key)];
 
 /** Returns the parameters that say where to begin, given an offset, an age such as 10m, or a time. */
 function startOf(text) {
@@ -39,6 +44,24 @@ function jumpForm(place) {
     h('button', null, 'Go'));
 }
 
+// Once the box has been typed in, it no longer follows its attribute.
+addEventListener('hashchange', () => {
+  const box = document.querySelector('input[name=key]');
+  if (box) box.value = here().params.key ?? '';
+});
+
+function keyForm({stream, view, key, tail}) {
+  const onsubmit = event => {
+    event.preventDefault();
+    // The time makes it a new address, so that the same key is searched for again.
+    go('entries', {stream, view, key: event.target.elements.key.value, tail, at: Date.now()});
+  };
+  return h('form.jump', {key: 'by key', role: 'search', onsubmit},
+    h('input', {name: 'key', 'aria-label': 'Key', placeholder: 'A whole key', value: key, autocomplete: 'off', spellcheck: 'false'}),
+    h('button', null, 'Find'),
+    key !== undefined && button('All keys', link('entries', {stream, view, tail})));
+}
+
 function choice(label, options, chosen, choose) {
   return h('div.choice', {key: label, role: 'group', 'aria-label': label}, Object.entries(options).map(([id, text]) =>
     h('button', {'aria-pressed': String(id === chosen), onclick: () => choose(id)}, text)));
@@ -57,7 +80,7 @@ function paging(place, page, tail) {
 }
 
 function controls(params, page) {
-  const place = {stream: params.stream, view: params.view};
+  const place = placeOf(params);
   const toggleTail = () => go('entries', params.tail ? {...place, before: page?.next} : {...place, tail: 1});
   const setFormat = id => {
     format = id;
@@ -67,29 +90,34 @@ function controls(params, page) {
     h('button.tail', {key: 'tail', 'aria-pressed': String(Boolean(params.tail)), onclick: toggleTail}, 'Live tail'),
     paging(place, page, params.tail),
     jumpForm(place),
+    (page?.index_keys || params.key !== undefined) && keyForm(params),
     page?.compaction && choice('View', {committed: 'All', compacted: 'Compacted'}, params.view ?? 'committed', view => go('entries', {...params, view})),
     choice('Format', formats, format, setFormat));
 }
 
 /** Adds what is new to a tail, newest first. A stream that is too fast to show whole leaves gaps, which are marked. */
-async function loadTail({stream, view}, last) {
-  const page = await get('entries.json', {stream, view, floor: last?.next});
-  if (last && page.stream !== last.stream) return loadTail({stream, view}, null);
+async function loadTail(place, last) {
+  const page = await get('entries.json', {...place, floor: last?.next});
+  if (last && page.stream !== last.stream) return loadTail(place, null);
   const gap = last && page.first !== last.next ? [{gap: true, from: last.next, before: page.first}] : [];
   const rows = [...page.rows.toReversed(), ...gap, ...last?.rows ?? []].slice(0, maxTail);
   return {...page, rows, first: rows.findLast(row => !row.gap)?.at ?? page.first};
 }
 
-function gapRow({from, before}, {stream, view}) {
+function gapRow({from, before}, place) {
   const skipped = offsetOf(before) - offsetOf(from);
   return h('li.gap', {key: `gap ${from}`}, `${skipped > 0 ? plural(skipped, 'offset') : 'Some entries'} went by between two looks. `,
-    h('a', {href: link('entries', {stream, view, from})}, 'Browse them'));
+    h('a', {href: link('entries', {...place, from})}, 'Browse them'));
 }
 
 function nothing(params, page) {
   if (params.tail && !page.sealed) return empty('Waiting for entries', 'They appear here as they are committed.');
   if (page.end === 0) return empty('This stream is empty', 'Nothing has been appended to it.');
   if (page.start === page.end) return empty('This stream has no entries left', `All ${plural(page.end, 'offset')} have been trimmed.`);
+  if (params.key !== undefined) {
+    const whole = offsetOf(page.first) <= page.start && offsetOf(page.next) >= page.end;
+    return empty(whole ? 'No entry has this key' : 'There are no entries here', 'The search was for ', keyName(params.key), ', exactly as it is written.');
+  }
   return empty('There are no entries here', `The stream has offsets ${offsets(page.start, page.end)}.`);
 }
 
@@ -97,13 +125,16 @@ function rows(params, page) {
   const kept = page.end > page.start ? `offsets ${offsets(page.start, page.end)}` : 'no entries left';
   const bounds = `The stream has ${kept}${page.sealed ? ', and is sealed' : ''}.`;
   const trimmed = params.from > 0 && offsetOf(params.from) < page.start && `Offset ${count(offsetOf(params.from))} has been trimmed. `;
+  const keyed = params.key !== undefined;
+  const listed = keyed && !params.tail ? page.rows.toReversed() : page.rows; // a tail has turned its rows round already
   return [
     page.problem && trouble('Not all of this page could be read.', page.problem.message),
     h('section.card', {key: 'rows', 'aria-label': 'Entries'},
       page.rows.length === 0 ? !page.problem && nothing(params, page) : [
-        h('p.note', {key: 'bounds'}, trimmed, bounds, params.tail ? ' The newest is first.' : ' The oldest is first.'),
-        h('ol.entries', {key: page.stream + params.view}, page.rows.map(row => row.gap ? gapRow(row, params) : entry(row, {...params, id: page.stream}, format))),
-        !params.tail && page.rows.length > 10 && h('div.foot', {key: 'foot', onclick: () => scrollTo(0, 0)}, paging({stream: params.stream, view: params.view}, page)),
+        h('p.note', {key: 'bounds'}, trimmed, bounds, keyed && [' These entries have ', keyName(params.key), '.'],
+          keyed || params.tail ? ' The newest is first.' : ' The oldest is first.'),
+        h('ol.entries', {key: page.stream + params.view}, listed.map(row => row.gap ? gapRow(row, placeOf(params)) : entry(row, {...params, id: page.stream}, format))),
+        !params.tail && page.rows.length > 10 && h('div.foot', {key: 'foot', onclick: () => scrollTo(0, 0)}, paging(placeOf(params), page)),
       ]),
   ];
 }
@@ -129,8 +160,8 @@ export const entries = {
     if (!session.overview) throw session.problem;
     if (!session.overview.show_entries) return {hidden: true};
     if (!params.stream) return {choices: await get('streams.json', {q: params.q})};
-    const {stream, view, from, time, before} = params;
-    const page = params.tail ? await loadTail(params, last?.page) : await get('entries.json', {stream, view, from, time, before});
+    const {from, time, before} = params;
+    const page = params.tail ? await loadTail(placeOf(params), last?.page) : await get('entries.json', {...placeOf(params), from, time, before});
     return {page: {...page, loaded: Date.now()}};
   },
   every: params => params.tail ? 500 : 0,

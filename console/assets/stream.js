@@ -19,6 +19,7 @@ function settings(s) {
     'Profile': s.profile,
     'Retention': limits.join(' or ') || 'Keeps everything',
     'Compaction': s.compaction ? `By key, done up to offset ${count(s.compacted_end)}` : 'Off',
+    'Key index': s.index_keys ? `On, stored up to offset ${count(s.indexed)}` : 'Off',
     'Appends': s.sealed ? 'Sealed: it takes no more' : 'Open',
     'Writer': `Epoch ${count(s.epoch)}, term ${count(s.term)}`,
     'Ever appended': bytes(s.appended_bytes),
