@@ -200,9 +200,9 @@ func (r *repair) publish(ctx context.Context, pc *piece, root *catalog.Root, bas
 		l.DueBy(cat.Now())
 		if pc.lost {
 			l.DeclareLost(txn, pc.Range, pc.total, latest, r.began)
-		} else {
-			l.Publish(txn, catalog.Generation{Source: catalog.Source{Extent: pc.section.Extent, Written: cat.Now()}, View: stream.Committed, Merged: true}, root)
+			return cat.ForgetKeys(ctx, r.id, txn)
 		}
+		l.Publish(txn, catalog.Generation{Source: catalog.Source{Extent: pc.section.Extent, Written: cat.Now()}, View: stream.Committed, Merged: true}, root)
 		return nil
 	})
 	if errors.Is(err, errMovedOn) {

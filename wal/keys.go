@@ -144,7 +144,7 @@ func (w *Writer) judgeKeys(c *keyConditions) (holds bool, err error) {
 	}
 	holds = true
 	for i, expected := range c.expected {
-		version := w.recent.versionOf(expected.Key, c.found.Versions[i])
+		version := w.recent.versionOf(expected.Key, c.found.Versions[i], c.found.End)
 		conflict := c.found.conflict(expected, version)
 		switch {
 		case conflict == nil:

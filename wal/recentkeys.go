@@ -90,12 +90,14 @@ func (k *recentKeys) note(r *request, committed stream.Offset) {
 	k.end = r.attempt.Range.End
 }
 
-// versionOf returns a key's latest entry below end, given that below some offset from from to end.
-func (k *recentKeys) versionOf(key []byte, before KeyVersion) KeyVersion {
-	if v, found := k.newer[string(key)]; found {
-		return v
+// versionOf returns a key's latest entry below end, given that below an offset from from to end.
+// The lookup has the last word on what it has seen, because an entry may since have been declared lost.
+func (k *recentKeys) versionOf(key []byte, before KeyVersion, below stream.Offset) KeyVersion {
+	v, found := k.newer[string(key)]
+	if !found {
+		v = k.older[string(key)]
 	}
-	if v, found := k.older[string(key)]; found {
+	if v.Range.End > below {
 		return v
 	}
 	return before

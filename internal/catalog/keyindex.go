@@ -20,6 +20,8 @@ type KeyIndex struct {
 	Off bool
 	// Indexed is how far the runs reach without a gap. It is only shown.
 	Indexed stream.Offset
+	// Era changes whenever some key's latest entry may have become an earlier one, as when a range is declared lost.
+	Era uint64
 }
 
 func (*KeyIndex) Kind() byte { return kindKeyIndex }
@@ -28,6 +30,7 @@ func (x *KeyIndex) Fields(c *format.Codec) {
 	format.Fixed(c, &x.Nonce)
 	format.Bool(c, &x.Off)
 	format.Uint(c, &x.Indexed)
+	format.Fixed(c, &x.Era)
 }
 
 // NewKeyIndex returns a stream's record as absent.
@@ -106,9 +109,21 @@ func (c *Catalog) setKeyIndex(ctx context.Context, id stream.ID, on bool, txn *p
 		return err
 	}
 	if x.On() != on || x.Err != nil {
-		x.Off = !on
+		x.Off, x.Era = !on, NewID() // nothing is told of a loss while the index is off
 		x.Save(txn)
 	}
+	return x.newer()
+}
+
+// ForgetKeys adds to txn what makes every process forget where a stream's keys have their latest
+// entries. txn must be conditional on the layout, which changes when the index is turned on.
+func (c *Catalog) ForgetKeys(ctx context.Context, id stream.ID, txn *provider.Txn) error {
+	x := NewKeyIndex(id)
+	if err := c.fetchSure(ctx, []record{&x}); err != nil || !x.On() {
+		return err
+	}
+	x.Off, x.Era = false, NewID()
+	x.Save(txn)
 	return x.newer()
 }
 

@@ -150,17 +150,36 @@ func (b *build) fill(ctx context.Context, gap stream.Range) error {
 // entries yields those whose last offsets are in a range, from whichever view has the most of them.
 func (b *build) entries(ctx context.Context, r stream.Range) iter.Seq2[stream.Entry, error] {
 	return func(yield func(stream.Entry, error) bool) {
-		trim := min(max(b.s.Layout.Trim, r.Start), r.End)
-		for _, req := range []stream.ScanRequest{{From: r.Start, Until: trim, View: stream.Compacted}, {From: trim, Until: r.End}} {
-			if req.From == req.Until {
-				continue
+		scan := func(view stream.View, from, until stream.Offset, each func(stream.Entry, error) bool) bool {
+			if from >= until {
+				return true
 			}
-			req.Borrow = true
-			for entry, err := range b.e.reader.Scan(ctx, b.s.ID, req) {
-				if (err != nil || entry.End() <= req.Until) && !yield(entry, err) {
-					return
+			for entry, err := range b.e.reader.Scan(ctx, b.s.ID, stream.ScanRequest{From: from, Until: until, View: view, Borrow: true}) {
+				if !each(entry, err) || err != nil {
+					return false
 				}
 			}
+			return true
+		}
+		inRange := func(entry stream.Entry, err error) bool {
+			return (err == nil && entry.End() > r.End) || yield(entry, err)
+		}
+		// compacted yields what the committed view lacks before an offset, because that is trimmed or has been declared lost.
+		at := r.Start
+		compacted := func(until stream.Offset) bool {
+			return scan(stream.Compacted, at, min(until, b.s.Layout.Coverage), func(entry stream.Entry, err error) bool {
+				return (err == nil && entry.End() > until) || inRange(entry, err)
+			})
+		}
+		more := scan(stream.Committed, max(b.s.Layout.Trim, r.Start), r.End, func(entry stream.Entry, err error) bool {
+			if err == nil && at < entry.Offset && !compacted(entry.Offset) {
+				return false
+			}
+			at = entry.End()
+			return inRange(entry, err)
+		})
+		if more {
+			compacted(r.End)
 		}
 	}
 }

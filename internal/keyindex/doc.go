@@ -23,6 +23,7 @@
 //   - An entry is returned only after its key has been compared. Hashes only narrow the search.
 //   - Any part may be missing. A run that proves bad is dropped, and its range is a gap until it is built again.
 //   - A key's remembered version is exact as of the tail's end, because the tail sees every entry in order, or starts afresh.
+//     A declared loss changes the era of the index's record, and the tail then forgets them all.
 //   - Every change to a stream's runs is conditional on the record of its index, as that was before the work began.
 //
 // # Files

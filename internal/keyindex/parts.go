@@ -139,7 +139,7 @@ func (e *Engine) listRuns(ctx context.Context, b *basis) error {
 	if !bytes.Equal(now[0].KV.Value, b.Index.KV.Value) {
 		return errStale
 	}
-	b.tail.setRuns(runs, b.Index.KV.Value)
+	b.tail.setRuns(runs, &b.Index)
 	return nil
 }
 

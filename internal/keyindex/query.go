@@ -80,7 +80,8 @@ func (e *Engine) searchLatest(ctx context.Context, b *basis, view stream.View, k
 	switch {
 	case s.mayHaveMissed():
 		return nil, errStale
-	case len(s.found) > 0:
+	case len(s.found) > 0 && (view == stream.Compacted || s.found[0].End() > b.Layout.Coverage):
+		// Below the coverage, the compacted view may have a later entry, which the committed view has lost.
 		b.tail.remember(key, versionOf(&s.found[0]), b.era)
 	case view == stream.Compacted:
 		b.tail.remember(key, wal.KeyVersion{}, b.era)

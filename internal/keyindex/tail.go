@@ -33,6 +33,8 @@ type tail struct {
 	// runs are those that were listed while the index's record had the bytes listedAt. The slice is never modified.
 	runs     []*catalog.KeyRun
 	listedAt []byte
+	// indexEra is that record's era.
+	indexEra uint64
 	// bad has the roots of the runs that have failed in this process. It may be unable to drop them.
 	bad []catalog.RootID
 
@@ -104,14 +106,19 @@ func (t *tail) addCommit(c *stream.Commit) {
 	t.account()
 }
 
-// addRead takes in the result of a read that began at or before the tail's end.
+// addRead takes in the result of a read that began at or before the tail's end. The
+// tail starts afresh after a loss, because the compacted view may still have entries there.
 func (t *tail) addRead(res *stream.ReadResult) {
+	start := res.Next
+	if len(res.Entries) > 0 {
+		start = res.Entries[0].Offset
+	}
+	t.resume(start, start)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for i := range res.Entries {
 		t.add(&res.Entries[i])
 	}
-	t.advance(res.Next) // past a loss
 	t.account()
 }
 
@@ -131,9 +138,6 @@ func (t *tail) add(entry *stream.Entry) {
 
 // advance moves the tail's end on, and returns the chunk that has the new offsets.
 func (t *tail) advance(end stream.Offset) *chunk {
-	if end <= t.end {
-		return nil
-	}
 	if n := len(t.chunks); n == 0 || len(t.chunks[n-1].links) == chunkPostings {
 		t.chunks = append(t.chunks, &chunk{Range: stream.Range{Start: t.end}, newest: map[uint64]int32{}})
 	}
@@ -155,14 +159,18 @@ func (t *tail) resume(floor, restart stream.Offset) stream.Offset {
 }
 
 // setRuns replaces the runs, and lets go of the chunks that they have replaced.
-func (t *tail) setRuns(runs []*catalog.KeyRun, listedAt []byte) {
+func (t *tail) setRuns(runs []*catalog.KeyRun, index *catalog.KeyIndex) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.indexEra != index.Era {
+		t.indexEra, t.newer, t.older = index.Era, versions{}, versions{}
+		t.era++
+	}
 	t.bad = slices.DeleteFunc(t.bad, func(root catalog.RootID) bool {
 		return !slices.ContainsFunc(runs, func(r *catalog.KeyRun) bool { return r.Root() == root })
 	})
 	t.runs = slices.DeleteFunc(runs, func(r *catalog.KeyRun) bool { return slices.Contains(t.bad, r.Root()) })
-	t.listedAt = listedAt
+	t.listedAt = index.KV.Value
 	t.chunks = slices.DeleteFunc(t.chunks, func(c *chunk) bool { return c.End <= endOf(t.runs) })
 	t.account()
 }
