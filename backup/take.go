@@ -201,7 +201,7 @@ func (m *moment) consider(kv provider.KV, totals *manifest) error {
 		return err
 	}
 	u, err := catalog.UseOf(kv)
-	if err != nil || (u.IsDerived() && slices.Contains(m.suspects, u.Root.String())) {
+	if err != nil || (u.IsDerived() && m.doesWithout(u.Root)) {
 		return err
 	}
 	if err := m.records.Add(kv); err != nil || u.Root == 0 {
@@ -210,6 +210,11 @@ func (m *moment) consider(kv provider.KV, totals *manifest) error {
 	totals.bytes += u.Size
 	m.holds.add(u.Root)
 	return m.plan.addUse(&u)
+}
+
+// doesWithout reports whether a derived root is left out. A try finds only one bad root, so after a few, all are.
+func (m *moment) doesWithout(root catalog.RootID) bool {
+	return len(m.suspects) >= maxMoments/2 || slices.Contains(m.suspects, root.String())
 }
 
 func (m *moment) name(u *catalog.Use) string { return m.survey.Name(u.Stream) }

@@ -158,8 +158,9 @@ func (v *verifier) keyRuns(ctx context.Context, s *catalog.Snapshot) {
 				return
 			}
 		}
-		if outcome.ClassOf(err) == outcome.Damaged {
-			err = cat.DropKeyRun(ctx, &run)
+		if outcome.ClassOf(err) == outcome.Damaged && run.Exists() { // otherwise it is the listing that has failed
+			_ = cat.DropKeyRun(ctx, &run) // a process that may not write leaves that to the next
+			continue
 		}
 		if !v.note(s.Layout.Name, err) {
 			return

@@ -15,6 +15,7 @@ import (
 	"github.com/headwater-log/headwater/internal/keyindex"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/provider/memory"
 	"github.com/headwater-log/headwater/stream"
@@ -258,5 +259,35 @@ func TestAnIdleIndexWritesNothing(t *testing.T) {
 		written := n.Before(storetest.Writing("X"), func() {})
 		time.Sleep(time.Hour)
 		check.False(w, written.Load())
+	})
+}
+
+func TestManyLostRunsDoNotFailABackup(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		var streams []*storetest.Handle
+		for _, name := range "abcdefghijklmnopqrst" {
+			s := n.Stream(string(name), storetest.Indexed)
+			s.Set("k=v")
+			streams = append(streams, s)
+		}
+		n.Retire()
+		for _, s := range streams {
+			check.OK(w, w.Set.Objects.Delete(w.Context(), objectOf(s)))
+		}
+		check.Equal(w, backUpAndRestore(w, n).OffsetOf("k"), 0)
+	})
+}
+
+func TestABadRunDoesNotFailTheVerifyOfAProcessThatMayNotWrite(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", storetest.Indexed)
+		s.Set("k=v")
+		n.Retire()
+		w.Flip(objectOf(s), 3)
+		n.Always(storetest.Op(provider.MetaCommit), storetest.Denial)
+		n.MustVerify()
+		check.Equal(w, s.OffsetOf("k"), 0)
 	})
 }
