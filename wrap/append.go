@@ -46,7 +46,7 @@ func (l *appendLayer) AppendBatch(ctx context.Context, batch stream.Batch) (stre
 	})
 	switch {
 	case c.keys != nil && outcome.ClassOf(err) == outcome.KeyConflict:
-		err = c.keys.callersConflict(err)
+		err = c.keys.callersConflict(err, l.stream.Name)
 	case err != nil && c.succeeded():
 		err = outcome.Restate(err, outcome.KnownCommitted)
 	case !c.passedOn: // so no layer beneath has counted it

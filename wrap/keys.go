@@ -66,9 +66,12 @@ func (k *storedKeys) match(entries []stream.Entry) bool {
 	return slices.EqualFunc(k.entries, entries, func(key []byte, e stream.Entry) bool { return bytes.Equal(key, e.Key) })
 }
 
-// callersConflict has a conflict name the key that the caller knows.
-func (k *storedKeys) callersConflict(err error) error {
+// callersConflict has a conflict name the key that the caller knows. In a joint commit, it may be another stream's.
+func (k *storedKeys) callersConflict(err error, name string) error {
 	conflict := outcome.Restate(err, outcome.Of(err))
+	if conflict.Stream != "" && conflict.Stream != name {
+		return err
+	}
 	for i, stored := range k.expected {
 		if string(stored.Key) == conflict.Key && !bytes.Equal(stored.Key, k.callers[i].Key) {
 			conflict.Key = string(k.callers[i].Key)

@@ -11,6 +11,7 @@ import (
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider/memory"
 	"github.com/headwater-log/headwater/stream"
+	"github.com/headwater-log/headwater/wal"
 	"github.com/headwater-log/headwater/wrap"
 )
 
@@ -89,4 +90,21 @@ func TestAWrapperThatLowersLimitsMakesNoScanMissAnEntry(t *testing.T) {
 		check.Equal(t, len(w.Collect(s.Scan(t.Context(), stream.ScanRequest{Reverse: reverse}))), 9)
 		check.Equal(t, len(w.Collect(s.ScanKey(t.Context(), []byte("k"), stream.ScanRequest{Reverse: reverse}))), 9)
 	}
+}
+
+func TestAJointCommitsConflictNamesTheCallersKey(t *testing.T) {
+	a := openIndexed(t, prefixed("p/"))
+	b := check.Must(a.Store().Create(t.Context(), "b", storetest.Indexed))(t)
+	// What a's wrapper stores for "k" is what b's caller asks for.
+	inA := headwater.Append{Stream: a, Batch: storetest.SetIf("k", stream.NoEntry)}
+	inB := headwater.Append{Stream: b, Batch: storetest.SetIf("p/k", 0)}
+	commit := func() {
+		for _, appends := range [][]headwater.Append{{inA, inB}, {inB, inA}} {
+			conflict := check.Refused(t, check.ErrOf(a.Store().Commit(t.Context(), headwater.Txn{Appends: appends})), outcome.KeyConflict)
+			check.Equal(t, conflict.Stream+" "+conflict.Key, "b p/k")
+		}
+	}
+	commit()
+	inB.Stream, inB.Writer = nil, check.Must(b.NewWriter(t.Context(), wal.WriterOptions{}))(t)
+	commit()
 }

@@ -33,6 +33,8 @@ func Through(ctx context.Context, batches []stream.Batch, wrap func(i int, next 
 		return stream.JointResult{}, outcome.New(outcome.Invalid, "a wrapper did not pass its batch on")
 	case !n.called:
 		return stream.JointResult{}, outcome.Restate(err, outcome.KnownNotCommitted)
+	case outcome.ClassOf(n.err) == outcome.KeyConflict && outcome.ClassOf(err) == outcome.KeyConflict:
+		return n.result, outcome.Restate(err, outcome.Of(n.err)) // which names the key as the caller gave it
 	case err == nil || n.err != nil:
 		return n.result, n.err
 	}
