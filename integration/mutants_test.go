@@ -61,6 +61,14 @@ var mutants = []mutant{
 	{"settle a joint commit that can still land", "internal/catalog/receipt.go", "case r.Closed:", "case true:", "said not to have committed is there|a joint commit disagree"},
 	{"keep a joint commit's ranges before it commits", "consume/part.go", "with := c.acks.clone()", "with := c.acks", "is not atomic|said not to have committed is there|not copied exactly once"},
 	{"write a cursor while a joint commit is in doubt", "consume/part.go", "if c.doubt == nil {", "if true {", "is not atomic|is not there|not copied exactly once"},
+	{
+		"judge a condition without the lane's recent keys", "wal/keys.go", "w.recent.versionOf(expected.Key, c.found.Versions[i])", "c.found.Versions[i]",
+		"on a key is not linearizable|condition did not hold",
+	},
+	{"take a key's hash for the key", "internal/keyindex/search.go", "bytes.Equal(entry.Key, s.key)", "hashOf(entry.Key) == s.hash", "was not asked for"},
+	{"search a tail that is behind the snapshot", "internal/keyindex/parts.go", "t.end < b.Head.End || ", "", "on a key is not linearizable|a scan left out"},
+	{"lose postings in a merge", "internal/keyindex/build.go", "b.addRun(ctx, in, from)", "b.addRun(ctx, in, max(from, in.End-2))", "on a key is not linearizable|a scan left out"},
+	{"leave a gap between a reverse scan's windows", "read/reverse.go", "s.req.Until = min(req.From, res.Entries[0].Offset)", "s.req.Until = min(req.From, res.Entries[0].Offset) - 1", "a scan left out"},
 	{"never forget a root", "gc/decide.go", "return step{forget: true}", "return step{veto: outcome.VetoGrace}", "garbage stays"},
 }
 

@@ -53,6 +53,11 @@ type deal struct {
 	books          []int
 	stateOf        int
 	record, ticket bool
+	// key is that of its entries. It and condition are nil unless the plan is keyed.
+	key       []byte
+	condition *condition
+	// call and back are the history's clock before it was sent, and after its answer.
+	call, back int64
 
 	// The rest is guarded by bank.mu. known is the first certain outcome that anybody was told, or 0.
 	result stream.JointResult
@@ -61,8 +66,8 @@ type deal struct {
 }
 
 func (d *deal) String() string {
-	return fmt.Sprintf("deal %d (books %v, state %d, record %t, ticket %t) → %v, %v: %v, and then %v",
-		d.number, d.books, d.stateOf, d.record, d.ticket, d.result, outcome.Of(d.err), d.err, d.known)
+	return fmt.Sprintf("deal %d (books %v, state %d, record %t, ticket %t, key %q, expecting %v) → %v, %v: %v, and then %v",
+		d.number, d.books, d.stateOf, d.record, d.ticket, d.key, d.condition, d.result, outcome.Of(d.err), d.err, d.known)
 }
 
 func bookName(i int) string { return fmt.Sprint("book", i) }
@@ -71,7 +76,7 @@ func (r *run) newBank() *bank {
 	b, d := &bank{run: r, clerk: r.start(auditor)}, r.dice(998)
 	b.relay.bank = b
 	for _, name := range []string{bookName(0), bookName(1), bookName(2), ticketStream, orderStream, copyStreams[0], copyStreams[1]} {
-		s, err := b.clerk.Create(r.ctx, name, stream.Config{Profile: pick(d, r.profiles...)})
+		s, err := b.clerk.Create(r.ctx, name, stream.Config{Profile: pick(d, r.profiles...), IndexKeys: r.keyed && strings.HasPrefix(name, "book")})
 		if err == nil && name == ticketStream {
 			_, err = s.Append(r.ctx, stream.Entry{Span: maxDeals})
 		}
@@ -92,8 +97,12 @@ func (b *bank) someDesk(d dice) *desk { return b.tellers[pick(d, 0, 0, 0, 0, 0, 
 func (b *bank) newDeal() *deal {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.deals = append(b.deals, &deal{number: len(b.deals), stateOf: -1})
-	return b.deals[len(b.deals)-1]
+	x := &deal{number: len(b.deals), stateOf: -1}
+	if b.keyed {
+		x.key = []byte(keys[x.number%2])
+	}
+	b.deals = append(b.deals, x)
+	return x
 }
 
 func (d *deal) text() []byte { return strconv.AppendInt(nil, int64(d.number), 10) }
@@ -123,11 +132,14 @@ func (b *bank) transfer(d dice) {
 		if err != nil {
 			continue
 		}
-		batch := stream.Batch{Entries: []stream.Entry{{Value: x.text()}}}
+		batch := stream.Batch{Entries: []stream.Entry{{Key: x.key, Value: x.text()}}}
 		if x.stateOf < 0 && d.chance(6) {
 			batch, x.stateOf = stream.Batch{State: x.text()}, i
 		} else {
 			x.books = append(x.books, i)
+		}
+		if b.keyed && x.condition == nil && d.chance(3) {
+			b.addCondition(ctx, d, x, i, s, &batch)
 		}
 		txn.Appends = append(txn.Appends, headwater.Append{Stream: s, Batch: batch})
 	}
@@ -139,6 +151,7 @@ func (b *bank) transfer(d dice) {
 	if cursor := k.ticketCursor(ctx); cursor != nil && d.chance(2) {
 		x.ticket, txn.With = true, append(txn.With, cursor.Part(x.ticketRange()))
 	}
+	x.call = b.tick()
 	result, err := k.Commit(ctx, txn)
 	b.told(d, k, x, result, err)
 }
@@ -152,14 +165,15 @@ func (b *bank) deposit(d dice) {
 		x.ticket = true
 		b.told(d, k, x, stream.JointResult{}, cursor.Ack(ctx, x.ticketRange()))
 	} else if s, err := k.Open(ctx, bookName(i)); err == nil {
-		x.books = []int{i}
-		result, err := s.Append(ctx, stream.Entry{Value: x.text()})
+		x.books, x.call = []int{i}, b.tick()
+		result, err := s.Append(ctx, stream.Entry{Key: x.key, Value: x.text()})
 		b.told(d, k, x, stream.JointResult{Ranges: []stream.Range{result.Range}, Attempt: result.Attempt}, err)
 	}
 }
 
 // told takes in a deal's answer. It often has another node settle one that is in doubt, and takes back what has been fenced.
 func (b *bank) told(d dice, k *desk, x *deal, result stream.JointResult, err error) {
+	x.back = b.tick()
 	b.mu.Lock()
 	x.result, x.err = result, err
 	b.mu.Unlock()
@@ -290,8 +304,9 @@ func (b *bank) checkProgress() {
 					return err
 				}
 				x.books = append(x.books, book)
-				txn.Appends = append(txn.Appends, headwater.Append{Stream: s, Batch: stream.Batch{Entries: []stream.Entry{{Value: x.text()}}}})
+				txn.Appends = append(txn.Appends, headwater.Append{Stream: s, Batch: stream.Batch{Entries: []stream.Entry{{Key: x.key, Value: x.text()}}}})
 			}
+			x.call = b.tick()
 			x.result, x.err = k.Commit(ctx, txn)
 			b.learn(x, x.err)
 			if outcome.ClassOf(x.err).Transient() {
@@ -354,6 +369,7 @@ func (b *bank) checkDeals() {
 	}
 	defer t.tickets.Close()
 	for _, x := range b.deals {
+		b.checkCondition(&t, x)
 		var found []bool
 		for _, i := range x.books {
 			at := t.books[i][x.number]

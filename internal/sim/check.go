@@ -22,6 +22,8 @@ type log struct {
 	fates  map[int64]*fate // of the appends, by call
 	// entries are those known to be committed, in order.
 	entries []stream.Entry
+	// impliedTrims has how far the view of each scan must have been trimmed, for what that left out.
+	impliedTrims map[*op]stream.Offset
 }
 
 // fate is what an append's caller, or a later Settle, was told.
@@ -39,8 +41,7 @@ func (r *run) check() {
 			continue
 		}
 		if logs[o.stream] == nil {
-			plan := r.streams[slices.IndexFunc(r.streams, func(p streamPlan) bool { return p.name == o.name })]
-			logs[o.stream] = &log{run: r, config: plan.config, fates: map[int64]*fate{}}
+			logs[o.stream] = &log{run: r, config: r.planOf(o).config, fates: map[int64]*fate{}, impliedTrims: map[*op]stream.Offset{}}
 		}
 		logs[o.stream].ops = append(logs[o.stream].ops, o)
 	}
@@ -57,6 +58,11 @@ func (r *run) check() {
 			case reading, following:
 				l.checkEntries(o)
 				l.checkCoverage(o)
+			case getting:
+				l.checkFound(o)
+			case scanning:
+				l.checkFound(o)
+				l.checkScan(o)
 			case holding:
 				l.checkHold(o)
 			default:
@@ -132,11 +138,12 @@ func (l *log) fateOf(e *stream.Entry) *fate {
 
 // answers are the lasting classes that each kind of op can rightly meet here.
 var answers = map[kind][]outcome.Class{
-	appending:  {outcome.Fenced, outcome.Sealed, outcome.OffsetConflict, outcome.PipelineBroken},
+	appending:  {outcome.Fenced, outcome.Sealed, outcome.OffsetConflict, outcome.KeyConflict, outcome.PipelineBroken},
 	settling:   {outcome.Expired},
 	takingOver: {outcome.Fenced, outcome.Sealed},
 	reading:    {outcome.Trimmed, outcome.EndOfStream, outcome.OutOfRange},
 	following:  {outcome.Trimmed, outcome.OutOfRange},
+	scanning:   {outcome.Trimmed, outcome.OutOfRange},
 	trimming:   {outcome.Held, outcome.OutOfRange},
 	holding:    {outcome.Trimmed, outcome.OutOfRange},
 }
@@ -162,6 +169,10 @@ func (l *log) checkError(o *op) {
 	case class == outcome.Expired:
 		if !slices.ContainsFunc(l.ops, func(d *op) bool { return d.kind == deleting && l.mayBePurged(d, o) }) {
 			l.fail("an attempt expired too soon: %v", o)
+		}
+	case class == outcome.Unsupported && (o.key != nil || len(o.batch.ExpectedKeys) > 0):
+		if !l.mayLackIndex(o) {
+			l.fail("a stream was said to lack the key index that it has: %v", o)
 		}
 	case class == outcome.Held:
 		if !slices.ContainsFunc(l.ops, func(h *op) bool {

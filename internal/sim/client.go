@@ -58,10 +58,11 @@ func (c client) end(o *op, err error) *op {
 // beginAppend makes up a batch in which each value names its op and its place.
 func (c client) beginAppend(d dice, o op) *op {
 	o.kind, o.batch.Entries = appending, make([]stream.Entry, 1+d.IntN(3))
+	o.batch.ExpectedKeys = c.sight().conditions(d)
 	begun := c.begin(o)
 	for i := range o.batch.Entries {
 		e := stream.Entry{
-			Key: fmt.Append(nil, d.IntN(6)), Value: bytes.Repeat([]byte{byte(d.Uint32())}, d.IntN(pick(d, 20, 20, 400))), Span: pick[int64](d, 1, 1, 1, 3),
+			Key: someKey(d), Value: bytes.Repeat([]byte{byte(d.Uint32())}, d.IntN(pick(d, 20, 20, 400))), Span: pick[int64](d, 1, 1, 1, 3),
 			Time: time.Unix(0, time.Now().Add(-d.upTo(5*time.Second)).UnixNano()).UTC(), Headers: []stream.Header{{Name: "op", Value: fmt.Append(nil, begun.call, " ", i)}},
 		}
 		if d.chance(8) {
@@ -78,7 +79,8 @@ func (c client) append(ctx context.Context, d dice, expected *stream.Offset) *op
 	o := c.beginAppend(d, op{batch: stream.Batch{ExpectedEnd: expected}})
 	var err error
 	o.result, err = c.s.AppendBatch(ctx, o.batch)
-	return c.end(o, err)
+	c.sight().learn(d, c.end(o, err))
+	return o
 }
 
 func (c client) takeOver(ctx context.Context, term uint64) *writer {
@@ -99,20 +101,28 @@ func (w *writer) pipeline(ctx context.Context, d dice, n int, expected *stream.O
 	futures := map[*op]*wal.Future{}
 	var joined []*op
 	var behind *op
+	// Some pipelines make their conditions on the entries that are still on their way.
+	seen, guess := w.sight(), stream.NoEntry
+	if seen != nil && d.chance(2) {
+		guess = stream.Offset(seen.end.Load())
+	}
 	w.Resume()
 	for range n {
 		last, expected = w.beginAppend(d, op{of: w.made, behind: behind, batch: stream.Batch{ExpectedEnd: expected}}), nil
 		if future, err := w.Submit(ctx, last.batch); err != nil {
-			w.end(last, err)
+			seen.learn(d, w.end(last, err))
 		} else {
 			futures[last], joined, behind = future, append(joined, last), last
+		}
+		if guess != stream.NoEntry {
+			guess = seen.expect(d, &last.batch, guess)
 		}
 		w.n.r.sleep(d.upTo(10 * time.Millisecond))
 	}
 	for _, o := range joined {
 		var err error
 		o.result, err = futures[o].Wait(ctx)
-		w.end(o, err)
+		seen.learn(d, w.end(o, err))
 	}
 	return last
 }

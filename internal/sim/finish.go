@@ -35,6 +35,7 @@ func (r *run) finish() {
 		func() { r.moveViewAtLast(d, nodes) },
 		func() { r.eraseAtLast(nodes) },
 		func() { r.readBack(nodes[0]) },
+		func() { r.searchAtLast(d, nodes) },
 		func() { r.drain(d, nodes) },
 	} {
 		r.land(d, 3)

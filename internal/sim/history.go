@@ -13,19 +13,22 @@ import (
 type kind string
 
 const (
-	appending  kind = "append"
-	settling   kind = "settle"
-	takingOver kind = "take over"
-	reading    kind = "read"
-	following  kind = "follow"
-	trimming   kind = "trim"
-	holding    kind = "hold"
-	releasing  kind = "release"
-	sealing    kind = "seal"
-	deleting   kind = "delete"
-	rushing    kind = "collect with no grace"
-	erasing    kind = "erase"
-	remark     kind = "--"
+	appending   kind = "append"
+	settling    kind = "settle"
+	takingOver  kind = "take over"
+	reading     kind = "read"
+	following   kind = "follow"
+	getting     kind = "get"
+	scanning    kind = "scan"
+	configuring kind = "reconfigure"
+	trimming    kind = "trim"
+	holding     kind = "hold"
+	releasing   kind = "release"
+	sealing     kind = "seal"
+	deleting    kind = "delete"
+	rushing     kind = "collect with no grace"
+	erasing     kind = "erase"
+	remark      kind = "--"
 )
 
 // op is one call and its answer. Its kind says which fields are set.
@@ -49,9 +52,14 @@ type op struct {
 
 	request stream.ReadRequest
 	read    stream.ReadResult
-	// offset is a trim's or a hold's. start is where the trim left the stream.
+	// key is a get's or a scan's, and is nil for a scan of all keys. limit, unless it is 0, stops a scan. Their entries are in read.
+	key    []byte
+	scan   stream.ScanRequest
+	limit  int
+	config stream.Config
+	// offset is a trim's, a hold's, or what a get found. start is where the trim left the stream.
 	offset, start stream.Offset
-	// view is Committed for a trim that spares the compacted view.
+	// view is Committed for a trim that spares the compacted view. A get or a scan reads in it.
 	view stream.View
 	text string
 }
@@ -61,10 +69,15 @@ func (o *op) String() string {
 	switch o.kind {
 	case appending:
 		var dates []float64
+		var written []string
 		for _, e := range o.batch.Entries {
+			written = append(written, describe(&e))
 			dates = append(dates, e.Time.Sub(o.node.r.began).Seconds())
 		}
-		what = fmt.Sprintf("entries dated %.3f → %v", dates, o.result.Attempt)
+		what = fmt.Sprintf("entries %v dated %.3f → %v", written, dates, o.result.Attempt)
+		for _, c := range o.batch.ExpectedKeys {
+			what = fmt.Sprintf("expecting %q at %d, %s", c.Key, c.Offset, what)
+		}
 		if o.batch.ExpectedEnd != nil {
 			what = fmt.Sprint("expecting ", *o.batch.ExpectedEnd, ", ", what)
 		}
@@ -76,6 +89,19 @@ func (o *op) String() string {
 	case reading, following:
 		what = fmt.Sprintf("%v from %d → %d entries to %d of [%d, %d), compacted to %d",
 			o.request.View, max(o.request.From, -1), len(o.read.Entries), o.read.Next, o.read.Trim, o.read.End, o.read.Coverage)
+	case getting:
+		what = fmt.Sprintf("%v %q → %d", o.view, o.key, o.offset)
+	case scanning:
+		var offsets []stream.Offset
+		for _, e := range o.read.Entries {
+			offsets = append(offsets, e.Offset)
+		}
+		what = fmt.Sprintf("%+v, limit %d → %v", o.scan, o.limit, offsets)
+		if o.key != nil {
+			what = fmt.Sprintf("%q %s", o.key, what)
+		}
+	case configuring:
+		what = fmt.Sprintf("to %v, index %t", o.config.Profile, o.config.IndexKeys)
 	case trimming:
 		what = fmt.Sprintf("%v before %d → %d", o.view, o.offset, o.start)
 	case holding:
@@ -90,6 +116,17 @@ func (o *op) String() string {
 		what += fmt.Sprintf(": %v: %v", outcome.Of(o.err), o.err)
 	}
 	return fmt.Sprintf("#%d–%d %.3f–%.3f %s %s/%.4s %s %s", o.call, o.back, o.from.Seconds(), o.to.Seconds(), o.node.name, o.name, o.stream, o.kind, what)
+}
+
+// describe gives an entry's key and span, and marks a tombstone.
+func describe(e *stream.Entry) string {
+	switch {
+	case e.Key == nil:
+		return fmt.Sprint("nil×", e.Span)
+	case e.Value == nil:
+		return fmt.Sprintf("%q×%d(tombstone)", e.Key, e.Span)
+	}
+	return fmt.Sprintf("%q×%d", e.Key, e.Span)
 }
 
 // history is every op, in the order of their calls.
@@ -119,6 +156,14 @@ func (h *history) end(o *op, err error) *op {
 		h.attempts = append(h.attempts, o)
 	}
 	return o
+}
+
+// tick returns a reading of the clock that orders the ops.
+func (h *history) tick() int64 {
+	h.opsMu.Lock()
+	defer h.opsMu.Unlock()
+	h.clock++
+	return h.clock
 }
 
 func (h *history) remark(n *node, format string, args ...any) {

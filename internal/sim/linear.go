@@ -3,6 +3,7 @@ package sim
 import (
 	"math"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/anishathalye/porcupine"
@@ -16,6 +17,8 @@ type state struct {
 	end                   stream.Offset
 	committed, compacted  start
 	sealed, deleted, over bool
+	// latest has the last entry that was appended with each of keys, or nil.
+	latest [len(keys)]*stream.Entry
 }
 
 // start is where a view begins. Retention trims when it likes, and a trim that is tried
@@ -31,6 +34,13 @@ func (s *state) allow(before stream.Offset, only stream.View) {
 	if only == 0 {
 		s.compacted.allowed = max(s.compacted.allowed, before)
 	}
+}
+
+func (s *state) startOf(view stream.View) *start {
+	if view == stream.Compacted {
+		return &s.compacted
+	}
+	return &s.committed
 }
 
 func (s *state) sees(view *start, trim stream.Offset) bool {
@@ -50,6 +60,20 @@ var model = porcupine.Model{
 
 // checkLinearizable checks that some one order of a stream's ops explains all their answers.
 func (l *log) checkLinearizable() {
+	verdict := l.linearize(l.clock)
+	if verdict == porcupine.Ok {
+		return
+	}
+	if verdict != porcupine.Illegal || l.linearize(0) != porcupine.Ok {
+		l.fail("the history of stream %s/%.4s is not linearizable (%s)", l.ops[0].name, l.ops[0].stream, verdict)
+		return
+	}
+	first := sort.Search(len(l.ops)-1, func(i int) bool { return l.linearize(l.ops[i].call) != porcupine.Ok })
+	l.fail("a search or a condition on a key is not linearizable: %v", l.ops[first])
+}
+
+// linearize looks for such an order. It heeds the searches and the conditions on keys only of the ops up to some call.
+func (l *log) linearize(keysUpTo int64) porcupine.CheckResult {
 	// An op that may have taken effect can do so at any later time, or after all is over.
 	ops := []porcupine.Operation{{Call: l.clock + 1, Return: l.clock + 2, Input: step(func(s *state) bool { s.over = true; return true })}}
 	for _, o := range l.ops {
@@ -62,6 +86,9 @@ func (l *log) checkLinearizable() {
 				ops = append(ops, porcupine.Operation{Call: o.call, Return: l.clock + 3, Input: step(func(s *state) bool { return s.over || do(s) })})
 			default:
 			}
+		}
+		if do := l.keyStep(o); do != nil && o.call <= keysUpTo {
+			add(do)
 		}
 		class := outcome.ClassOf(o.err)
 		switch class {
@@ -77,8 +104,15 @@ func (l *log) checkLinearizable() {
 		case appending:
 			at := o.result.Attempt.Range
 			allowed := l.retained(at.End)
-			effect(l.fates[o.call].outcome, l.fates[o.call].by, func(s *state) bool {
-				legal := s.end == at.Start && !s.sealed && !s.deleted
+			f := l.fates[o.call]
+			placed := f.placed()
+			effect(f.outcome, f.by, func(s *state) bool {
+				legal := s.end == at.Start && !s.sealed && !s.deleted && (o.call > keysUpTo || l.conditionsHold(s, f))
+				for i := range placed {
+					if e := &placed[i]; e.Key != nil {
+						s.latest[keyNumber(e.Key)] = e
+					}
+				}
 				s.end = at.End
 				s.allow(allowed, 0)
 				return legal
@@ -86,12 +120,8 @@ func (l *log) checkLinearizable() {
 		case reading:
 			if class == 0 || slices.Contains(answers[reading], class) {
 				add(func(s *state) bool {
-					view := &s.committed
 					l.age(s, o.to)
-					if o.request.View == stream.Compacted {
-						view = &s.compacted
-					}
-					return s.end == o.read.End && s.sealed == o.read.Sealed && s.sees(view, o.read.Trim)
+					return s.end == o.read.End && s.sealed == o.read.Sealed && s.sees(s.startOf(o.request.View), o.read.Trim)
 				})
 			}
 		case following:
@@ -112,9 +142,7 @@ func (l *log) checkLinearizable() {
 		default:
 		}
 	}
-	if verdict := porcupine.CheckOperationsTimeout(model, ops, time.Minute); verdict != porcupine.Ok {
-		l.fail("the history of stream %s/%.4s is not linearizable (%s)", l.ops[0].name, l.ops[0].stream, verdict)
-	}
+	return porcupine.CheckOperationsTimeout(model, ops, time.Minute)
 }
 
 // retained returns how far retention may trim a stream that ends at end.

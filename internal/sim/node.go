@@ -104,6 +104,9 @@ func (n *node) options() headwater.Options {
 	if n.role == janitor {
 		opts.GC.SettleWindow = second // so that receipts go too
 	}
+	if r.keyed { // the smaller ones forget keys, and leave gaps in the index
+		opts.IndexBytes = pick[int64](d, 1, 4000, 1<<20)
+	}
 	if r.tight {
 		opts.Append.BufferBytes, opts.Append.MaxLagBytes = 1500, 1500
 	}

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,6 +33,8 @@ type Config struct {
 	// RealTime is for a run outside a synctest bubble. It shortens every wait, and
 	// at the end calls for the passes that the background would get to minutes later.
 	RealTime bool
+	// Counts, unless it is nil, is raised for each read by key, reverse scan and condition that gets its answer.
+	Counts map[string]int
 }
 
 // Run plays one seed. Its error lists the broken promises, then the plan and the history.
@@ -63,6 +66,8 @@ type plan struct {
 	erasures bool
 	// joints adds streams that take joint commits, a host's and a consumer's.
 	joints bool
+	// keyed has reads go backwards too, and gives most streams a key index.
+	keyed bool
 }
 
 type streamPlan struct {
@@ -70,6 +75,14 @@ type streamPlan struct {
 	config stream.Config
 	// terms says that its writers carry terms, which shuts the shared writer out.
 	terms bool
+	// indexAfter, unless it is 0, is when a stream that is created with no key index is given one.
+	indexAfter time.Duration
+}
+
+func (p *streamPlan) hasIndex() bool { return p.config.IndexKeys || p.indexAfter > 0 }
+
+func (p *plan) planOf(o *op) *streamPlan {
+	return &p.streams[slices.IndexFunc(p.streams, func(s streamPlan) bool { return s.name == o.name })]
 }
 
 func newPlan(d dice, ledgers bool) plan {
@@ -103,6 +116,16 @@ func newPlan(d dice, ledgers bool) plan {
 	p.consumers = d.chance(2)
 	p.erasures = d.chance(2)
 	p.joints = d.chance(3) && !p.rot
+	p.keyed = d.chance(2)
+	for i := range p.streams {
+		switch roll := d.IntN(8); {
+		case !p.keyed || roll == 0:
+		case roll < 3:
+			p.streams[i].indexAfter = d.upTo(length / 2)
+		default:
+			p.streams[i].config.IndexKeys = true
+		}
+	}
 	return p
 }
 
@@ -136,6 +159,8 @@ type run struct {
 	auditor *node
 	work    *work // nil unless the plan has consumers
 	bank    *bank // nil unless it has joints
+	// sights has those of the streams, by name, if the plan is keyed. It is filled before the workload begins.
+	sights map[string]*sight
 	// counts has the values from which the host's counter was swapped, and counted is one that it has reached.
 	counts  sync.Map
 	counted atomic.Int64
@@ -198,6 +223,7 @@ func (r *run) play(nodes int, work func()) error {
 	}
 	r.check()
 	r.checkMetrics()
+	r.countSearches()
 	if len(r.problems) == 0 {
 		return nil
 	}

@@ -38,9 +38,23 @@ func bubble(t *testing.T, seed uint64, play func(*testing.T, provider.Set) error
 }
 
 func TestSeeds(t *testing.T) {
+	counts, played := map[string]int{}, 0
 	for seed := *first; seed < *first+*seeds; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			bubble(t, seed, func(t *testing.T, set provider.Set) error { return Run(t.Context(), Config{Seed: seed, Set: set}) })
+			played++
+			bubble(t, seed, func(t *testing.T, set provider.Set) error {
+				return Run(t.Context(), Config{Seed: seed, Set: set, Counts: counts})
+			})
 		})
+	}
+	// A call that always fails is never wrong. Each of these is answered many times as often as is demanded.
+	for _, answer := range []string{
+		"get", "get of an absent key", "scan of a key", "reverse scan of a key", "reverse scan", "last", "late index",
+		"conditional append", "conditional append behind another", "key conflict", "conditional joint commit", "joint key conflict",
+	} {
+		t.Logf("%s: %d", answer, counts[answer])
+		if played >= 200 && counts[answer] < played/100 {
+			t.Errorf("%d seeds have too few of these: %s", played, answer)
+		}
 	}
 }

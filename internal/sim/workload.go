@@ -35,8 +35,7 @@ func (r *run) workload() {
 			}
 		})
 	}
-	for i := range r.streams {
-		seen := &sight{plan: &r.streams[i]}
+	for i, seen := range r.newSights() {
 		for _, step := range []func(*actor, context.Context, dice, client){(*actor).write, (*actor).write, (*actor).read, (*actor).keep} {
 			a := &actor{sight: seen, home: i}
 			loop(2*time.Second, func(d dice) {
@@ -103,6 +102,25 @@ func (r *run) deadline(d dice) (context.Context, context.CancelFunc) {
 type sight struct {
 	plan      *streamPlan
 	end, term atomic.Int64
+	// latest has the offset of each key's latest entry.
+	latest    [len(keys)]atomic.Int64
+	unindexed atomic.Bool
+}
+
+func (r *run) newSights() (all []*sight) {
+	r.sights = map[string]*sight{}
+	for i := range r.streams {
+		s := &sight{plan: &r.streams[i]}
+		s.unindexed.Store(!s.plan.config.IndexKeys)
+		for k := range s.latest {
+			s.latest[k].Store(int64(stream.NoEntry))
+		}
+		if r.keyed {
+			r.sights[s.plan.name] = s
+		}
+		all = append(all, s)
+	}
+	return all
 }
 
 // near returns an offset at or a little before the end.
@@ -153,6 +171,10 @@ func (a *actor) write(ctx context.Context, d dice, c client) {
 }
 
 func (a *actor) read(ctx context.Context, d dice, c client) {
+	if c.n.r.keyed && !d.chance(3) {
+		a.search(ctx, d, c)
+		return
+	}
 	switch d.IntN(10) {
 	case 0:
 		c.follow(ctx, a.near(d))
@@ -170,6 +192,8 @@ func (a *actor) read(ctx context.Context, d dice, c client) {
 
 func (a *actor) keep(ctx context.Context, d dice, c client) {
 	switch roll := d.IntN(200); {
+	case a.unindexed.Load() && a.isIndexDue(c.n.r):
+		a.reconfigure(ctx, d, c)
 	case roll < 30:
 		// Two at once, from different nodes, so that a trim races with the hold that would stop it.
 		var wg sync.WaitGroup
@@ -188,9 +212,7 @@ func (a *actor) keep(ctx context.Context, d dice, c client) {
 	case roll < 110:
 		c.trim(ctx, a.near(d), stream.Committed)
 	case roll < 118:
-		config := a.plan.config
-		config.Profile = pick(d, c.n.r.profiles...)
-		c.n.r.remark(c.n, "%s to %v: %v", a.plan.name, config.Profile, c.s.Reconfigure(ctx, config))
+		a.reconfigure(ctx, d, c)
 	case roll < 119:
 		c.seal(ctx)
 	case roll < 122:
@@ -254,6 +276,9 @@ func (r *run) nemesis(d dice) {
 func (r *run) audit(d dice) {
 	for _, c := range r.auditor.all() {
 		c.readAll(r.ctx, pick(d, stream.Committed, stream.Committed, stream.Compacted))
+		if seen := c.sight(); seen != nil {
+			seen.search(r.ctx, d, c)
+		}
 	}
 	_, _, _ = r.auditor.counter(r.ctx)
 	if d.chance(4) {
