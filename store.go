@@ -220,8 +220,8 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 }
 
 // Close stops admission, gives every admitted append a true outcome, and ends all
-// background work. ctx bounds the wait for appends. If the store has changed, Close then takes up to
-// 10 s to store a snapshot of the catalog, for a salvage. It may be repeated; other calls then fail as class Closed.
+// background work. ctx bounds the wait for appends. If the store has changed, Close then takes up to 3 s to index the keys that it has
+// appended, and up to 10 s to store a snapshot of the catalog, for a salvage. It may be repeated; other calls then fail as class Closed.
 func (s *Store) Close(ctx context.Context) error {
 	s.closeOnce.Do(func() {
 		s.callBeforeClose(ctx)

@@ -207,10 +207,10 @@ func (w *Writer) lookUpAgain() {
 	w.lookingUp = true
 	needed := w.recent.from
 	e.wg.Go(func() {
-		ctx, cancel := e.callContext()
-		defer cancel()
 		for _, c := range stale {
+			ctx, cancel := e.callContext()
 			found, err := e.lookUp(ctx, w.id, c.expected)
+			cancel()
 			if err == nil && found.End < needed {
 				err = outcome.New(outcome.Unavailable, "the key index is at offset %d, and the stream has reached %d", found.End, needed)
 			}

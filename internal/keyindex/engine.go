@@ -76,10 +76,11 @@ func New(cat *catalog.Catalog, reader *read.Engine, opts Options) *Engine {
 	return e
 }
 
-// Close abandons the work in progress. Call it once.
+// Close abandons the work in progress, and settles the indexes that this process has added much to. Call it once.
 func (e *Engine) Close(ctx context.Context) {
 	e.cancel()
 	e.wg.Wait()
+	e.settleWritten(ctx)
 	_ = e.working.Acquire(context.WithoutCancel(ctx), 1) // waits for a caller's change, and cannot fail
 	e.lease.Close(ctx)
 }

@@ -23,6 +23,8 @@ type goal struct {
 	settle bool
 	// erased, if set, is the layout at the start of an erasure. The only work is then to remove the postings of what it has lost.
 	erased *catalog.Layout
+	// idle asks for no change at all.
+	idle bool
 }
 
 // change is one transaction on a stream's runs. It replaces some by one new run, or by none.
@@ -39,6 +41,9 @@ func (c *change) isEmpty() bool { return len(c.drop)+len(c.inputs) == 0 && c.fil
 
 // next returns the next change, which is empty if the goal is reached. The runs are in order.
 func (g *goal) next(s *catalog.Indexed, runs, useless []*catalog.KeyRun) change {
+	if g.idle {
+		return change{}
+	}
 	l := &s.Layout
 	for _, run := range runs {
 		// One past the end is from before the metadata went back, and other entries will take its offsets.

@@ -26,6 +26,8 @@ const (
 	minRestBytes = 256 << 10
 	// idleSurveys is how many times less often a store is surveyed while it has no index.
 	idleSurveys = 10
+	// closeTimeout bounds the settling that Close does.
+	closeTimeout = 3 * time.Second
 )
 
 // schedule is the streams with an index that background work knows of.
@@ -52,6 +54,8 @@ type scheduled struct {
 	headSince    time.Time
 	// unsettled says that there is something to do once the stream is at rest.
 	unsettled bool
+	// appended is the offsets that this process has committed.
+	appended int64
 }
 
 func (s *scheduled) isDue(end stream.Offset, total int64) bool {
@@ -127,7 +131,12 @@ func (s *schedule) committed(c *stream.Commit) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if found := s.streams.Get(c.Stream); found != nil && !found.failed && found.isDue(c.Range.End, c.Total) {
+	found := s.streams.Get(c.Stream)
+	if found == nil {
+		return
+	}
+	found.appended += int64(c.Range.End - c.Range.Start)
+	if !found.failed && found.isDue(c.Range.End, c.Total) {
 		s.enqueue(c.Stream)
 	}
 }
@@ -168,6 +177,7 @@ func (e *Engine) visitScheduled(id stream.ID) {
 	defer e.schedule.mu.Unlock()
 	found := e.schedule.get(id)
 	switch {
+	case e.ctx.Err() != nil: // Close goes on from what is stored
 	case err != nil:
 		// After a race that another process has won, that one goes on. A trim is no reason to wait.
 		found.failed = outcome.ClassOf(err) != outcome.Trimmed
@@ -177,7 +187,7 @@ func (e *Engine) visitScheduled(id stream.ID) {
 	case v.s == nil:
 		e.schedule.remove(id)
 	default:
-		next.queued, next.index = found.queued, string(v.s.Index.KV.Value)
+		next.queued, next.appended, next.index = found.queued, found.appended, string(v.s.Index.KV.Value)
 		*found = next
 		if v.changed {
 			e.schedule.enqueue(id)
@@ -208,14 +218,45 @@ func (e *Engine) backgroundGoal(s *catalog.Indexed, runs []*catalog.KeyRun) (g g
 		next.minTotal, next.dueTotal = s.Head.Total+runOffsets, s.Head.Total+e.opts.RunBytes
 	}
 	var postings int64
-	for _, run := range runs[min(1, len(runs)):] {
-		postings += run.Postings
-	}
-	next.unsettled = unsettled(runs) != nil || (end < s.Head.End && (len(runs) > 0 || s.Head.Total >= minRestBytes))
+	postings, next.unsettled = toSettle(s, runs)
 	if next.unsettled && time.Since(next.headSince) >= max(e.opts.SurveyInterval, time.Duration(postings/restPostings)*time.Second) {
 		g = goal{until: s.Head.End, settle: true}
 	}
 	return g, next
+}
+
+// toSettle reports whether an index is worth settling, and about how many postings that would write.
+func toSettle(s *catalog.Indexed, runs []*catalog.KeyRun) (postings int64, worth bool) {
+	tail := int64(s.Head.End - max(endOf(runs), s.Layout.CompactedTrim))
+	for _, run := range runs[min(1, len(runs)):] {
+		postings += run.Postings
+	}
+	return postings + tail, unsettled(runs) != nil || (tail > 0 && (len(runs) > 0 || s.Head.Total >= minRestBytes))
+}
+
+// settleWritten spares later processes the tails that this one has made, since none of them may stay long enough to see the streams
+// at rest. It leaves an index that would cost over ratio postings for each offset appended, so that a short program ends quickly.
+func (e *Engine) settleWritten(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer time.AfterFunc(closeTimeout, cancel).Stop()
+	e.schedule.mu.Lock()
+	ids := e.schedule.streams.IDs()
+	e.schedule.mu.Unlock()
+	for _, id := range ids {
+		e.schedule.mu.Lock()
+		last := *e.schedule.get(id)
+		e.schedule.mu.Unlock()
+		if last.appended == 0 || last.failed {
+			continue
+		}
+		_ = e.reachGoal(ctx, id, func(s *catalog.Indexed, runs []*catalog.KeyRun) (g goal) { // a failure has been logged, and loses nothing
+			if postings, worth := toSettle(s, runs); worth && postings <= ratio*last.appended {
+				return goal{until: s.Head.End, settle: true}
+			}
+			return goal{idle: true}
+		})
+	}
 }
 
 // survey queues the streams with an index that may need a change.

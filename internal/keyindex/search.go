@@ -188,8 +188,7 @@ func (s *search) lookThrough(ctx context.Context, gap stream.Range) error {
 	return err
 }
 
-// mayHaveMissed reports whether a search up to the basis's end has found nothing only because
-// compaction has since dropped the key's entry, in favour of one past that end.
+// mayHaveMissed reports whether compaction may have dropped the key's latest entry below the basis's end, in favour of one past that end.
 func (s *search) mayHaveMissed() bool {
-	return len(s.found) == 0 && s.view == stream.Compacted && s.coverage > s.end
+	return s.view == stream.Compacted && s.coverage > s.end
 }

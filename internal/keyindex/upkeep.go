@@ -20,14 +20,17 @@ const (
 	maxRaces = 16
 )
 
+// aim sets the goal for a stream that has some runs.
+type aim func(*catalog.Indexed, []*catalog.KeyRun) goal
+
 // Update brings every index up to its stream's end, and settles it. One stream's failure does not hold up the others.
 func (e *Engine) Update(ctx context.Context) error {
-	return e.each(ctx, func(s *catalog.Indexed) goal { return goal{until: s.Head.End, settle: true} })
+	return e.each(ctx, func(s *catalog.Indexed, _ []*catalog.KeyRun) goal { return goal{until: s.Head.End, settle: true} })
 }
 
 // Clean removes from every index the postings of the entries that are gone.
 func (e *Engine) Clean(ctx context.Context) error {
-	return e.each(ctx, func(s *catalog.Indexed) goal { return goal{erased: new(s.Layout)} })
+	return e.each(ctx, func(s *catalog.Indexed, _ []*catalog.KeyRun) goal { return goal{erased: new(s.Layout)} })
 }
 
 // DropStale is Clean for a process that cannot build runs. It drops every run that has such a posting.
@@ -69,7 +72,7 @@ func eachIndex(ctx context.Context, cat *catalog.Catalog, do func(stream.ID) err
 }
 
 // each takes every index to a goal, which is set from the stream's first snapshot.
-func (e *Engine) each(ctx context.Context, aim func(*catalog.Indexed) goal) error {
+func (e *Engine) each(ctx context.Context, aim aim) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(e.ctx, cancel)()
@@ -82,12 +85,12 @@ func (e *Engine) each(ctx context.Context, aim func(*catalog.Indexed) goal) erro
 	return nil
 }
 
-func (e *Engine) reachGoal(ctx context.Context, id stream.ID, aim func(*catalog.Indexed) goal) error {
+func (e *Engine) reachGoal(ctx context.Context, id stream.ID, aim aim) error {
 	var g *goal
 	for races := 0; ; {
-		v, err := e.visit(ctx, id, func(s *catalog.Indexed, _ []*catalog.KeyRun) goal {
+		v, err := e.visit(ctx, id, func(s *catalog.Indexed, runs []*catalog.KeyRun) goal {
 			if g == nil {
-				g = new(aim(s))
+				g = new(aim(s, runs))
 			}
 			return *g
 		})
@@ -117,7 +120,7 @@ type visited struct {
 }
 
 // visit makes the next change towards a goal, if there is one.
-func (e *Engine) visit(ctx context.Context, id stream.ID, aim func(*catalog.Indexed, []*catalog.KeyRun) goal) (v visited, err error) {
+func (e *Engine) visit(ctx context.Context, id stream.ID, aim aim) (v visited, err error) {
 	if err := e.working.Acquire(ctx, 1); err != nil {
 		return v, err
 	}

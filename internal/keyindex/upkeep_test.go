@@ -291,3 +291,18 @@ func TestABadRunDoesNotFailTheVerifyOfAProcessThatMayNotWrite(t *testing.T) {
 		check.Equal(w, s.OffsetOf("k"), 0)
 	})
 }
+
+func TestCloseSettlesAnIndexThatTheProcessHasAddedMuchTo(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		for _, step := range []struct{ appended, indexed int }{{40_000, 40_000}, {1000, 41_000}, {10, 41_000}, {500, 41_510}} {
+			n := w.Open(storetest.Background)
+			s := n.Stream("s", storetest.Indexed)
+			time.Sleep(2 * time.Second) // for the first survey
+			addKeys(s, step.appended, step.appended)
+			check.OK(w, n.Close(w.Context()))
+			s = w.Open().Stream("s", storetest.Indexed)
+			check.Equal(w, int(s.MustStatus().Indexed), step.indexed)
+			check.True(w, len(runsOf(s)) <= 2)
+		}
+	})
+}
