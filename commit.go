@@ -70,6 +70,8 @@ func (s *Store) checkTxn(txn *Txn) error {
 			return outcome.New(outcome.Invalid, "append %d needs a stream or a writer, and not both", i)
 		case a.Stream != nil && a.Stream.store != s:
 			return a.Stream.about(outcome.New(outcome.Invalid, "it is of another store"))
+		case a.Stream != nil && a.Stream.checkNotOwned() != nil:
+			return a.Stream.checkNotOwned()
 		case a.Stream != nil && slices.ContainsFunc(txn.Appends[:i], func(b Append) bool { return b.Stream != nil && b.Stream.id == a.Stream.id }):
 			return a.Stream.about(outcome.New(outcome.Invalid, "it is in the commit twice"))
 		}

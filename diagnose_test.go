@@ -259,6 +259,11 @@ var bottleneckCases = []struct {
 		time.Sleep(2 * time.Hour)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.Unopened, Class: outcome.Damaged}, nil, func(n *storetest.Node) { servertest.Kafka(n, kafka.Options{}).Spoil() }},
+	{diagnosis.Finding{Bottleneck: diagnosis.ForeignEntry}, nil, func(n *storetest.Node) { servertest.Kafka(n, kafka.Options{}).Intrude() }},
+	{diagnosis.Finding{Bottleneck: diagnosis.Unoffered, Stream: "own/a b"}, nil, func(n *storetest.Node) {
+		n.Stream("own/a b", stream.Config{})
+		servertest.Kafka(n, kafka.Options{OfferPrefixes: []string{"own/"}})
+	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.OpenTransaction}, nil, func(n *storetest.Node) {
 		servertest.Kafka(n, kafka.Options{}).Begin()
 		time.Sleep(3 * time.Minute)
@@ -271,7 +276,7 @@ var bottleneckCases = []struct {
 		time.Sleep(2 * time.Minute)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.Backlog, Stream: "pulsar/topics/a/b/t", Hold: "s"}, nil, func(n *storetest.Node) {
-		n.Stream("pulsar/topics/a/b/t", stream.Config{}).Add("a")
+		servertest.AppendAsAdapter(n.Stream("pulsar/topics/a/b/t", stream.Config{}), "a")
 		check.OK(n.World, check.ErrOf(consume.Open(n.World.Context(), n.Stream("pulsar/topics/a/b/t", stream.Config{}).Stream, "s", consume.CursorOptions{})))
 		servertest.Pulsar(n)
 		time.Sleep(11 * time.Minute)

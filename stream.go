@@ -1,6 +1,7 @@
 package headwater
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"sync/atomic"
@@ -22,6 +23,8 @@ type Stream struct {
 	id     stream.ID
 	name   string
 	shared atomic.Pointer[sharedWriter]
+	// decoder is set in a handle from [Stream.Decoded].
+	decoder Decoder
 }
 
 // ID returns the stream's ID, which watches and attempts use.
@@ -42,8 +45,10 @@ func (s *Stream) Append(ctx context.Context, entries ...stream.Entry) (stream.Re
 	return s.AppendBatch(ctx, stream.Batch{Entries: entries})
 }
 
-// Check returns the error of a batch that is beyond the store's limits, or is malformed. It does no I/O.
-func (s *Stream) Check(batch stream.Batch) error { return s.about(s.store.appender.Check(batch)) }
+// Check returns the error of a batch that is beyond the store's limits, is malformed, or is for a stream that an adapter owns. It does no I/O.
+func (s *Stream) Check(batch stream.Batch) error {
+	return cmp.Or(s.checkNotOwned(), s.about(s.store.appender.Check(batch)))
+}
 
 // AppendBatch is Append with conditions or caller state.
 func (s *Stream) AppendBatch(ctx context.Context, batch stream.Batch) (stream.Result, error) {
@@ -59,7 +64,7 @@ func (s *Stream) appendShared(ctx context.Context, batch stream.Batch) (stream.R
 	w := shared.writer.Load()
 	if w == nil {
 		// A batch that will be refused must not fence anyone first.
-		err := s.store.appender.Check(batch)
+		err := s.Check(batch)
 		if err == nil {
 			err = s.checkConditions(ctx, shared, &batch)
 		}
@@ -110,6 +115,9 @@ func (s *Stream) NewWriter(ctx context.Context, opts wal.WriterOptions) (*wal.Wr
 
 func (s *Stream) takeOver(ctx context.Context, opts wal.WriterOptions) (w *wal.Writer, err error) {
 	err = s.operate(ctx, "take_over", func(ctx context.Context) error {
+		if err := s.checkNotOwned(); err != nil && !opts.Adapter {
+			return err
+		}
 		w, err = s.store.chain.Appender(s.identity(), s.store.appender).NewWriter(ctx, s.id, opts)
 		return err
 	})
@@ -118,6 +126,10 @@ func (s *Stream) takeOver(ctx context.Context, opts wal.WriterOptions) (w *wal.W
 
 // Read returns a bounded run of entries at once. See [read.Engine.Read].
 func (s *Stream) Read(ctx context.Context, req stream.ReadRequest) (stream.ReadResult, error) {
+	if s.decoder != nil {
+		result, err := s.readRecords(ctx, req)
+		return result, s.about(err)
+	}
 	result, err := s.wrapReads(s.store.resolver).Read(ctx, s.id, req)
 	return result, s.about(err)
 }
@@ -134,6 +146,9 @@ func (s *Stream) Follow(ctx context.Context, from stream.Offset) iter.Seq2[strea
 
 // Scan is the general form of Entries and Follow. An error ends the sequence.
 func (s *Stream) Scan(ctx context.Context, req stream.ScanRequest) iter.Seq2[stream.Entry, error] {
+	if s.decoder != nil {
+		return s.scanRecords(ctx, req)
+	}
 	return s.store.resolver.ScanThrough(ctx, s.id, req, s.wrapReads)
 }
 
@@ -149,6 +164,9 @@ func (s *Stream) Last(ctx context.Context) (_ stream.Entry, found bool, _ error)
 // stream's end if there is none.
 func (s *Stream) OffsetAt(ctx context.Context, t time.Time) (stream.Offset, error) {
 	offset, err := s.store.resolver.OffsetAt(ctx, s.id, t)
+	if err == nil && s.decoder != nil {
+		offset, err = s.recordAt(ctx, t, offset)
+	}
 	return offset, s.about(err)
 }
 
@@ -158,6 +176,9 @@ func (s *Stream) Status(ctx context.Context) (stream.Status, error) {
 		return stream.Status{}, err
 	}
 	status, err := s.store.cat.Status(ctx, s.id)
+	if s.decoder != nil {
+		status.Trim = status.Compacted.Start
+	}
 	return status, s.about(err)
 }
 

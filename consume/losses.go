@@ -50,6 +50,10 @@ func (c *Cursor) passLosses(ctx context.Context, version uint64) {
 // finishLosses finishes the lost offsets that a read has stepped over. Those lie before its first entry.
 // The catalog is asked, because a gap that a wrapper has left must not pass for a loss.
 func (r *reader) finishLosses(ctx context.Context, from stream.Offset, res *stream.ReadResult) error {
+	if r.cursor.s.IsDecoded() {
+		r.finishGaps(from, res)
+		return nil
+	}
 	end := res.Next
 	if len(res.Entries) > 0 {
 		end = res.Entries[0].Offset
@@ -64,4 +68,19 @@ func (r *reader) finishLosses(ctx context.Context, from stream.Offset, res *stre
 		r.skip(loss.Range)
 	}
 	return err
+}
+
+// finishGaps finishes the offsets of a decoded stream that have no record, such as those of a transaction's markers.
+func (r *reader) finishGaps(from stream.Offset, res *stream.ReadResult) {
+	r.c.mu.Lock()
+	defer r.c.mu.Unlock()
+	for i := range res.Entries {
+		if e := &res.Entries[i]; e.Offset > from {
+			r.skip(stream.Range{Start: from, End: e.Offset})
+		}
+		from = res.Entries[i].End()
+	}
+	if res.Next > from {
+		r.skip(stream.Range{Start: from, End: res.Next})
+	}
 }

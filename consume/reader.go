@@ -138,6 +138,8 @@ func (a *assignment) read() {
 type reader struct {
 	*assignment
 	next stream.Offset
+	// heldAt is the stream's end when a read last found nothing. That is past next while a decoder waits for more.
+	heldAt stream.Offset
 	// passed is the bytes that were read and left out, which the queue has yet to count.
 	passed int64
 	// crowded says that the last read met a full queue, and holding that this one has a place among the held reads.
@@ -168,7 +170,7 @@ func (r *reader) step(ctx context.Context, ended bool) (more, sealed bool, err e
 	r.crowded = false
 	call, cancel := context.WithTimeout(ctx, callTimeout) // the read's may have passed in a wait for room
 	defer cancel()
-	return false, false, r.c.news.Add(call, r.cursor.s.ID(), r.next)
+	return false, false, r.c.news.Add(call, r.cursor.s.ID(), max(r.next, r.heldAt))
 }
 
 func (r *reader) readNew(ctx context.Context) (caughtUp, sealed bool, err error) {
@@ -181,6 +183,7 @@ func (r *reader) readNew(ctx context.Context) (caughtUp, sealed bool, err error)
 	switch outcome.ClassOf(err) {
 	case 0:
 	case outcome.EndOfStream:
+		r.heldAt = res.End
 		return true, res.Sealed, nil
 	case outcome.OutOfRange:
 		return false, false, cmp.Or(cursor.checkEnd(ctx, r.next), err)

@@ -43,6 +43,8 @@ const (
 	EraseOverdue
 	SlowFlush
 	Unindexed
+	ForeignEntry
+	Unoffered
 )
 
 // rank orders bottlenecks of one severity, with causes before the symptoms that they can have.
@@ -141,6 +143,10 @@ var bottlenecks = [...]about{
 		"Every append waits for this write. If that is too long, use a faster or less busy disk. For a higher rate, append from more goroutines or in larger batches."},
 	Unindexed: {"unindexed", Warning, nil,
 		"Reads by key are right but slow, because they look through the entries that the key index lacks. That ends once it is built. Mend any failure, and see that a materializer runs, or run materialize."},
+	ForeignEntry: {"foreign_entry", Notice, nil,
+		"Something other than a client of the protocol appended these entries, so clients never see them. Read them from the stream, and produce them again if they are wanted. This ends once they are trimmed."},
+	Unoffered: {"unoffered", Warning, nil,
+		"Kafka clients cannot read this stream. Offer it under a name of its own with kafka.Options.Offers, narrow the prefix, or delete what has the same name."},
 }
 
 func (b Bottleneck) about() about {

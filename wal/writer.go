@@ -24,6 +24,9 @@ type WriterOptions struct {
 	Wrap func(next BatchAppender) BatchAppender
 	// Guest fences no writer of this engine. If the engine has one for the stream, NewWriter is class Exists.
 	Guest bool
+	// Adapter says that the writer appends in the format of the protocol adapter whose stream this is.
+	// Without it, a store refuses to take over a Kafka partition or a Pulsar topic.
+	Adapter bool
 }
 
 // allTakeovers is the size of Engine.takeovers.

@@ -10,6 +10,7 @@ const (
 
 	groupOperations   int32 = configOperations | 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDelete
 	topicOperations   int32 = groupOperations | 1<<kmsg.ACLOperationWrite | 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter
+	offeredOperations int32 = 1<<kmsg.ACLOperationRead | 1<<kmsg.ACLOperationDescribe | 1<<kmsg.ACLOperationDescribeConfigs
 	clusterOperations int32 = configOperations | 1<<kmsg.ACLOperationCreate | 1<<kmsg.ACLOperationAlter |
 		1<<kmsg.ACLOperationClusterAction | 1<<kmsg.ACLOperationIdempotentWrite
 )

@@ -2,29 +2,45 @@ package kafka
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
 // create makes a topic and its streams.
-func (c *call) create(name string, t *topic, validateOnly bool) (*topic, *refusal) {
+func (s *Server) create(ctx context.Context, name string, t *topic, validateOnly bool) (*topic, *refusal) {
 	if no := checkTopicName(name); no != nil {
 		return nil, no
 	}
-	_, now, no, err := c.topics.update(c.ctx, name, func(old *topic) (*topic, *refusal) {
-		if old != nil {
+	offered, err := s.topics.offers.find(ctx, name)
+	if err != nil {
+		return nil, s.trouble(err)
+	}
+	_, now, no, err := s.topics.update(ctx, name, func(old *topic) (*topic, *refusal) {
+		switch {
+		case old != nil || offered != nil:
 			return old, refuse(topicExists, "topic %s exists", name)
+		case s.topics.offers.reserves(name):
+			return nil, refuse(policyViolation, "the name %s is kept for a stream that the server offers", name)
 		}
-		if no := c.topics.admit(name, t.Partitions); no != nil || validateOnly {
+		if no := s.topics.admit(name, t.Partitions); no != nil || validateOnly {
 			return nil, no
 		}
 		return t, nil
 	})
 	if err == nil && !validateOnly { // whoever created it may not be done
-		now, err = c.topics.complete(c.ctx, now)
+		now, err = s.topics.complete(ctx, now)
 	}
-	return now, cmp.Or(c.trouble(err), no)
+	return now, cmp.Or(s.trouble(err), no)
+}
+
+// unchangeable returns the refusal to change a topic that has no record.
+func (c *call) unchangeable(name string) *refusal {
+	if t, _ := c.topics.offers.find(c.ctx, name); t != nil {
+		return readOnly(t)
+	}
+	return absent(nil)
 }
 
 func (c *call) createTopics(req *kmsg.CreateTopicsRequest, res *kmsg.CreateTopicsResponse) {
@@ -43,7 +59,7 @@ func (c *call) createTopics(req *kmsg.CreateTopicsRequest, res *kmsg.CreateTopic
 		case len(times) > maxResources:
 			no = refuse(policyViolation, "a request takes at most %d topics", maxResources)
 		case no == nil:
-			_, no = c.create(r.Topic, t, req.ValidateOnly)
+			_, no = c.create(c.ctx, r.Topic, t, req.ValidateOnly)
 		}
 		out.Topic = r.Topic
 		if no == nil {
@@ -98,7 +114,7 @@ func (c *call) createPartitions(req *kmsg.CreatePartitionsRequest, res *kmsg.Cre
 func (c *call) grow(name string, count int32, validateOnly bool) *refusal {
 	_, now, no, err := c.topics.update(c.ctx, name, func(old *topic) (*topic, *refusal) {
 		if old == nil {
-			return nil, absent(old)
+			return nil, c.unchangeable(name)
 		}
 		if count <= old.Partitions || count > MaxPartitions {
 			return old, refuse(invalidPartitions, "it has %d partitions, and can grow to %d", old.Partitions, MaxPartitions)
@@ -131,6 +147,9 @@ func (c *call) deleteTopics(req *kmsg.DeleteTopicsRequest, res *kmsg.DeleteTopic
 		}
 		if out.Topic != nil && checkTopicName(*out.Topic) == nil {
 			old, _, missing, err := c.topics.update(c.ctx, *out.Topic, func(old *topic) (*topic, *refusal) {
+				if missing := c.unchangeable(*out.Topic); missing.code != unknownTopic && (old == nil || isOfferedID(r.TopicID)) {
+					return old, missing
+				}
 				if old == nil || (r.Topic == nil && old.ID != r.TopicID) {
 					return old, no
 				}

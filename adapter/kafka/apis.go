@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/headwater-log/headwater/stream"
 )
 
 // call is one request, as its handler sees it.
@@ -20,6 +22,8 @@ type call struct {
 	batches *[]byte
 	// hangUp ends the connection after the answer.
 	hangUp error
+	// cursors is set once allCursors has read them.
+	cursors map[string]map[part]stream.Offset
 }
 
 // note records an error code for the metrics, and returns it.

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/headwater-log/headwater/outcome"
@@ -99,4 +100,18 @@ func coordinatorCode(err error) int16 {
 	default:
 		return coordinatorNotAvailable
 	}
+}
+
+// asError is the refusal to find or create a topic, for a caller in this process.
+func (r *refusal) asError(ctx context.Context) error {
+	class := outcome.Invalid
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case r.code == unknownTopic:
+		class = outcome.NotFound
+	case r.code == leaderNotAvailable:
+		class = outcome.Unavailable
+	}
+	return outcome.New(class, "%s", r.text)
 }

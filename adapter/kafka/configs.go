@@ -105,9 +105,12 @@ func (c *call) describeConfigs(req *kmsg.DescribeConfigsRequest, res *kmsg.Descr
 		case r.ResourceName == groupsTopic:
 			out.Configs = describe(c.topics.internal.Configs)
 		default:
-			t, err := c.topics.refresh(c.ctx, r.ResourceName)
+			t, err := c.topics.current(c.ctx, r.ResourceName)
 			no = cmp.Or(checkTopicName(r.ResourceName), c.trouble(err), absent(t))
-			if no == nil {
+			if no == nil && t.offered != nil {
+				out.Configs, err = t.offered[0].configs(c.ctx)
+				no = c.trouble(err)
+			} else if no == nil {
 				out.Configs = describe(t.Configs)
 			}
 		}
@@ -138,7 +141,7 @@ func (c *call) alter(kind kmsg.ConfigResourceType, name string, validateOnly boo
 	}
 	_, _, no, err := c.topics.update(c.ctx, name, func(old *topic) (*topic, *refusal) {
 		if old == nil {
-			return nil, absent(old)
+			return nil, c.unchangeable(name)
 		}
 		next := *old
 		next.Configs = map[string]string{}

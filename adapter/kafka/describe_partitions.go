@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"math"
 	"slices"
 
@@ -60,7 +61,7 @@ func (c *call) describeLogDirs(req *kmsg.DescribeLogDirsRequest, res *kmsg.Descr
 		return
 	}
 	view := c.node.View()
-	for _, t := range append(c.topics.all(), c.topics.internal) {
+	for _, t := range c.topics.shown() {
 		topic := kmsg.DescribeLogDirsResponseDirTopic{Topic: t.name}
 		for i, key := range t.streams {
 			if c.node.Owns(view, key) && (req.Topics == nil || asked[part{t.name, int32(i)}]) {
@@ -77,20 +78,30 @@ func (c *call) describeLogDirs(req *kmsg.DescribeLogDirsRequest, res *kmsg.Descr
 // partitionSizes returns each partition's size, by its stream's name.
 func (c *call) partitionSizes() (map[string]int64, error) {
 	sizes := map[string]int64{}
-	req := headwater.ListRequest{Prefix: partition.StreamPrefix}
-	for {
-		page, err := c.store.List(c.ctx, req)
+	return sizes, c.eachPartition(c.ctx, func(status stream.Status) { sizes[status.Name] = sizeOf(status) })
+}
+
+// eachPartition visits the stream of every partition, the offered ones included.
+func (s *Server) eachPartition(ctx context.Context, visit func(stream.Status)) error {
+	for req, more := (headwater.ListRequest{Prefix: partition.StreamPrefix}), true; more; more = req.After != "" {
+		page, err := s.store.List(ctx, req)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		for _, status := range page.Streams {
-			sizes[status.Name] = sizeOf(status)
-		}
-		if page.Next == "" {
-			return sizes, nil
+			visit(status)
 		}
 		req.After = page.Next
 	}
+	for _, o := range s.topics.offers.found.Load().streams {
+		status, err := o.s.Status(ctx)
+		if err == nil {
+			visit(status)
+		} else if outcome.ClassOf(err) != outcome.NotFound {
+			return err
+		}
+	}
+	return nil
 }
 
 // sizeOf returns the bytes of a partition's batches. A stream tells only how many it has ever
@@ -129,7 +140,7 @@ func (c *call) describeProducers(req *kmsg.DescribeProducersRequest, res *kmsg.D
 }
 
 func (c *call) producersOf(p part) ([]partition.Producer, int16) {
-	if c.topics.byName(p.Topic).showsEmpty(p.Index) {
+	if t := c.topics.byName(p.Topic); t.showsEmpty(p.Index) || (t != nil && p.Index >= 0 && int(p.Index) < len(t.offered)) {
 		return nil, 0
 	}
 	log, code := c.lead(c.ctx, c.topics.byName(p.Topic), p.Index, -1)

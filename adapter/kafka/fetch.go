@@ -30,11 +30,36 @@ type fetchKey struct {
 	partition int32
 }
 
+// source is a partition as consumers read it: a [partition.Log], or an offered stream.
+type source interface {
+	Fetch(context.Context, partition.FetchRequest) (partition.Fetched, error)
+	Notify(wake chan<- struct{}) (stop func())
+	Offsets() partition.Offsets
+	Refresh(context.Context) (partition.Offsets, error)
+	Search(ctx context.Context, millis, until int64) (partition.Found, error)
+	Latest(ctx context.Context, until int64) (partition.Found, error)
+	Epoch() int32
+	EpochAt(offset int64) int32
+	EpochEnd(epoch int32) (found int32, end int64)
+}
+
+// source is lead for a consumer. An offered stream needs no leader, so any server that is asked serves it.
+func (c *call) source(t *topic, index, current int32) (source, int16) {
+	if t != nil && index >= 0 && int(index) < len(t.offered) {
+		return t.offered[index], 0
+	}
+	log, code := c.lead(c.ctx, t, index, current)
+	if log == nil {
+		return nil, code
+	}
+	return log, 0
+}
+
 // fetched is one partition's part of a Fetch.
 type fetched struct {
 	key fetchKey
 	out *kmsg.FetchResponseTopicPartition
-	log *partition.Log
+	log source
 	// The request moves on as batches come.
 	partition.FetchRequest
 }
@@ -65,7 +90,7 @@ func (c *call) fetch(req *kmsg.FetchRequest, res *kmsg.FetchResponse) {
 				c.fetchEmpty(rp.FetchOffset, p.out)
 				continue
 			}
-			p.log, p.out.ErrorCode = c.lead(c.ctx, t, rp.Partition, rp.CurrentLeaderEpoch)
+			p.log, p.out.ErrorCode = c.source(t, rp.Partition, rp.CurrentLeaderEpoch)
 			if t == nil && req.Version >= 13 {
 				p.out.ErrorCode = unknownTopicID
 			}
@@ -223,7 +248,7 @@ func (c *call) listOffsets(req *kmsg.ListOffsetsRequest, res *kmsg.ListOffsetsRe
 		topic := kmsg.ListOffsetsResponseTopic{Topic: rt.Topic}
 		for _, rp := range rt.Partitions {
 			found := partition.Found{Offset: -1, Time: -1, LeaderEpoch: -1}
-			log, code := c.lead(c.ctx, c.topics.byName(rt.Topic), rp.Partition, rp.CurrentLeaderEpoch)
+			log, code := c.source(c.topics.byName(rt.Topic), rp.Partition, rp.CurrentLeaderEpoch)
 			if log != nil {
 				code = c.locate(log, rp.Timestamp, req.IsolationLevel == 1, &found)
 			}
@@ -235,7 +260,7 @@ func (c *call) listOffsets(req *kmsg.ListOffsetsRequest, res *kmsg.ListOffsetsRe
 	}
 }
 
-func (c *call) locate(log *partition.Log, when int64, readCommitted bool, found *partition.Found) (code int16) {
+func (c *call) locate(log source, when int64, readCommitted bool, found *partition.Found) (code int16) {
 	const latest, earliest, latestTime = -1, -2, -3
 	offsets, err := log.Refresh(c.ctx)
 	switch until := offsets.Visible(readCommitted); {
@@ -260,7 +285,7 @@ func (c *call) offsetForLeaderEpoch(req *kmsg.OffsetForLeaderEpochRequest, res *
 		for _, rp := range rt.Partitions {
 			out := kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: rp.Partition, LeaderEpoch: -1, EndOffset: -1}
 			t := c.topics.byName(rt.Topic)
-			log, code := c.lead(c.ctx, t, rp.Partition, rp.CurrentLeaderEpoch)
+			log, code := c.source(t, rp.Partition, rp.CurrentLeaderEpoch)
 			if t.showsEmpty(rp.Partition) {
 				out.LeaderEpoch, out.EndOffset, code = rp.LeaderEpoch, 0, 0
 			} else if log != nil { // a stale leader's answer would make a consumer truncate

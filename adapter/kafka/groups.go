@@ -288,7 +288,8 @@ func (gs *groups) dropDeletedTopics(ctx context.Context) error {
 	gs.lock(func() {
 		for _, g := range gs.byID {
 			for p, o := range g.offsets {
-				if gs.topics.byID(o.TopicID) == nil {
+				// A stream may be offered again, or by other servers, so its offsets last as long as the group.
+				if gs.topics.byID(o.TopicID) == nil && !isOfferedID(o.TopicID) {
 					gone[o.TopicID] = p.Topic
 				}
 			}

@@ -168,6 +168,13 @@ func (c *call) describeGroups(req *kmsg.DescribeGroupsRequest, res *kmsg.Describ
 			}
 			return 0
 		})
+		if out.State == dead && out.ErrorCode == 0 {
+			cursors, err := c.allCursors()
+			out.ErrorCode = c.note(coordinatorCode(err))
+			if cursors[id] != nil {
+				out.State, out.ProtocolType = empty, "consumer"
+			}
+		}
 		res.Groups = append(res.Groups, out)
 	}
 }
@@ -180,10 +187,17 @@ func (c *call) listGroups(req *kmsg.ListGroupsRequest, res *kmsg.ListGroupsRespo
 	for _, state := range []string{empty, preparing, completing, stable} {
 		states[state] = passes(req.StatesFilter, state) && passes(req.TypesFilter, "classic")
 	}
+	cursors, err := c.allCursors()
+	res.ErrorCode = c.note(coordinatorCode(err))
 	for shard := range shards {
 		gs, code := coordinator(c.ctx, c.groups, groupsPrefix, shard)
 		if code == 0 {
 			gs.lock(func() {
+				for name := range cursors {
+					if states[empty] && shardOf(name) == shard && gs.byID[name] == nil {
+						res.Groups = append(res.Groups, kmsg.ListGroupsResponseGroup{Group: name, ProtocolType: "consumer", GroupState: empty, GroupType: "classic"})
+					}
+				}
 				for _, g := range gs.byID {
 					if states[g.state] {
 						res.Groups = append(res.Groups, kmsg.ListGroupsResponseGroup{Group: g.id, ProtocolType: g.protocolType, GroupState: g.state, GroupType: "classic"})

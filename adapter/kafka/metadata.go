@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/headwater-log/headwater/adapter/internal/cluster"
@@ -13,8 +14,11 @@ func (c *call) metadata(req *kmsg.MetadataRequest, res *kmsg.MetadataResponse) {
 	}
 	res.ClusterID, res.ControllerID = &view.Cluster, view.Owner(controllerKey).ID
 	if req.Topics == nil || (req.Version == 0 && len(req.Topics) == 0) {
-		for _, t := range append(c.topics.all(), c.topics.internal) {
-			if t.Ready > 0 {
+		_ = c.topics.offers.refresh(c.ctx) // the streams that were last found will do
+		for _, t := range c.topics.shown() {
+			if no := c.topics.clash(t.name); no != nil {
+				res.Topics = append(res.Topics, c.topicError(&t.name, t.ID, no.code))
+			} else if t.Ready > 0 {
 				res.Topics = append(res.Topics, describeTopic(view, t))
 			}
 		}
@@ -23,12 +27,12 @@ func (c *call) metadata(req *kmsg.MetadataRequest, res *kmsg.MetadataResponse) {
 	for _, r := range req.Topics {
 		t, code := c.topics.byID(r.TopicID), unknownTopicID
 		if r.Topic != nil && (*r.Topic != "" || r.TopicID == [16]byte{}) {
-			t, code = c.lookUp(*r.Topic, !c.opts.NoAutoCreate && (req.AllowAutoTopicCreation || req.Version < 4))
+			var no *refusal
+			t, no = c.lookUp(c.ctx, *r.Topic, !c.opts.NoAutoCreate && (req.AllowAutoTopicCreation || req.Version < 4))
+			code, _ = no.fields()
 		}
 		if t == nil {
-			out := kmsg.NewMetadataResponseTopic()
-			out.Topic, out.TopicID, out.ErrorCode = r.Topic, r.TopicID, c.note(code)
-			res.Topics = append(res.Topics, out)
+			res.Topics = append(res.Topics, c.topicError(r.Topic, r.TopicID, code))
 		} else if !seen[t] {
 			seen[t], res.Topics = true, append(res.Topics, describeTopic(view, t))
 		}
@@ -39,30 +43,47 @@ func (c *call) metadata(req *kmsg.MetadataRequest, res *kmsg.MetadataResponse) {
 	if req.IncludeTopicAuthorizedOperations {
 		for i := range res.Topics {
 			res.Topics[i].AuthorizedOperations = topicOperations
+			if isOfferedID(res.Topics[i].TopicID) {
+				res.Topics[i].AuthorizedOperations = offeredOperations
+			}
 		}
 	}
 }
 
-// lookUp returns a topic that has a partition, or else an error code.
-func (c *call) lookUp(name string, create bool) (*topic, int16) {
+func (c *call) topicError(name *string, id [16]byte, code int16) kmsg.MetadataResponseTopic {
+	out := kmsg.NewMetadataResponseTopic()
+	out.Topic, out.TopicID, out.ErrorCode = name, id, c.note(code)
+	return out
+}
+
+// lookUp returns a topic that has a partition, or else why not.
+func (s *Server) lookUp(ctx context.Context, name string, create bool) (*topic, *refusal) {
 	if name == groupsTopic {
-		return c.topics.internal, 0
+		return s.topics.internal, nil
 	}
-	if checkTopicName(name) != nil {
-		return nil, invalidTopic
+	if no := checkTopicName(name); no != nil {
+		return nil, no
 	}
-	t, err := c.topics.find(c.ctx, name, 0)
-	if t != nil || (err == nil && !create) {
-		return t, unknownTopic
+	t, err := s.topics.find(ctx, name, 0)
+	if no := s.topics.clash(name); no != nil {
+		return nil, no
 	}
-	if err == nil {
+	switch {
+	case t != nil:
+		return t, nil
+	case err == nil && (!create || s.topics.offers.reserves(name)):
+		return nil, refuse(unknownTopic, "there is no topic %s", name)
+	case err == nil:
 		var no *refusal
-		t, no = c.create(name, newTopic(c.opts.Partitions, nil), false)
+		t, no = s.create(ctx, name, newTopic(s.opts.Partitions, nil), false)
+		if t != nil {
+			return t, nil
+		}
 		if no != nil && (no.code == invalidTopic || no.code == policyViolation) {
-			return nil, no.code
+			return nil, no
 		}
 	}
-	return t, leaderNotAvailable
+	return nil, refuse(leaderNotAvailable, "the store has failed to find or create topic %s", name)
 }
 
 func describeTopic(view *cluster.View, t *topic) kmsg.MetadataResponseTopic {

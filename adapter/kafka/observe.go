@@ -7,11 +7,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/adapter/kafka/partition"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/wait"
 	"github.com/headwater-log/headwater/metrics"
+	"github.com/headwater-log/headwater/stream"
 )
 
 // longTransaction is how long one may hold a partition back before a diagnosis reports it: twice the clients' default timeout.
@@ -63,23 +63,23 @@ func (s *Server) measureLag(ctx context.Context) error {
 			for _, g := range gs.byID {
 				for p, o := range g.offsets {
 					key := partition.ID{Topic: p.Topic, TopicID: o.TopicID, Index: p.Index}.Stream()
+					if t := s.topics.byID(o.TopicID); t != nil && p.Index < t.Ready {
+						key = t.streams[p.Index]
+					}
 					commits[key] = append(commits[key], commit{groupPartition{strings.ToValidUTF8(g.id, "?"), p.Topic, p.Index}, o.Offset})
 				}
 			}
 		})
 	}
 	lag := map[groupPartition]int64{}
-	for req, more := (headwater.ListRequest{Prefix: partition.StreamPrefix}), len(commits) > 0; more; more = req.After != "" {
-		page, err := s.store.List(ctx, req)
-		if err != nil {
-			return err
-		}
-		for _, status := range page.Streams {
+	if len(commits) > 0 {
+		if err := s.eachPartition(ctx, func(status stream.Status) {
 			for _, c := range commits[status.Name] {
 				lag[c.groupPartition] += max(int64(status.End)-max(c.offset, int64(status.Compacted.Start)), 0)
 			}
+		}); err != nil {
+			return err
 		}
-		req.After = page.Next
 	}
 	s.lags.Store(&lag)
 	return nil
@@ -98,7 +98,9 @@ func (s *Server) observe(g *metrics.Gauges) {
 }
 
 func (s *Server) examine() (findings []diagnosis.Finding) {
+	findings = s.topics.offerFindings()
 	for name, log := range s.logs.Open() {
+		findings = append(findings, log.Findings()...)
 		if held, offsets := log.Unstable(), log.Offsets(); held >= longTransaction {
 			findings = append(findings, diagnosis.Finding{
 				Bottleneck: diagnosis.OpenTransaction, Stream: name, Weight: int64(held),

@@ -60,7 +60,11 @@ func (c *call) offsetCommit(req *kmsg.OffsetCommitRequest, res *kmsg.OffsetCommi
 			c.offer(to, part{rt.Topic, rp.Partition}, rp.Offset, rp.LeaderEpoch, rp.Metadata)
 		}
 	}
+	refused := c.refuseCursor(req.Group, to)
 	code := c.withGroup(req.Group, func(gs *groups, g *group) int16 {
+		if refused != 0 {
+			return refused
+		}
 		code := g.mayCommit(req.MemberID, req.InstanceID, req.Generation, false)
 		if code == 0 {
 			var entries []stream.Entry
@@ -161,7 +165,9 @@ func (c *call) offsetsOf(req kmsg.OffsetFetchRequestGroup, requireStable bool) k
 		}
 	}
 	unstable, res := map[part]bool{}, kmsg.OffsetFetchResponseGroup{Group: req.Group}
+	exists := true
 	res.ErrorCode = c.withGroup(req.Group, func(_ *groups, g *group) int16 {
+		exists = g != nil
 		if g == nil {
 			return 0
 		}
@@ -177,12 +183,21 @@ func (c *call) offsetsOf(req kmsg.OffsetFetchRequestGroup, requireStable bool) k
 		}
 		return 0
 	})
+	if !exists && res.ErrorCode == 0 {
+		asked := wanted
+		if req.Topics == nil {
+			asked = nil
+		}
+		ofCursor, err := c.cursorOffsets(req.Group, asked)
+		res.ErrorCode = c.note(coordinatorCode(err))
+		maps.Copy(wanted, ofCursor)
+	}
 	for _, p := range slices.SortedFunc(maps.Keys(wanted), compareParts) {
 		o, out := wanted[p], kmsg.OffsetFetchResponseGroupTopicPartition{Partition: p.Index, Offset: -1, LeaderEpoch: -1, Metadata: new("")}
 		t := c.topics.byID(o.TopicID)
 		if t == nil && o.Version != 0 && res.ErrorCode == 0 { // to say that there is none would move the consumer
 			var err error
-			t, err = c.topics.refresh(c.ctx, p.Topic)
+			t, err = c.topics.current(c.ctx, p.Topic)
 			res.ErrorCode = c.note(coordinatorCode(err))
 		}
 		out.ErrorCode = res.ErrorCode

@@ -74,6 +74,8 @@ func (c *call) produce(req *kmsg.ProduceRequest) func() kmsg.Response {
 				p.out.ErrorCode = invalidRequiredAcks
 			case rt.Topic == groupsTopic:
 				p.out.ErrorCode = invalidTopic
+			case t != nil && t.offered != nil:
+				p.out.ErrorCode, p.out.ErrorMessage = readOnly(t).fields()
 			default:
 				p.log, p.out.ErrorCode = c.lead(ctx, t, rp.Partition, -1)
 			}

@@ -150,6 +150,9 @@ func (c *call) addPartitionsToTxn(req *kmsg.AddPartitionsToTxnRequest, res *kmsg
 		for _, index := range rt.Partitions {
 			parts = append(parts, part{rt.Topic, index})
 			c.offer(to, part{rt.Topic, index}, 0, 0, nil)
+			if isOfferedID(to.offsets[part{rt.Topic, index}].TopicID) {
+				to.codes[part{rt.Topic, index}] = topicForbidden
+			}
 		}
 	}
 	code := notAttempted

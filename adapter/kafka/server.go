@@ -12,6 +12,7 @@ import (
 	"math"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -52,6 +53,14 @@ type Options struct {
 	// InitialRebalanceDelay is how long an empty group's first rebalance waits for more members. It waits
 	// again while they keep coming, up to their rebalance timeout. The default is not to wait.
 	InitialRebalanceDelay time.Duration
+
+	// OfferPrefixes offers to consumers each of the host's streams whose name begins with one of them. Its topic has
+	// that name, with a dot for each slash. A last part that is a number is a partition: "shop/orders/2" is partition 2 of "shop.orders".
+	OfferPrefixes []string
+	// Offers offers streams under names of the host's choosing. It maps each topic to the streams that are its partitions, in order.
+	//
+	// Offered topics can only be read. Give all the servers of a cluster the same offers.
+	Offers map[string][]string
 }
 
 // Server is one Kafka broker.
@@ -70,6 +79,8 @@ type Server struct {
 	groups       *cluster.Owned[*groups]
 	transactions *cluster.Owned[*transactions]
 	lags         lags
+	// keyless counts the calls of Produce that have had no key.
+	keyless atomic.Uint32
 
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -93,6 +104,13 @@ func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, o
 	if opts.InitialRebalanceDelay < 0 || opts.InitialRebalanceDelay > longestTimeout {
 		return nil, outcome.New(outcome.Invalid, "the first rebalance's delay is from 0 to %v, not %v", longestTimeout, opts.InitialRebalanceDelay)
 	}
+	offers, err := newOffers(store, &opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := offers.refresh(ctx); err != nil {
+		return nil, err
+	}
 	s := &Server{
 		opts: opts, store: store, rec: store.Recorder(), apis: apis(), users: newUsers(opts.Users),
 		producerIDs: producerIDs{ns: store.Namespace("kafka/producers"), refilling: semaphore.NewWeighted(1)},
@@ -106,7 +124,7 @@ func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, o
 	if err != nil {
 		return nil, err
 	}
-	s.topics, err = loadTopics(ctx, store, opts.Profile)
+	s.topics, err = loadTopics(ctx, store, opts.Profile, offers)
 	if err != nil {
 		s.node.Leave()
 		return nil, err
@@ -119,6 +137,7 @@ func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, o
 	s.transactions = cluster.NewOwned(s.node, "transactions", s.openTransactions)
 	s.node.Answer(s.answer)
 	s.wg.Go(func() { s.topics.follow(s.ctx) })
+	s.wg.Go(func() { offers.follow(s.ctx) })
 	s.wg.Go(s.keepOpen)
 	s.wg.Go(s.keepHouse)
 	s.wg.Go(s.followLag)
@@ -155,19 +174,10 @@ func (s *Server) lead(ctx context.Context, t *topic, index, current int32) (*par
 	if t == nil || index < 0 || index >= t.Ready {
 		return nil, unknownTopic
 	}
-	if t.name == groupsTopic {
+	if t.name == groupsTopic || t.offered != nil {
 		return nil, topicForbidden
 	}
-	log, epoch, err := s.logs.Get(ctx, t.streams[index])
-	if err == nil {
-		log.Raise(epoch)
-		if *log.Config() != t.config { // it may be the topic that is out of date
-			t = s.topics.byID(t.ID)
-			if t != nil {
-				err = log.Configure(ctx, t.config)
-			}
-		}
-	}
+	log, epoch, err := s.openLed(ctx, t, index)
 	switch {
 	case outcome.ClassOf(err) == outcome.Refused: // a wrapper has refused the takeover or the replay, which says nothing of any one batch
 		return nil, topicForbidden
@@ -179,6 +189,21 @@ func (s *Server) lead(ctx context.Context, t *topic, index, current int32) (*par
 		return nil, fencedLeaderEpoch
 	}
 	return log, 0
+}
+
+// openLed returns the log of a partition that this server leads, with the topic's settings in force, and its leader epoch.
+func (s *Server) openLed(ctx context.Context, t *topic, index int32) (*partition.Log, int32, error) {
+	log, epoch, err := s.logs.Get(ctx, t.streams[index])
+	if err != nil {
+		return nil, 0, err
+	}
+	log.Raise(epoch)
+	if *log.Config() != t.config { // it may be the topic that is out of date
+		if now := s.topics.byID(t.ID); now != nil {
+			err = log.Configure(ctx, now.config)
+		}
+	}
+	return log, epoch, err
 }
 
 // keepOpen opens what this server owns before anyone asks: coordinators have timeouts to

@@ -65,7 +65,7 @@ func (t *table) open(ctx context.Context, s *Server, name string, epoch int32, r
 	if err != nil {
 		return err
 	}
-	t.w, err = t.s.NewWriter(ctx, wal.WriterOptions{Term: uint64(epoch)})
+	t.w, err = t.s.NewWriter(ctx, wal.WriterOptions{Term: uint64(epoch), Adapter: true})
 	if err != nil {
 		return err
 	}

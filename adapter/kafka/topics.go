@@ -31,7 +31,8 @@ const (
 	// maxAllPartitions is the most that all of them can.
 	maxAllPartitions = 200_000
 	// sideBySide is how many streams are created, deleted or called on at once.
-	sideBySide = 32
+	sideBySide      = 32
+	topicsNamespace = "kafka/topics"
 )
 
 // topic is a record of the namespace "kafka/topics", under its name. Do not modify one.
@@ -49,6 +50,8 @@ type topic struct {
 	record  coord.Record
 	config  partition.Config
 	streams []string // of the ready ones
+	// offered has each partition of a topic that offers the host's streams. Such a topic has no record.
+	offered []*offered
 }
 
 func (t *topic) partition(i int32) partition.ID {
@@ -98,6 +101,7 @@ type topics struct {
 	ns       *coord.Namespace
 	profile  stream.Profile
 	internal *topic
+	offers   *offers
 	changed  chan struct{}
 	// refreshing puts reads in order, so that the copy never goes back.
 	refreshing *semaphore.Weighted
@@ -109,9 +113,9 @@ type topics struct {
 	stale map[string]bool
 }
 
-func loadTopics(ctx context.Context, store *headwater.Store, profile stream.Profile) (*topics, error) {
+func loadTopics(ctx context.Context, store *headwater.Store, profile stream.Profile, offers *offers) (*topics, error) {
 	ts := &topics{
-		store: store, ns: store.Namespace("kafka/topics"), profile: profile, internal: internalTopic(), changed: make(chan struct{}, 1),
+		offers: offers, store: store, ns: store.Namespace(topicsNamespace), profile: profile, internal: internalTopic(), changed: make(chan struct{}, 1),
 		refreshing: semaphore.NewWeighted(1), names: map[string]*topic{}, ids: map[[16]byte]*topic{}, stale: map[string]bool{},
 	}
 	for r, err := range ts.ns.Scan(ctx, "") {
@@ -126,7 +130,7 @@ func loadTopics(ctx context.Context, store *headwater.Store, profile stream.Prof
 }
 
 func (ts *topics) take(r coord.Record) (*topic, error) {
-	old := ts.byName(r.Key)
+	old := ts.stored(r.Key)
 	if old != nil && string(old.record.Value) == string(r.Value) || old == nil && !r.Exists() {
 		return old, nil
 	}
@@ -170,7 +174,7 @@ func (ts *topics) follow(ctx context.Context) {
 		}
 		for _, r := range records {
 			delete(unlisted, r.Key)
-			if t := ts.byName(r.Key); t == nil || string(t.record.Value) != string(r.Value) {
+			if t := ts.stored(r.Key); t == nil || string(t.record.Value) != string(r.Value) {
 				refresh(r.Key)
 			}
 		}
@@ -217,11 +221,32 @@ func (ts *topics) refresh(ctx context.Context, name string) (*topic, error) {
 	return ts.take(r)
 }
 
+// current is refresh that also finds an offered topic.
+func (ts *topics) current(ctx context.Context, name string) (*topic, error) {
+	t, err := ts.refresh(ctx, name)
+	if t == nil && err == nil {
+		return ts.offers.find(ctx, name)
+	}
+	return t, err
+}
+
+// clash refuses a name that is both a topic's and an offered stream's, or that several streams would have.
+func (ts *topics) clash(name string) *refusal {
+	found := ts.offers.found.Load()
+	if why := found.ambiguous[name]; why != "" {
+		return refuse(invalidTopic, "%s", why)
+	}
+	if t := found.names[name]; t != nil && ts.stored(name) != nil {
+		return refuse(invalidTopic, "%s is both a Kafka topic and the offered stream %q: delete one, or offer the stream under another name", name, t.streams[0])
+	}
+	return nil
+}
+
 // find returns a topic if it has a partition, or nil. It asks the store before it says no.
 func (ts *topics) find(ctx context.Context, name string, index int32) (t *topic, err error) {
 	t = ts.byName(name)
 	if index >= 0 && (t == nil || index >= t.Ready) {
-		t, err = ts.refresh(ctx, name)
+		t, err = ts.current(ctx, name)
 	}
 	if t == nil || index < 0 || index >= t.Ready {
 		return nil, err
@@ -240,6 +265,14 @@ func (ts *topics) exists(ctx context.Context, t *topic) bool {
 }
 
 func (ts *topics) byName(name string) *topic {
+	if t := ts.stored(name); t != nil {
+		return t
+	}
+	return ts.offers.found.Load().names[name]
+}
+
+// stored is byName without the offered topics.
+func (ts *topics) stored(name string) *topic {
 	ts.mu.RLock()
 	defer ts.mu.RUnlock()
 	if name == groupsTopic {
@@ -249,6 +282,9 @@ func (ts *topics) byName(name string) *topic {
 }
 
 func (ts *topics) byID(id [16]byte) *topic {
+	if isOfferedID(id) {
+		return ts.offers.found.Load().ids[id]
+	}
 	ts.mu.RLock()
 	defer ts.mu.RUnlock()
 	if id == ts.internal.ID {
@@ -263,7 +299,18 @@ func (ts *topics) has(stream string) bool {
 	return ts.byID(id.TopicID) != nil
 }
 
-// all returns the topics in the order of their names.
+// shown returns the topics that clients are told of.
+func (ts *topics) shown() []*topic {
+	shown := ts.all()
+	for _, t := range ts.offers.found.Load().sorted {
+		if ts.stored(t.name) == nil {
+			shown = append(shown, t)
+		}
+	}
+	return append(shown, ts.internal)
+}
+
+// all returns the stored topics in the order of their names.
 func (ts *topics) all() []*topic {
 	ts.mu.RLock()
 	defer ts.mu.RUnlock()

@@ -17,6 +17,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/headwater-log/headwater/stream"
 )
 
 // Listener is a server's address in memory.
@@ -163,13 +165,18 @@ func Consume(p *kmsg.FetchResponseTopicPartition, from int64, readCommitted bool
 	}
 	fetched, next := kgo.ProcessFetchPartition(opts, p, decompressor{}, nil)
 	for _, r := range fetched.Records {
-		text := fmt.Sprintf("%d:%s", r.Offset, r.Key)
-		if r.Value != nil {
-			text += "=" + string(r.Value)
-		}
-		records = append(records, text)
+		records = append(records, Text(&stream.Entry{Offset: stream.Offset(r.Offset), Key: r.Key, Value: r.Value}))
 	}
 	return records, next, fetched.Err
+}
+
+// Text returns an entry as [Consume] does a record.
+func Text(e *stream.Entry) string {
+	text := fmt.Sprintf("%d:%s", e.Offset, e.Key)
+	if e.Value != nil {
+		text += "=" + string(e.Value)
+	}
+	return text
 }
 
 // Produce returns a request for one partition.

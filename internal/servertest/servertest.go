@@ -17,10 +17,12 @@ import (
 	"github.com/headwater-log/headwater/adapter/kafka"
 	"github.com/headwater-log/headwater/adapter/pulsar"
 	"github.com/headwater-log/headwater/consume"
+	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/kafkatest"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/stream"
+	"github.com/headwater-log/headwater/wal"
 )
 
 // Consume appends an entry for each letter, which is its key, and starts a consumer with the cursor "c".
@@ -92,14 +94,34 @@ func (b *Broker) Begin() {
 	b.Ask(req)
 }
 
-// Spoil appends to the partition's stream what no broker would, and waits until the server has met it.
+// Intrude appends to the partition's stream what no broker would, and waits until the server has met it.
+func (b *Broker) Intrude() { b.intrude(func(*storetest.Handle) {}) }
+
+// Spoil is Intrude with a snapshot past the entry, which then counts as the server's own. So the partition cannot be opened.
 func (b *Broker) Spoil() {
+	b.intrude(func(s *storetest.Handle) {
+		w, status := s.World, s.MustStatus()
+		snapshot := check.Must(s.Bookmarks().Take(w.Context(), "kafka-checkpoint", coord.TakeOptions{Term: status.Term}))(w)
+		check.OK(w, snapshot.Save(w.Context(), coord.Place{Offset: status.End, State: []byte("no snapshot")}))
+	})
+}
+
+func (b *Broker) intrude(then func(*storetest.Handle)) {
 	w := b.node.World
 	page := check.Must(b.node.List(w.Context(), headwater.ListRequest{Prefix: "kafka/topics/"}))(w)
 	b.Ask(kafkatest.Produce("t", 0, kafkatest.Producer{}.Batch("a=1")))
-	b.node.Stream(page.Streams[0].Name, stream.Config{}).Add("no batch")
+	s := b.node.Stream(page.Streams[0].Name, stream.Config{})
+	AppendAsAdapter(s, "no batch")
+	then(s)
 	b.Ask(kafkatest.Produce("t", 0, kafkatest.Producer{}.Batch("a=1")))
 	time.Sleep(20 * time.Second)
+}
+
+// AppendAsAdapter appends a value to a stream that refuses plain appends.
+func AppendAsAdapter(s *storetest.Handle, value string) {
+	w := s.World
+	writer := check.Must(s.NewWriter(w.Context(), wal.WriterOptions{Adapter: true}))(w)
+	check.Must(writer.Append(w.Context(), stream.Entry{Value: []byte(value)}))(w)
 }
 
 // Pulsar starts a server. It returns a function that sends a request to its admin API, and its listener.

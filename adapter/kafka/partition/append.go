@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -43,10 +44,12 @@ type Marker struct {
 type Append struct {
 	// The batch takes the offsets from offset up to end. stable is the last stable offset once it has committed.
 	offset, end, stable int64
-	future              *wal.Future
-	// done is closed once err is final. It is nil for a batch that had committed already.
-	done chan struct{}
-	err  error
+	// future is nil once it has been decided.
+	future atomic.Pointer[wal.Future]
+	// done is closed once result and err are final. It is nil for a batch that had committed already.
+	done   chan struct{}
+	result stream.Result
+	err    error
 }
 
 // Wait returns the batch's offset once it is durable and can be fetched. If ctx ends first, it may still commit.
@@ -62,6 +65,23 @@ func (a *Append) Wait(ctx context.Context) (offset int64, err error) {
 		return -1, a.err
 	}
 	return a.offset, nil
+}
+
+// Result is Wait with the outcomes of a stream's append, so one that may have committed has an attempt to settle.
+// If ctx ends before the batch has been given to the storage, it is withdrawn, and that ends the log.
+func (a *Append) Result(ctx context.Context) (stream.Result, error) {
+	if a.done == nil {
+		return stream.Result{Range: stream.Range{Start: stream.Offset(a.offset), End: stream.Offset(a.end)}}, nil
+	}
+	select {
+	case <-a.done:
+	case <-ctx.Done():
+		if future := a.future.Load(); future != nil {
+			return future.Wait(ctx)
+		}
+		<-a.done
+	}
+	return a.result, a.err
 }
 
 // Submit gives a batch its place in the log, and returns once its bytes may be reused. A retry
@@ -97,7 +117,7 @@ func (l *Log) checkBatch(b Batch, serial int64) (*Append, error) {
 	if i := slices.IndexFunc(l.pending, func(a *Append) bool { return a.offset == original.offset }); i >= 0 {
 		return l.pending[i], nil
 	}
-	return &Append{offset: original.offset}, nil
+	return &Append{offset: original.offset, end: original.offset + int64(original.span)}, nil
 }
 
 // SubmitMarker is Submit for a transaction marker. One that is known already, or superseded, adds nothing.
@@ -118,7 +138,7 @@ func (l *Log) checkMarker(m Marker) *Append {
 	case l.last != nil:
 		return l.last
 	default:
-		return &Append{offset: l.state.end - 1}
+		return &Append{offset: l.state.end - 1, end: l.state.end}
 	}
 }
 
@@ -158,7 +178,8 @@ func (l *Log) submit(ctx context.Context, b batch, serial int64, check func() (*
 	defer l.mu.Unlock()
 	l.state.apply(b, serial, time.Now())
 	delete(l.firsts, b.int64(atProducer))
-	a := &Append{offset: int64(offset), end: l.state.end, stable: l.state.stable(), future: future, done: make(chan struct{})}
+	a := &Append{offset: int64(offset), end: l.state.end, stable: l.state.stable(), done: make(chan struct{})}
+	a.future.Store(future)
 	l.pending = append(l.pending, a)
 	l.last = a
 	if len(l.pending) == 1 {
@@ -181,7 +202,8 @@ func timeOf(millis int64) time.Time {
 func (l *Log) drain(a *Append) {
 	for a != nil {
 		// This wait needs no deadline: the writer decides every append, at the latest when the store closes.
-		_, err := a.future.Wait(context.Background())
+		result, err := a.future.Load().Wait(context.Background())
+		a.result = result
 		if outcome.Of(err) != outcome.KnownCommitted {
 			a.err = err
 			l.end(err)
@@ -197,7 +219,7 @@ func (l *Log) finish(a *Append) (next *Append) {
 	if a.err == nil { // this comes before the answer, so that a producer can fetch what it was told is stored
 		l.publish(Offsets{LastStable: a.stable, HighWatermark: a.end})
 	}
-	a.future = nil
+	a.future.Store(nil)
 	close(a.done)
 	l.pending[0] = nil
 	l.pending = l.pending[1:]

@@ -7,6 +7,7 @@ import (
 	"sort"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter/internal/foreign"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -31,11 +32,11 @@ func openCodec(ctx context.Context, s *headwater.Stream) (codec, error) {
 	if err != nil {
 		return codec{}, err
 	}
-	c := codec{stable: state.stable(), end: state.end, aborted: map[int64][]abort{}}
+	c := codec{stable: state.stable(), end: state.end, aborted: map[int64][]abort{}, foreign: foreignIn(s)}
 	for _, a := range state.aborted {
 		c.aborted[a.Producer] = append(c.aborted[a.Producer], a)
 	}
-	return c, nil
+	return c, c.foreign.Load(ctx)
 }
 
 // codec knows from a producer snapshot the outcome of every transaction below stable. It drops
@@ -46,10 +47,14 @@ func openCodec(ctx context.Context, s *headwater.Stream) (codec, error) {
 type codec struct {
 	stable, end int64
 	aborted     map[int64][]abort // by producer
+	foreign     *foreign.Entries
 }
 
 func (c codec) Records(e stream.Entry) (records []materialize.Record, err error) {
 	offset := int64(e.Offset)
+	if !isBatch(&e) && c.foreign.Knows(&e) { // it is kept, as an entry with no key is
+		return []materialize.Record{{Offset: e.Offset}}, nil
+	}
 	b, err := storedBatch(e.Value, offset)
 	if err != nil {
 		return nil, err

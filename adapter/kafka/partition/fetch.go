@@ -58,7 +58,7 @@ func (l *Log) Fetch(ctx context.Context, req FetchRequest) (Fetched, error) {
 		switch {
 		case errors.Is(err, errOvertaken) && overtaken < maxOvertaken:
 			overtaken++
-		case err == nil && len(f.Batches) == 0 && f.Next > req.Offset: // compaction or a loss has left nothing there
+		case err == nil && len(f.Batches) == 0 && f.Next > req.Offset: // compaction, a loss or a foreign entry has left nothing there
 			req.Offset = f.Next
 		default:
 			return f, err
@@ -117,6 +117,9 @@ func (l *Log) fetch(ctx context.Context, req FetchRequest) (Fetched, error) {
 		return f, nil
 	}
 	if err == nil {
+		err = l.dropForeign(ctx, &res)
+	}
+	if err == nil {
 		f.Batches, f.Next, err = l.join(&req, &res, until)
 	}
 	err = l.endIfFatal(readError(err))
@@ -154,13 +157,9 @@ func (l *Log) join(req *FetchRequest, res *stream.ReadResult, until int64) (batc
 	reachedEnd := int64(res.Next) >= until
 	for i := range res.Entries {
 		e := &res.Entries[i]
-		b, err := storedBatch(e.Value, int64(e.Offset))
-		if err != nil {
-			return nil, req.Offset, err
-		}
 		start := len(batches)
 		end := int64(e.End())
-		batches = append(batches, b...)
+		batches = append(batches, e.Value...)
 		// Only the last batch can leave a consumer short: of the end, or of any record that is new to it.
 		if i == len(res.Entries)-1 && (reachedEnd || int64(e.Offset) < req.Offset) {
 			end, err = batch(batches[start:]).endAtLastRecord()

@@ -11,8 +11,10 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter/internal/foreign"
 	"github.com/headwater-log/headwater/adapter/internal/wrongtime"
 	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/read"
@@ -28,6 +30,8 @@ type Log struct {
 	s   *headwater.Stream
 	w   *wal.Writer
 	rec *metrics.Recorder
+	// foreign knows the entries that are not batches.
+	foreign *foreign.Entries
 	// writerEpoch is the stream's epoch when this log took it. Any other epoch proves a takeover.
 	writerEpoch uint64
 	// config is replaced only under saving.
@@ -92,6 +96,7 @@ func Open(ctx context.Context, store *headwater.Store, id ID, epoch int32, confi
 	l := &Log{
 		s:           s,
 		rec:         store.Recorder(),
+		foreign:     foreignIn(s),
 		submitting:  semaphore.NewWeighted(1),
 		saving:      semaphore.NewWeighted(1),
 		firsts:      firstBatches{},
@@ -99,7 +104,7 @@ func Open(ctx context.Context, store *headwater.Store, id ID, epoch int32, confi
 		stableSince: time.Now(),
 		watchers:    map[chan<- struct{}]struct{}{},
 	}
-	l.w, err = s.NewWriter(ctx, wal.WriterOptions{Term: uint64(epoch)})
+	l.w, err = s.NewWriter(ctx, wal.WriterOptions{Term: uint64(epoch), Adapter: true})
 	if err != nil {
 		return nil, err
 	}
@@ -171,6 +176,11 @@ func (l *Log) end(cause error) {
 	l.err = outcome.About(outcome.New(class, "this leader has ended: %v", cause), l.s.Name())
 	l.timer.Stop()
 	l.publish(Offsets{})
+}
+
+// Findings returns what a diagnosis should say of the entries that the log steps over. It does no I/O.
+func (l *Log) Findings() []diagnosis.Finding {
+	return l.foreign.Findings(stream.Offset(l.Offsets().LogStart))
 }
 
 // Err returns why the log has ended, or nil. Close one that has, and open the partition again.

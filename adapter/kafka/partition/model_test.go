@@ -130,6 +130,7 @@ func (m *model) check() {
 		}
 	}
 	check.Equal(m, got, must)
+	checkRecords(m, m.records(partition.RecordsOptions{}), got)
 	for from := offsets.LogStart; from < offsets.HighWatermark; {
 		from = m.position(partition.FetchRequest{Offset: from, MaxBytes: 300})
 	}

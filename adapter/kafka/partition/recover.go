@@ -36,10 +36,18 @@ func (l *Log) recover(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if status.End > 0 {
+		if err := l.foreign.Load(ctx); err != nil {
+			return err
+		}
+	}
 	if rest.From < status.End && status.End > 0 {
 		if err := l.replay(ctx, rest); err != nil {
 			return err
 		}
+	}
+	if err := l.foreign.Save(ctx, status.Term); err != nil {
+		return err
 	}
 
 	l.writerEpoch = status.Epoch
@@ -105,7 +113,7 @@ func (l *Log) replay(ctx context.Context, scan stream.ScanRequest) error {
 		for i := range res.Entries {
 			e := &res.Entries[i]
 			compacted := e.Offset < res.Coverage && res.Coverage > res.Trim
-			if err := l.replayEntry(e, compacted, now); err != nil {
+			if err := l.replayEntry(ctx, e, compacted, now); err != nil {
 				return err
 			}
 		}
@@ -116,9 +124,9 @@ func (l *Log) replay(ctx context.Context, scan stream.ScanRequest) error {
 }
 
 // replayEntry applies one entry to the state. compacted says that the entry has been through compaction.
-func (l *Log) replayEntry(e *stream.Entry, compacted bool, now time.Time) error {
-	b, err := storedBatch(e.Value, int64(e.Offset))
-	if err != nil {
+func (l *Log) replayEntry(ctx context.Context, e *stream.Entry, compacted bool, now time.Time) error {
+	b, err := ownBatch(ctx, e, l.foreign)
+	if b == nil {
 		return err
 	}
 	var serial int64 // only a transaction marker has one

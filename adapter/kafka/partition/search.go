@@ -88,9 +88,12 @@ func (l *Log) eachBatch(ctx context.Context, r stream.Range, visit func(batch) (
 		if err != nil {
 			return readError(err)
 		}
-		b, err := storedBatch(e.Value, int64(e.Offset))
+		b, err := ownBatch(ctx, &e, l.foreign)
 		if err != nil {
 			return err
+		}
+		if b == nil {
+			continue
 		}
 		if more, err := visit(b); !more {
 			return err

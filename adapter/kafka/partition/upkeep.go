@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -154,10 +155,14 @@ func (l *Log) advanceCompaction(ctx context.Context, status *stream.Status, stab
 	if err == nil && status.Compacted.End > status.Trim {
 		_, err = l.s.TrimCommitted(ctx, status.Compacted.End)
 	}
+	held := outcome.ClassOf(err) == outcome.Held // by a cursor that is behind, which a diagnosis names
+	if held {
+		err = nil
+	}
 	if err == nil && lag > 0 {
 		err = l.obstacle.Check(ctx, l.s, max(ceiling, status.Ceiling, status.Compacted.End), stable, "compaction, unless min.compaction.lag.ms is set to 0 until that has passed it")
 	}
-	if status.Compacted.End < stable { // there will be more to trim
+	if held || status.Compacted.End < stable { // there will be more to trim
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.schedule(upkeepAfter)

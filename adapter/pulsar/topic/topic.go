@@ -185,7 +185,7 @@ func Open(ctx context.Context, store *headwater.Store, name Name, opts Options) 
 		subs:        map[string]*subscription{},
 		damaged:     map[string]damage{},
 	}
-	t.w, err = s.NewWriter(ctx, wal.WriterOptions{Term: opts.Term})
+	t.w, err = s.NewWriter(ctx, wal.WriterOptions{Term: opts.Term, Adapter: true})
 	if err != nil {
 		return nil, err
 	}
