@@ -130,7 +130,10 @@ func (m *model) check() {
 		}
 	}
 	check.Equal(m, got, must)
-	checkRecords(m, m.records(partition.RecordsOptions{}), got)
+	// An open transaction whose first records have been deleted still holds consumers back, and Go's reader cannot know of it.
+	if offsets.LastStable > offsets.LogStart || offsets.LastStable == offsets.HighWatermark {
+		checkRecords(m, m.records(partition.RecordsOptions{}), got)
+	}
 	for from := offsets.LogStart; from < offsets.HighWatermark; {
 		from = m.position(partition.FetchRequest{Offset: from, MaxBytes: 300})
 	}
