@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -10,25 +11,37 @@ import (
 	"github.com/headwater-log/headwater/internal/check"
 )
 
-// kcat has no administration: it lists metadata and offsets, and creates a topic by using it.
-func TestKafkaWithKcat(t *testing.T) {
-	t.Parallel()
+func kcatCommand(ctx context.Context, t *testing.T, address, input string, args ...string) *exec.Cmd {
 	if _, err := exec.LookPath("kcat"); err != nil {
 		t.Skip("there is no kcat: run this under integration/with-servers")
 	}
+	cmd := exec.CommandContext(ctx, "kcat", append([]string{"-b", address}, args...)...)
+	cmd.Stdin = strings.NewReader(input)
+	cmd.Env = []string{"HOME=" + t.TempDir(), "PATH=" + os.Getenv("PATH")} // so that it finds no settings
+	return cmd
+}
+
+func runKcat(ctx context.Context, t *testing.T, address, input string, args ...string) string {
+	return stdoutOf(t, kcatCommand(ctx, t, address, input, args...))
+}
+
+// stdoutOf runs a command, which must succeed.
+func stdoutOf(t *testing.T, cmd *exec.Cmd) string {
+	var complaints strings.Builder
+	cmd.Stderr = &complaints
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%q: %v: %s", cmd.Args, err, lastOf(complaints.String()))
+	}
+	return string(out)
+}
+
+// kcat has no administration: it lists metadata and offsets, and creates a topic by using it.
+func TestKafkaWithKcat(t *testing.T) {
+	t.Parallel()
 	const topic = "kcat"
 	address, ctx, n := startKafka(t, kafkaOptions{}).address, patiently(t), kafkaRecords(300)
-	kcat := func(input string, args ...string) string {
-		var complaints strings.Builder
-		cmd := exec.CommandContext(ctx, "kcat", append([]string{"-b", address}, args...)...)
-		cmd.Stdin, cmd.Stderr = strings.NewReader(input), &complaints
-		cmd.Env = []string{"HOME=" + t.TempDir(), "PATH=" + os.Getenv("PATH")} // so that it finds no settings
-		out, err := cmd.Output()
-		if err != nil {
-			t.Fatalf("kcat %q: %v: %s", args, err, lastOf(complaints.String()))
-		}
-		return string(out)
-	}
+	kcat := func(input string, args ...string) string { return runKcat(ctx, t, address, input, args...) }
 	// Each round's consumer is new, so it can start only from what the one before committed.
 	all := []string{"none", "gzip", "snappy", "lz4", "zstd"}
 	for round, codec := range all {

@@ -121,6 +121,13 @@ func (d *daemon) kill() {
 	<-d.ended
 }
 
+// stop asks the process to end, and waits until it has, in whatever way.
+func (d *daemon) stop() {
+	d.killed.Store(true)
+	check.OK(d.t, d.process.Signal(syscall.SIGTERM))
+	<-d.ended
+}
+
 // printed is a process's output, which can be read while it runs.
 type printed struct {
 	mu   sync.Mutex
