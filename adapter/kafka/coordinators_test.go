@@ -253,7 +253,7 @@ func TestACoordinatorThatIsOvertakenWhileItOpensDoesNotAnswer(t *testing.T) {
 			shard, err := other.Open(w.Context(), fmt.Sprint("kafka/groups/", xxhash.Sum64String("g")%8))
 			check.OK(w, err)
 			time.Sleep(100 * time.Millisecond)
-			check.OK(w, check.ErrOf(shard.NewWriter(w.Context(), wal.WriterOptions{})))
+			check.OK(w, check.ErrOf(shard.NewWriter(w.Context(), wal.WriterOptions{Adapter: true})))
 			s.offset("g", "t") // which ends the coordinator
 
 			var calls atomic.Int32
@@ -261,7 +261,7 @@ func TestACoordinatorThatIsOvertakenWhileItOpensDoesNotAnswer(t *testing.T) {
 			s.Inject(func(faults.Call) faults.Fault {
 				if calls.Add(1) == at+1 {
 					defer close(overtaken)
-					check.OK(w, check.ErrOf(shard.NewWriter(w.Context(), wal.WriterOptions{Term: 1})))
+					check.OK(w, check.ErrOf(shard.NewWriter(w.Context(), wal.WriterOptions{Term: 1, Adapter: true})))
 				}
 				return faults.Fault{}
 			})
@@ -340,7 +340,7 @@ func TestTheEpochThatIsKeptForAnAbortBeginsNoTransaction(t *testing.T) {
 		check.OK(w, err)
 		shard, err := store.OpenOrCreate(w.Context(), fmt.Sprint("kafka/transactions/", xxhash.Sum64String("x")%8), stream.Config{Compaction: stream.Compaction{Enabled: true}})
 		check.OK(w, err)
-		check.OK(w, check.ErrOf(shard.Append(w.Context(), stream.Entry{Key: []byte("x"), Value: []byte(`{"producer":5,"epoch":32767,"timeout_ms":1000,"state":"ended","serial":1}`)})))
+		check.OK(w, check.ErrOf(check.Must(shard.NewWriter(w.Context(), wal.WriterOptions{Adapter: true}))(w).Append(w.Context(), stream.Entry{Key: []byte("x"), Value: []byte(`{"producer":5,"epoch":32767,"timeout_ms":1000,"state":"ended","serial":1}`)})))
 		check.OK(w, store.Close(w.Context()))
 		req := &kmsg.AddOffsetsToTxnRequest{Version: 3, TransactionalID: "x", ProducerID: 5, ProducerEpoch: 32767, Group: "g"}
 		coded(w, ask[*kmsg.AddOffsetsToTxnResponse](w.start(0), req).ErrorCode, kerr.ProducerFenced)
