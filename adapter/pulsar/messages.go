@@ -1,6 +1,7 @@
 package pulsar
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -112,7 +113,15 @@ func (r *request) getMessage() (*message, error) {
 	if err != nil {
 		return nil, err
 	}
-	return messageOf(topic.ID{Ledger: ledger, Entry: entry}, res.Entries[0].Value)
+	found, err := messageOf(topic.ID{Ledger: ledger, Entry: entry}, res.Entries[0].Value)
+	if err == nil && res.Entries[0].Key == nil {
+		return found, nil
+	}
+	// A foreign entry has no messages, and is no error.
+	for _, scanErr := range topic.Messages(s).Scan(r.ctx, stream.ScanRequest{From: req.From, Until: req.Until}) {
+		return nil, cmp.Or(err, scanErr, error(missing))
+	}
+	return nil, missing
 }
 
 func messageOf(id topic.ID, data []byte) (*message, error) {

@@ -222,6 +222,7 @@ func (s *Server) parse(text string) (topic.Name, error) {
 
 func (s *Server) examine() (findings []diagnosis.Finding) {
 	for key, t := range s.topics.Open() {
+		findings = append(findings, t.Findings()...)
 		for name, sub := range t.Stats().Subscriptions {
 			var why string
 			if sub.Durable && sub.Backlog > 0 && sub.Alone >= abandonedAfter {

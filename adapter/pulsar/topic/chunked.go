@@ -71,7 +71,7 @@ func chunkFates(ctx context.Context, s *headwater.Stream, scan stream.ScanReques
 			return nil, err
 		}
 		e, ok := parseEntry(stored.Value)
-		if ok && e.isKeyedChunk() {
+		if ok && isShaped(&stored) && e.isKeyedChunk() {
 			id := identity{*e.Key, e.UUID}
 			m := partial[id]
 			m.offsets = append(m.offsets, stored.Offset)

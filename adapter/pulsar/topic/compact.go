@@ -54,7 +54,7 @@ func keyOf(key *string) []byte {
 
 func (c codec) Records(stored stream.Entry) ([]materialize.Record, error) {
 	e, ok := parseEntry(stored.Value)
-	if !ok || !e.isKeyedChunk() {
+	if !ok || !isShaped(&stored) || !e.isKeyedChunk() {
 		return recordsOf(&stored), nil
 	}
 	chunks, err := c.chunks()
@@ -69,10 +69,10 @@ func (c codec) Records(stored stream.Entry) ([]materialize.Record, error) {
 	return []materialize.Record{record}, nil
 }
 
-// recordsOf lists an entry's messages. A chunk, or an entry that cannot be opened, is one record with no key, which is always kept.
+// recordsOf lists an entry's messages. A chunk, a foreign entry or one that cannot be opened is one record with no key, which is always kept.
 func recordsOf(stored *stream.Entry) (records []materialize.Record) {
 	e, ok := parseEntry(stored.Value)
-	if !ok {
+	if !ok || !isShaped(stored) {
 		return []materialize.Record{{Offset: stored.Offset}}
 	}
 	if e.Count == nil && !e.isChunk() {

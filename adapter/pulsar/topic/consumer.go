@@ -278,15 +278,21 @@ func (c *Consumer) Last(ctx context.Context) (Last, error) {
 		scan.View = stream.Compacted
 		first = status.Compacted.Start
 	}
-	// Compaction may have left a gap of any length at the end. So ever wider ranges are scanned, going back, until one has an entry.
+	// Compaction or foreign entries may have left a gap of any length at the end. So ever wider ranges are scanned, going back, until one has an entry.
 	for width := stream.Offset(1); last.Entry < 0 && scan.Until > first; width *= 8 {
 		scan.From = max(scan.Until-width, first)
 		for stored, err := range t.s.Scan(ctx, scan) {
+			var isForeign bool
+			if err == nil {
+				isForeign, err = t.foreign.has(ctx, &stored)
+			}
 			if err != nil {
 				return last, outcome.New(outcome.Unavailable, "the last entry cannot be read: %v", err)
 			}
-			last.Entry = int64(stored.Offset)
-			last.BatchIndex = c.lastIndex(&stored)
+			if !isForeign {
+				last.Entry = int64(stored.Offset)
+				last.BatchIndex = c.lastIndex(&stored)
+			}
 		}
 		scan.Until = scan.From
 	}

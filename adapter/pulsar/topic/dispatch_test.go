@@ -12,6 +12,7 @@ import (
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/stream"
+	"github.com/headwater-log/headwater/wal"
 )
 
 func delayed(text string, by time.Duration) stream.Entry {
@@ -23,8 +24,9 @@ func delayed(text string, by time.Duration) stream.Entry {
 // load appends entries in bulk, and returns the topic's next owner.
 func (o *owner) load(entries []stream.Entry) *owner {
 	check.OK(o, o.Close(o.ctx))
+	w := check.Must(o.s.NewWriter(o.ctx, wal.WriterOptions{Adapter: true}))(o)
 	for batch := range slices.Chunk(entries, 10_000) {
-		check.OK(o, check.ErrOf(o.s.Append(o.ctx, batch...)))
+		check.OK(o, check.ErrOf(w.Append(o.ctx, batch...)))
 	}
 	return o.successor(0)
 }

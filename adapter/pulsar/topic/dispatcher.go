@@ -143,7 +143,7 @@ func (s *subscription) track(ctx context.Context, res *stream.ReadResult) error 
 		if err != nil {
 			return err
 		}
-		if err := s.acknowledge(ctx, stream.Range{Start: s.next, End: stored.Offset}); err != nil { // the entries before it are compacted away or lost
+		if err := s.acknowledge(ctx, stream.Range{Start: s.next, End: stored.Offset}); err != nil { // the entries before it are compacted away, lost or foreign
 			return err
 		}
 		s.next = stored.End()

@@ -232,7 +232,7 @@ func (d *detector) readStep(ctx context.Context) error {
 		at = res.Next
 		for _, stored := range res.Entries {
 			r.readBytes += len(stored.Value)
-			if len(stored.Headers) < 2 || string(stored.Headers[0].Value) != d.name {
+			if !hasSender(&stored) || string(stored.Headers[0].Value) != d.name {
 				continue
 			}
 			e, ok := parseEntry(stored.Value)

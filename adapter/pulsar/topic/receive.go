@@ -91,7 +91,7 @@ func (c *Consumer) awaitWork(ctx context.Context, grown <-chan struct{}, due int
 	return nil
 }
 
-// read reads the start of a range in the subscription's view. It releases the lock meanwhile.
+// read reads the start of a range in the subscription's view, less its foreign entries. It releases the lock meanwhile.
 func (s *subscription) read(ctx context.Context, r stream.Range) (stream.ReadResult, error) {
 	req := stream.ReadRequest{From: r.Start, Until: r.End, MaxEntries: 1000, MaxBytes: readBytes}
 	if s.compacted {
@@ -104,6 +104,9 @@ func (s *subscription) read(ctx context.Context, r stream.Range) (stream.ReadRes
 	res, err := s.t.s.Read(ctx, req)
 	if outcome.ClassOf(err) == outcome.Trimmed { // only a reader, which holds nothing back, is overtaken
 		return stream.ReadResult{Next: min(res.Trim, r.End)}, nil
+	}
+	if err == nil {
+		err = s.t.foreign.drop(ctx, &res)
 	}
 	return res, s.t.endIfFatal(err)
 }

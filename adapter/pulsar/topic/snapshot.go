@@ -117,26 +117,36 @@ func decodeState(place coord.Place) (state, error) {
 }
 
 // recover loads the producer snapshot, and replays the rest. Nothing else uses the topic yet, so it takes no lock.
-func (t *Topic) recover(ctx context.Context) error {
+// It returns the foreign entries that the replay has passed.
+func (t *Topic) recover(ctx context.Context) (passed []stream.Range, _ error) {
 	status, err := t.s.Status(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	t.bookmark, err = t.s.Bookmarks().Take(ctx, snapshotBookmark, coord.TakeOptions{Term: t.opts.Term, Create: &status.End})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if status.Term != t.opts.Term {
-		return outcome.New(outcome.Fenced, "term %d has begun", status.Term)
+		return nil, outcome.New(outcome.Fenced, "term %d has begun", status.Term)
 	}
 	from, err := t.loadSnapshot(ctx, status.End)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	t.loaded = t.state.end
-	replayed, err := t.replay(ctx, from)
+	t.start.Store(int64(status.Compacted.Start))
+	if status.End > 0 {
+		if err := t.foreign.Load(ctx); err != nil {
+			return nil, err
+		}
+	}
+	replayed, passed, err := t.replay(ctx, from)
 	if err != nil {
-		return err
+		return nil, err
+	}
+	if err := t.foreign.Save(ctx, t.opts.Term); err != nil {
+		return nil, err
 	}
 	t.rec.Add(metrics.Replayed, replayed, metrics.Labels{Kind: metrics.Word("topic"), Protocol: "pulsar"})
 	t.writerEpoch = status.Epoch
@@ -145,7 +155,7 @@ func (t *Topic) recover(ctx context.Context) error {
 	if replayed > 0 {
 		t.unsavedBytes = 1 // so that upkeep saves a snapshot
 	}
-	return nil
+	return passed, nil
 }
 
 // loadSnapshot sets the state from the producer snapshot, and returns where the replay is to begin. end is the stream's.
@@ -166,21 +176,28 @@ func (t *Topic) loadSnapshot(ctx context.Context, end stream.Offset) (from strea
 	return place.Offset, nil
 }
 
-// replay applies the entries from an offset on to the state, and returns how many there were.
-func (t *Topic) replay(ctx context.Context, from stream.Offset) (int64, error) {
-	var entries int64
+// replay applies the entries from an offset on to the state, and returns how many there were, and the foreign ones.
+func (t *Topic) replay(ctx context.Context, from stream.Offset) (entries int64, passed []stream.Range, _ error) {
 	for e, err := range t.s.Entries(ctx, from) {
 		if err != nil {
-			return 0, err
+			return 0, nil, err
 		}
 		entries++
-		if len(e.Headers) >= 2 {
+		isForeign, err := t.foreign.has(ctx, &e)
+		switch last := len(passed) - 1; {
+		case err != nil:
+			return 0, nil, err
+		case isForeign && last >= 0 && passed[last].End == e.Offset:
+			passed[last].End = e.End()
+		case isForeign:
+			passed = append(passed, stream.Range{Start: e.Offset, End: e.End()})
+		case hasSender(&e):
 			sent, _ := decodeSequences(e.Headers[1].Value) // the store has verified it
 			t.state.end = e.Offset
 			t.state.apply(string(e.Headers[0].Value), sent)
 		}
 	}
-	return entries, nil
+	return entries, passed, nil
 }
 
 // saveSnapshot stores a producer snapshot, unless the stored one is up to date.

@@ -17,7 +17,7 @@ type Stats struct {
 	NoDeduplication bool
 	// ProducerClients has the clients of the producers, by name.
 	ProducerClients map[string]*Client `json:",omitempty"`
-	// Last is the last entry that has committed. Its Entry is -1 if there has been none.
+	// Last is the last entry that has committed, and is not foreign. Its Entry is -1 if there has been none.
 	Last ID
 }
 
@@ -50,6 +50,9 @@ func (t *Topic) Stats() Stats {
 	}
 	stats.ProducerClients = t.producerClients()
 	stats.Last = ID{t.Ledger(), int64(t.end) - 1}
+	if t.end == t.foreignTail.End {
+		stats.Last.Entry = int64(t.foreignTail.Start) - 1
+	}
 	for name, d := range t.damaged {
 		stats.Subscriptions[name] = SubscriptionStats{Durable: true, Backlog: max(int64(t.end-d.at), 0), Alone: time.Since(d.found)}
 	}

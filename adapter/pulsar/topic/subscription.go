@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/headwater-log/headwater/adapter/internal/foreign"
 	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
 	"github.com/headwater-log/headwater/consume"
 	"github.com/headwater-log/headwater/outcome"
@@ -96,7 +97,7 @@ func (s *subscription) unregister() {
 }
 
 func isSubscriptionName(name string) bool {
-	return stream.CheckName(name) == nil && name != snapshotBookmark
+	return stream.CheckName(name) == nil && name != snapshotBookmark && name != foreign.Bookmark
 }
 
 // ensure returns a subscription, and whether it is new. The caller holds subscribing.
@@ -108,7 +109,8 @@ func (t *Topic) ensure(ctx context.Context, name string, durable, compacted bool
 		return s, false, nil
 	}
 	if !isSubscriptionName(name) || len(name) > MaxNameBytes || len(t.subscriptions()) >= maxAttached {
-		return nil, false, refuse(wire.NotAllowedError, "a topic has at most %d subscriptions, with names of up to %d bytes of UTF-8 other than %s", maxAttached, MaxNameBytes, snapshotBookmark)
+		return nil, false, refuse(wire.NotAllowedError, "a topic has at most %d subscriptions, with names of up to %d bytes of UTF-8 other than %s and %s",
+			maxAttached, MaxNameBytes, snapshotBookmark, foreign.Bookmark)
 	}
 	at, err := t.locate(ctx, start, compacted)
 	if err != nil {

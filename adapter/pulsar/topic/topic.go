@@ -89,6 +89,11 @@ type Topic struct {
 	writerEpoch uint64
 	// loaded is the offset of the producer snapshot that the topic was opened from.
 	loaded stream.Offset
+	// foreign knows the entries that no owner wrote. foreignTail is those with which the stream ended when the topic was opened.
+	foreign     foreignEntries
+	foreignTail stream.Range
+	// start is the stream's first offset, as last seen while it had foreign entries.
+	start atomic.Int64
 
 	// ctx ends with the topic, and has the cause. The contexts of its producers and consumers are derived from it.
 	ctx  context.Context
@@ -175,6 +180,7 @@ func Open(ctx context.Context, store *headwater.Store, name Name, opts Options) 
 		opts:        opts,
 		name:        name,
 		s:           s,
+		foreign:     foreignIn(s),
 		rec:         store.Recorder(),
 		saveNow:     make(chan struct{}, 1),
 		submitting:  semaphore.NewWeighted(1),
@@ -207,10 +213,17 @@ func Open(ctx context.Context, store *headwater.Store, name Name, opts Options) 
 
 // load reads all that the last owner has left: the producers' state, the cursors, and whether the topic is terminated.
 func (t *Topic) load(ctx context.Context) error {
-	if err := t.recover(ctx); err != nil {
+	passed, err := t.recover(ctx)
+	if err != nil {
+		return err
+	}
+	if err := t.findForeignTail(ctx); err != nil {
 		return err
 	}
 	if err := t.openCursors(ctx); err != nil {
+		return err
+	}
+	if err := t.passForeign(ctx, append(passed, t.foreignTail)); err != nil {
 		return err
 	}
 	return t.loadTermination(ctx)

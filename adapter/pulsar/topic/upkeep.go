@@ -22,6 +22,7 @@ func (t *Topic) upkeep() {
 		err := tail.Add(ctx, t.s.ID(), 1<<62)
 		err = cmp.Or(err, t.saveSnapshot(ctx))
 		err = cmp.Or(err, t.findDoubtedCursors(ctx))
+		err = cmp.Or(err, t.keepForeign(ctx))
 		if round%20 == 0 { // about every ten minutes
 			err = cmp.Or(err, t.trimReplaced(ctx))
 		}
