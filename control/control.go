@@ -26,6 +26,10 @@ type Options struct {
 	// OpenBucket opens the bucket that backup --to names by its URL, and done is called when the
 	// backup has ended. Without it, the command can back up only to a directory.
 	OpenBucket func(ctx context.Context, url string) (bucket provider.Objects, done func(), err error)
+	// OpenTopic and Decode let read --topic work. OpenTopic calls kafka.OpenTopic, and only Kafka's topics need it.
+	// Decode returns partition.Records of a Kafka partition's stream, or topic.Messages of a Pulsar topic's.
+	OpenTopic func(ctx context.Context, store *headwater.Store, name string) ([]*headwater.Stream, error)
+	Decode    func(*headwater.Stream) *headwater.Stream
 }
 
 // Serve starts answering the headwater command, and returns. It goes on until the store is closed:
@@ -34,5 +38,6 @@ type Options struct {
 // It is class Unsupported for a store from [headwater.New], and on systems other than Linux, macOS
 // and FreeBSD. A second call on one store is class Exists. After an error the store works as before.
 func Serve(store *headwater.Store, opts Options) error {
-	return live.Serve(live.Local{Store: store, Prepare: opts.PrepareErase, OpenBucket: opts.OpenBucket}, live.Resident)
+	local := live.Local{Store: store, Prepare: opts.PrepareErase, OpenBucket: opts.OpenBucket, OpenTopic: opts.OpenTopic, Decode: opts.Decode}
+	return live.Serve(local, live.Resident)
 }

@@ -27,6 +27,9 @@ func (a *app) appendCommand() *cobra.Command {
 			if err := cmp.Or(stream.CheckName(args[0]), config.Check()); err != nil {
 				return err
 			}
+			if err := checkAppendable(ctx, args[0]); err != nil {
+				return err
+			}
 			if config.IndexKeys {
 				if err := live.CheckIndexable(args[0], config); err != nil {
 					return err

@@ -84,6 +84,10 @@ func (a *app) examine(ctx context.Context) (r diagnosis.Report, running bool, er
 			return err
 		}
 		_, _ = store.Collect(ctx, gc.PassOptions{DryRun: true}) // the diagnosis tells what this found, a failure too
+		if own, ok := store.(live.Local); ok {                  // a server reports these itself
+			listed := foreignOnRecord(ctx, own.Store)
+			defer own.Recorder().Examine(func() []diagnosis.Finding { return listed })()
+		}
 		r, err = store.Diagnose(ctx)
 		forgetActivity(&r)
 		return err

@@ -11,15 +11,24 @@ import (
 	"github.com/headwater-log/headwater/provider/local"
 )
 
-// followInTurns follows a stream through whichever process has its directory.
+// source is a stream or a topic that is being read. It keeps its place, so that it can go on through another process.
+type source interface {
+	// catchUp prints what is there now.
+	catchUp(ctx context.Context, store live.Store) error
+	// await prints what comes. It returns nil only when it has finished.
+	await(ctx context.Context, store live.Store) error
+	finished() bool
+}
+
+// followInTurns follows a source through whichever process has its directory.
 //
 // While none has, it opens the directory only to catch up, and comes back when somebody else has
 // had it and written. If it kept the directory, no server or program could start meanwhile.
-func (r *reader) followInTurns(ctx context.Context) error {
+func (r *reader) followInTurns(ctx context.Context, s source) error {
 	const never = "never"
 	seen := never
 	var toldLocked bool
-	for !r.done && ctx.Err() == nil {
+	for !s.finished() && ctx.Err() == nil {
 		if local.Stamp(r.dir) == seen && !r.overdue() {
 			wait.Sleep(ctx, 100*time.Millisecond)
 			continue
@@ -30,9 +39,9 @@ func (r *reader) followInTurns(ctx context.Context) error {
 			reached, passing, toldLocked = true, isPassing(store), false
 			if _, own := store.(live.Local); own && r.dir != "" {
 				seen = local.Stamp(r.dir)
-				return r.catchUp(ctx, store)
+				return s.catchUp(ctx, store)
 			}
-			return r.stay(ctx, store)
+			return r.stay(ctx, store, s)
 		})
 		switch {
 		case errors.Is(err, live.ErrGone) && passing:
@@ -51,21 +60,21 @@ func (r *reader) followInTurns(ctx context.Context) error {
 	return nil
 }
 
-// stay follows a stream in a store that can be kept.
-func (r *reader) stay(ctx context.Context, store live.Store) error {
+// stay follows a source in a store that can be kept.
+func (r *reader) stay(ctx context.Context, store live.Store, s source) error {
 	// A follower flushes each entry, which would be slow for those that are there already.
-	if err := r.catchUp(ctx, store); err != nil || r.done {
+	if err := s.catchUp(ctx, store); err != nil || s.finished() {
 		return err
 	}
 	if r.wanted.Before == nil {
-		return r.print(ctx, store, true)
+		return s.await(ctx, store)
 	}
 	timed, cancel := context.WithDeadline(ctx, *r.wanted.Before)
 	defer cancel()
-	if err := r.print(timed, store, true); timed.Err() == nil {
+	if err := s.await(timed, store); timed.Err() == nil {
 		return err
 	}
-	return r.catchUp(ctx, store)
+	return s.catchUp(ctx, store)
 }
 
 // awaitSuccessor leaves the directory alone for a while, because a program that is started again would not wait for its turn.

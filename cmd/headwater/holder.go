@@ -7,7 +7,6 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/adapter/kafka"
-	"github.com/headwater-log/headwater/control"
 	"github.com/headwater-log/headwater/internal/live"
 	"github.com/headwater-log/headwater/outcome"
 )
@@ -86,14 +85,14 @@ func isPassing(store live.Store) bool {
 }
 
 func direct(store *headwater.Store) live.Local {
-	return live.Local{Store: store, Prepare: kafka.PrepareErase, OpenBucket: openBucket}
+	return live.Local{Store: store, Prepare: kafka.PrepareErase, OpenBucket: openBucket, OpenTopic: openKafkaTopic, Decode: decodeTopic}
 }
 
 // serveCommands lets other commands work on a directory until its store is closed. Call stop before that.
 func (a *app) serveCommands(store *headwater.Store) (stop func() bool) {
 	if a.resident && store.Dir() != "" {
 		// The clients of the protocols are served all the same.
-		if err := control.Serve(store, control.Options{PrepareErase: kafka.PrepareErase, OpenBucket: openBucket}); err != nil {
+		if err := live.Serve(direct(store), live.Resident); err != nil {
 			a.warn("other commands will not work while this one runs: %v", err)
 		}
 		return func() bool { return false }

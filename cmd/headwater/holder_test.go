@@ -21,6 +21,7 @@ import (
 	"github.com/headwater-log/headwater/control"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/servertest"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
@@ -211,9 +212,10 @@ func TestAdaptersStreamsAreNotChangedUnderAProgram(t *testing.T) {
 	s := newShell(t)
 	host := s.hold()
 	for name, remedy := range map[string]string{"kafka/groups/0": "Kafka", "pulsar/topics/t": "Pulsar"} {
-		host.Stream(name, stream.Config{}).Add("record")
+		servertest.AppendAsAdapter(host.Stream(name, stream.Config{}), "record")
+		s.fails("x\n", remedy, "append", name)
 		for _, args := range [][]string{
-			{"append", name}, {"append", name + "-new"}, {"delete", name}, {"trim", name, "--before", "1"},
+			{"append", name + "-new"}, {"delete", name}, {"trim", name, "--before", "1"},
 			{"cursors", "reset", name, "c", "--to", "0", "--force"}, {"cursors", "delete", name, "c"},
 		} {
 			s.fails("x\n", "belongs to the "+remedy+" server", args...)

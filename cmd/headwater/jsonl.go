@@ -17,7 +17,8 @@ import (
 
 // jsonEntry is one line of the jsonl format. Bytes that are not UTF-8 take the base64 fields.
 type jsonEntry struct {
-	Offset    *stream.Offset  `json:"offset,omitempty"` // ignored on input
+	Partition *int            `json:"partition,omitempty"` // ignored on input
+	Offset    *stream.Offset  `json:"offset,omitempty"`    // ignored on input
 	Span      int64           `json:"span,omitempty"`
 	Time      jsonTime        `json:"time,omitzero"`
 	Key       json.RawMessage `json:"key,omitempty"`

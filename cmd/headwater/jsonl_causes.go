@@ -31,7 +31,8 @@ var wantSpan = fmt.Sprintf("a whole number from 1 to %d, without quotes", stream
 var (
 	entryFields = map[string]string{
 		"key_base64": wantBase64, "value_base64": wantBase64, "headers": wantHeaders, "time": wantTime, "span": wantSpan,
-		"offset": "a whole number without quotes, or leave it out",
+		"partition": "a whole number without quotes, or leave it out",
+		"offset":    "a whole number without quotes, or leave it out",
 	}
 	headerFields = map[string]string{"name": "text in quotes", "name_base64": wantBase64, "value_base64": wantBase64}
 )

@@ -8,11 +8,13 @@ import (
 	"errors"
 	"iter"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/headwater-log/headwater/adapter/pulsar/topic"
 	"github.com/headwater-log/headwater/internal/live"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -25,21 +27,38 @@ type readFlags struct {
 	from, tail, limit int64
 	since, until, key string
 	follow, reverse   bool
+	topic             string
+	partition         int
 }
 
 func (a *app) readCommand() *cobra.Command {
 	given := readFlags{format: formatLines, view: stream.Committed}
 	var cmd *cobra.Command
-	cmd = a.command("read --store DIR STREAM", "Print a stream's entries", cobra.ExactArgs(1),
+	streamOrTopic := func(cmd *cobra.Command, args []string) error {
+		if !cmd.Flags().Changed("topic") {
+			return cobra.ExactArgs(1)(cmd, args)
+		}
+		if len(args) > 0 {
+			return errors.New("name a stream or a --topic, and not both")
+		}
+		return nil
+	}
+	cmd = a.command("read --store DIR STREAM", "Print a stream's entries, or with --topic a topic's records", streamOrTopic,
 		func(ctx context.Context, args []string) error {
 			r, err := given.reader(cmd.Flags(), time.Now())
 			if err != nil {
 				return err
 			}
-			r.app, r.stream = a, live.Named(args[0])
-			return r.run(ctx)
+			r.app = a
+			if len(args) == 0 {
+				return r.run(ctx, given.topicReader(cmd.Flags(), r))
+			}
+			r.stream = live.Named(args[0])
+			return r.run(ctx, r)
 		})
 	flags := cmd.Flags()
+	flags.StringVar(&given.topic, "topic", "", "in place of a stream, print the committed records of the Kafka or Pulsar topic of this `name`")
+	flags.IntVar(&given.partition, "partition", 0, "with --topic, only the partition of this `number` (default: all)")
 	flags.Int64Var(&given.from, "from", 0, "the first `offset` (default: the oldest kept)")
 	flags.StringVar(&given.since, "since", "", "begin at the first entry of this `time` or later: "+timeForms)
 	flags.StringVar(&given.until, "until", "", "stop before this `offset`, or before the first entry of this time or later")
@@ -60,6 +79,12 @@ func (f *readFlags) reader(flags *pflag.FlagSet, now time.Time) (*reader, error)
 		return nil, outcome.New(outcome.Invalid, "--tail and --limit take a number of entries, which cannot be negative")
 	case flags.Changed("from") && flags.Changed("since"):
 		return nil, outcome.New(outcome.Invalid, "--from and --since both say where to begin: give one")
+	case flags.Changed("partition") && !flags.Changed("topic"):
+		return nil, outcome.New(outcome.Invalid, "--partition needs --topic")
+	case flags.Changed("topic") && flags.Changed("key"):
+		return nil, outcome.New(outcome.Invalid, "--key needs a key index, which a topic cannot have")
+	case flags.Changed("topic") && flags.Changed("view") && f.view != stream.Compacted:
+		return nil, outcome.New(outcome.Invalid, "--topic always reads the compacted view: leave --view out")
 	case f.reverse && f.follow:
 		return nil, outcome.New(outcome.Invalid, "--reverse ends at the oldest entry, so it cannot --follow: use --tail N --follow for the last entries and then new ones")
 	}
@@ -102,7 +127,20 @@ func (f *readFlags) reader(flags *pflag.FlagSet, now time.Time) (*reader, error)
 	return r, nil
 }
 
-// reader is a read command in progress. It keeps its place, so that it can go on through another process.
+// topicReader returns the reader of --topic, whose partitions are each read as model would read a stream.
+func (f *readFlags) topicReader(flags *pflag.FlagSet, model *reader) *topicReader {
+	model.wanted.View = stream.Compacted
+	t := &topicReader{name: f.topic, model: model, left: math.MaxInt64, byOffset: model.wanted.From > 0 || model.wanted.Until != live.NoEnd}
+	if flags.Changed("partition") {
+		t.partition = &f.partition
+	}
+	if flags.Changed("limit") {
+		t.left = f.limit
+	}
+	return t
+}
+
+// reader is the [source] of one stream.
 type reader struct {
 	*app
 	format          format
@@ -110,8 +148,12 @@ type reader struct {
 	wanted          live.Selection
 	// stream gets its ID at the first turn.
 	stream live.Ref
+	// topic is set if the stream is a topic's, and partition if that topic has partitions.
+	topic     *topicReader
+	partition *int
 
 	// rest is the offsets that are yet to be printed. It is nil until the selection has been located.
+	// In reverse, its Skip counts from the other end: it is how many at the last offset have been printed.
 	rest *live.Bounds
 	// early says that the entry at which --since begins has yet to come.
 	early bool
@@ -121,9 +163,9 @@ type reader struct {
 	done bool
 }
 
-func (r *reader) run(ctx context.Context) error {
+func (r *reader) run(ctx context.Context, s source) error {
 	if r.follow {
-		err := r.followInTurns(ctx)
+		err := r.followInTurns(ctx, s)
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // an interrupt is how following ends
 		}
@@ -133,7 +175,7 @@ func (r *reader) run(ctx context.Context) error {
 		var passing bool
 		err := r.reach(ctx, existing(), func(store live.Store) error {
 			passing = isPassing(store)
-			return r.catchUp(ctx, store)
+			return s.catchUp(ctx, store)
 		})
 		if !passing || !errors.Is(err, live.ErrGone) {
 			return err
@@ -141,12 +183,18 @@ func (r *reader) run(ctx context.Context) error {
 	}
 }
 
-// catchUp prints what the stream has now.
+func (r *reader) finished() bool { return r.done }
+
+func (r *reader) await(ctx context.Context, store live.Store) error { return r.print(ctx, store, true) }
+
 func (r *reader) catchUp(ctx context.Context, store live.Store) error {
 	overdue := r.overdue()
 	status, err := store.Status(ctx, r.stream)
 	if err != nil {
 		return err
+	}
+	if decode := flagsToDecode(status.Name); decode != "" && r.stream.ID == 0 {
+		r.warn("these are a topic's entries as they are stored; read %s decodes them", decode)
 	}
 	r.stream.ID = status.ID
 	if r.wanted.Key != nil && !status.Config.IndexKeys {
@@ -157,14 +205,28 @@ func (r *reader) catchUp(ctx context.Context, store live.Store) error {
 		if err != nil {
 			return err
 		}
+		if r.reverse { // left ends it at the right one
+			bounds.Skip = 0
+		}
 		r.rest = &bounds
 		r.early = r.wanted.Since != nil && bounds.From >= status.End && r.wanted.Since.After(time.Now())
 	}
 	if err := r.print(ctx, store, false); err != nil {
 		return err
 	}
+	reached := status.End
+	if r.topic != nil && r.follow && !r.done { // an open transaction ends a scan early, and the last offsets may have no record
+		rest, err := store.Locate(ctx, r.stream, live.Selection{View: r.wanted.View, Bounds: *r.rest, PastGaps: true})
+		if err != nil {
+			return err
+		}
+		if rest.From != r.rest.From {
+			r.rest.From, r.rest.Skip = rest.From, 0
+		}
+		reached = rest.From
+	}
 	// All three were so before the scan began, so it has missed nothing.
-	r.done = r.done || status.Sealed || status.End >= r.rest.Until || overdue
+	r.done = r.done || status.Sealed || reached >= r.rest.Until || overdue
 	if r.wanted.Key != nil && r.follow { // the key's last entry may be far back, and a trim of the others' must not end the command
 		r.rest.From = max(r.rest.From, status.End)
 	}
@@ -203,15 +265,24 @@ func (r *reader) print(ctx context.Context, store live.Store, follow bool) error
 		r.done = true
 		return nil
 	}
-	out := bufio.NewWriterSize(r.stdout, 256<<10)
+	size := 256 << 10
+	if follow { // each entry is flushed, and a topic may have many followers
+		size = 4 << 10
+	}
+	out := bufio.NewWriterSize(r.stdout, size)
 	encoder := json.NewEncoder(out)
 	encoder.SetEscapeHTML(false)
 	bar := r.progress()
 	defer bar.clear()
 	quiet := isTerminal(r.stdout) // the entries themselves show progress there
+	at := r.place()
 	for entry, err := range r.scan(ctx, store, follow) {
 		if err != nil {
+			r.stopInside(at)
 			return cmp.Or(out.Flush(), err)
+		}
+		if at.repeats(entry.Offset) {
+			continue
 		}
 		late := r.wanted.Before != nil && !entry.Time.Before(*r.wanted.Before)
 		if late && r.reverse { // it was appended after the selection had been located
@@ -221,6 +292,7 @@ func (r *reader) print(ctx context.Context, store live.Store, follow bool) error
 			r.done = true
 			break
 		}
+		r.rest.Skip = 0
 		if r.reverse {
 			r.rest.Until = entry.Offset
 		} else {
@@ -230,28 +302,82 @@ func (r *reader) print(ctx context.Context, store live.Store, follow bool) error
 		if r.early {
 			continue
 		}
-		if r.format == formatJSONL {
-			err = encoder.Encode(encodeEntry(&entry))
+		write := func() error { return r.write(out, encoder, &entry, follow) }
+		more := true
+		if r.topic == nil {
+			err = write()
 		} else {
-			_, err = out.Write(entry.Value)
-		}
-		if err == nil && r.format == formatLines {
-			err = out.WriteByte('\n')
-		}
-		if follow && err == nil { // the next may be long in coming
-			err = out.Flush()
+			more, err = r.topic.count(write)
 		}
 		if err != nil {
 			return err
 		}
 		r.left--
-		if r.left == 0 {
+		if r.left == 0 || !more {
 			break
 		}
 		if !quiet && entry.Offset%256 == 0 {
 			bar.show("at offset %d", entry.Offset)
 		}
 	}
+	if at.seen > 0 && at.seen == at.skip && !r.reverse { // all of that batch had been printed
+		r.rest.From, r.rest.Skip = at.offset+1, 0
+	}
 	r.done = r.done || r.left == 0 || follow
 	return out.Flush()
+}
+
+// write prints one entry. A follower flushes it, because the next may be long in coming.
+func (r *reader) write(out *bufio.Writer, encoder *json.Encoder, entry *stream.Entry, flush bool) (err error) {
+	if r.format == formatJSONL {
+		line := encodeEntry(entry)
+		line.Partition = r.partition
+		err = encoder.Encode(line)
+	} else {
+		_, err = out.Write(entry.Value)
+	}
+	if err == nil && r.format == formatLines {
+		err = out.WriteByte('\n')
+	}
+	if flush && err == nil {
+		err = out.Flush()
+	}
+	return err
+}
+
+// batchPlace is how far a scan has come among the entries of one offset. Only the messages of a Pulsar batch share one.
+type batchPlace struct {
+	offset stream.Offset
+	// seen counts those that the scan has given. The first skip of them are not wanted.
+	seen, skip int
+}
+
+// place returns where the next scan begins.
+func (r *reader) place() batchPlace {
+	if r.reverse {
+		return batchPlace{offset: r.rest.Until - 1, skip: r.rest.Skip}
+	}
+	return batchPlace{offset: r.rest.From, skip: r.rest.Skip}
+}
+
+// repeats counts an entry, and reports whether it is to be skipped.
+func (p *batchPlace) repeats(offset stream.Offset) bool {
+	if offset != p.offset {
+		*p = batchPlace{offset: offset}
+	}
+	p.seen++
+	return p.seen <= p.skip
+}
+
+// stopInside has the next scan go on inside the last Pulsar batch, of which a scan that has failed may have given only part.
+func (r *reader) stopInside(at batchPlace) {
+	if at.seen <= at.skip || r.topic == nil || !strings.HasPrefix(string(r.stream.Name), topic.StreamPrefix) {
+		return
+	}
+	r.rest.Skip = at.seen
+	if r.reverse {
+		r.rest.Until = at.offset + 1
+	} else {
+		r.rest.From = at.offset
+	}
 }

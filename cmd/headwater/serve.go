@@ -59,6 +59,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.BoolVar(&s.pulsarNoDeduplication, "pulsar-no-deduplication", false, "store Pulsar messages that are duplicates, unless their topic or namespace says otherwise")
 	flags.DurationVar(&s.MaxTransactionTimeout, "kafka-max-transaction-timeout", time.Hour, "the longest timeout that a Kafka transaction may ask for")
 	flags.DurationVar(&s.InitialRebalanceDelay, "kafka-initial-rebalance-delay", 0, "how long an empty Kafka group's first rebalance waits for more members")
+	flags.StringArrayVar(&s.OfferPrefixes, "kafka-streams", nil, "offer the streams whose names have this `prefix` as Kafka topics, to be read; may be repeated")
 	flags.Int32Var(&s.Node, "node", 0, "this server's `ID`, which must differ from the others' on a shared store")
 	flags.Int32Var(&s.Partitions, "partitions", 1, "the partitions of a Kafka topic that does not ask for a `number`")
 	flags.BoolVar(&s.NoAutoCreate, "no-auto-create", false, "do not create a topic on its first use")
@@ -119,6 +120,9 @@ func (a *app) serve(ctx context.Context, s *serving) error {
 	}
 	if s.kafkaAddress == "" && s.pulsarAddress == "" {
 		s.kafkaAddress = "127.0.0.1:9092"
+	}
+	if len(s.OfferPrefixes) > 0 && s.kafkaAddress == "" {
+		return outcome.New(outcome.Invalid, "--kafka-streams needs --kafka, which is where the streams are offered")
 	}
 	names, listeners := []string{"kafka", "pulsar", "http"}, map[string]net.Listener{}
 	for i, address := range []string{s.kafkaAddress, s.pulsarAddress, s.httpAddress} {

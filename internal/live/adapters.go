@@ -10,13 +10,14 @@ import (
 // The names of the adapters' streams begin with these. Importing the adapters for them would link both into every host.
 const kafkaPrefix, pulsarPrefix = "kafka/", "pulsar/"
 
-func isAdapters(name string) bool {
+// IsAdapters reports whether a name is among those that the adapters use.
+func IsAdapters(name string) bool {
 	return strings.HasPrefix(name, kafkaPrefix) || strings.HasPrefix(name, pulsarPrefix)
 }
 
 // CheckIndexable returns why a stream of some name and settings cannot have a key index, or nil if it can.
 func CheckIndexable(name string, config stream.Config) error {
-	if isAdapters(name) {
+	if IsAdapters(name) {
 		return outcome.About(outcome.New(outcome.Unsupported,
 			"a Kafka or Pulsar stream cannot index its keys, because they are inside its entries"), name)
 	}

@@ -19,6 +19,9 @@ type Local struct {
 	Prepare func(context.Context, *headwater.Store) error
 	// OpenBucket is nil in a program that does not back up to buckets.
 	OpenBucket func(ctx context.Context, url string) (bucket provider.Objects, done func(), err error)
+	// OpenTopic and Decode are those of control.Options. They are nil in a program that does not read topics.
+	OpenTopic func(ctx context.Context, store *headwater.Store, name string) ([]*headwater.Stream, error)
+	Decode    func(*headwater.Stream) *headwater.Stream
 }
 
 var _ Store = Local{}
@@ -27,6 +30,9 @@ func (l Local) open(ctx context.Context, ref Ref) (*headwater.Stream, error) {
 	s, err := l.Open(ctx, string(ref.Name))
 	if err == nil && ref.ID != 0 && ref.ID != s.ID() {
 		return nil, outcome.About(outcome.New(outcome.NotFound, "it has been deleted, and its name used again"), s.Name())
+	}
+	if err == nil && ref.Decoded {
+		return l.decoded(s)
 	}
 	return s, err
 }
@@ -172,7 +178,7 @@ func (l Local) Redrive(ctx context.Context, ref Ref) (consume.RedriveReport, err
 		return consume.RedriveReport{}, err
 	}
 	return consume.Redrive(ctx, letters, consume.RedriveOptions{Open: func(ctx context.Context, name string) (*headwater.Stream, error) {
-		if isAdapters(name) { // a letter's headers are anybody's text
+		if IsAdapters(name) { // a letter's headers are anybody's text
 			return nil, outcome.New(outcome.NotFound, "an adapter's stream takes no entries from outside")
 		}
 		return letters.Store().Open(ctx, name)

@@ -16,6 +16,8 @@ const NoEnd = stream.Offset(math.MaxInt64)
 // Bounds is the entries that end after From, which may be [stream.Oldest], and start before Until.
 type Bounds struct {
 	From, Until stream.Offset
+	// Skip leaves out the first entries at From. The messages of a Pulsar batch share an offset.
+	Skip int `json:",omitzero"`
 }
 
 // Empty reports whether no entry can be within the bounds.
@@ -31,6 +33,8 @@ type Selection struct {
 	Last *int64
 	// Key, unless it is nil, has Last count only the entries of that key.
 	Key []byte `json:",omitzero"`
+	// PastGaps only moves From past the offsets that will never have an entry. The times and Last are then not used.
+	PastGaps bool `json:",omitzero"`
 }
 
 // Locate implements [Store]. If the stream has no entry at or after Before yet, that does not narrow the bounds.
@@ -53,6 +57,10 @@ func (l Local) Locate(ctx context.Context, ref Ref, sel Selection) (Bounds, erro
 
 func locate(ctx context.Context, s *headwater.Stream, sel Selection) (bounds Bounds, err error) {
 	bounds = sel.Bounds
+	if sel.PastGaps {
+		bounds.From, err = pastGaps(ctx, s, sel)
+		return bounds, err
+	}
 	if sel.Since == nil && sel.Before == nil && sel.Last == nil {
 		return bounds, nil
 	}
@@ -78,7 +86,7 @@ func locate(ctx context.Context, s *headwater.Stream, sel Selection) (bounds Bou
 	}
 	within := stream.Range{Start: max(bounds.From, first.Trim), End: min(bounds.Until, first.End)}
 	if sel.Last != nil && within.Start < within.End {
-		bounds.From, err = startOfLast(ctx, s, sel, within)
+		bounds.From, bounds.Skip, err = startOfLast(ctx, s, sel, within)
 		return bounds, err
 	}
 	return bounds, nil
@@ -102,21 +110,35 @@ func offsetAt(ctx context.Context, s *headwater.Stream, view stream.View, start 
 }
 
 // startOfLast returns where the last entries that a selection keeps begin, within a range that is not empty.
-func startOfLast(ctx context.Context, s *headwater.Stream, sel Selection, within stream.Range) (stream.Offset, error) {
+func startOfLast(ctx context.Context, s *headwater.Stream, sel Selection, within stream.Range) (from stream.Offset, skip int, _ error) {
 	left := *sel.Last
 	if left == 0 {
-		return within.End, nil
+		return within.End, 0, nil
 	}
 	req := stream.ScanRequest{From: within.Start, Until: within.End, View: sel.View, Reverse: true, Borrow: true}
 	entries := s.Scan(ctx, req)
 	if sel.Key != nil {
 		entries = s.ScanKey(ctx, sel.Key, req)
 	}
+	from = within.Start
 	for entry, err := range entries {
+		if left == 0 { // the earlier messages of the same batch are to be skipped
+			if err != nil || entry.Offset != from {
+				break
+			}
+			skip++
+			continue
+		}
+		if err != nil {
+			return 0, 0, err
+		}
 		left--
-		if err != nil || left == 0 {
-			return max(entry.Offset, within.Start), err
+		if left == 0 {
+			from = max(entry.Offset, within.Start)
+		}
+		if left == 0 && !s.IsDecoded() {
+			break
 		}
 	}
-	return within.Start, nil
+	return from, skip, nil
 }

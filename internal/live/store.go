@@ -35,6 +35,9 @@ type Store interface {
 	AddBackup(ctx context.Context, to Place, opts backup.Options) (backup.Report, error)
 	Adopt(ctx context.Context) error
 
+	// KafkaTopic returns a topic's partitions, in order.
+	KafkaTopic(ctx context.Context, name string) ([]Ref, error)
+
 	// Ensure creates a stream if there is none of that name, and returns its status.
 	Ensure(ctx context.Context, name string, config stream.Config) (stream.Status, error)
 	// IndexKeys turns a stream's key index on, and keeps its other settings.
@@ -65,13 +68,15 @@ type Store interface {
 type Ref struct {
 	Name Text
 	ID   stream.ID
+	// Decoded asks for the records of a topic's stream, in place of its entries.
+	Decoded bool `json:",omitzero"`
 }
 
 // Named refers to whichever stream has a name.
 func Named(name string) Ref { return Ref{Name: Text(name)} }
 
 // RefOf refers to the very stream that a status is of.
-func RefOf(status *stream.Status) Ref { return Ref{Text(status.Name), status.ID} }
+func RefOf(status *stream.Status) Ref { return Ref{Name: Text(status.Name), ID: status.ID} }
 
 // Writer appends batches in order. Once one has failed, none behind it commits. It takes one caller at a time.
 type Writer interface {

@@ -3,6 +3,7 @@ package live
 import (
 	"encoding/json"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/headwater-log/headwater/internal/check"
@@ -15,5 +16,14 @@ func TestLaterFieldsAreSentOnlyWhenSet(t *testing.T) {
 		check.Must(json.Marshal(ensureRequest{}))(t), check.Must(json.Marshal(scanRequest{}))(t), check.Must(json.Marshal(locateRequest{}))(t),
 	} {
 		check.False(t, later.Match(sent), string(sent))
+	}
+}
+
+func TestARequestForAStreamSaysNothingOfTopics(t *testing.T) {
+	sent, err := json.Marshal(locateRequest{Stream: Named("s")})
+	for _, field := range []string{"Decoded", "Skip", "PastGaps"} {
+		if err != nil || strings.Contains(string(sent), field) {
+			t.Errorf("an older holder would refuse %s: %v", sent, err)
+		}
 	}
 }
