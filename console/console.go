@@ -16,6 +16,7 @@
 //	streams.go    the list of streams, and one stream
 //	entries.go    pages of entries, and one entry's bytes
 //	pager.go      reading a page of them, forwards or backwards
+//	committed.go  which of Kafka's records have not committed
 //	places.go     cursors, subscriptions and holds, as they are stored
 //	consumers.go  lag, and its history
 //	storage.go    space, tasks, and why a root is kept

@@ -32,6 +32,9 @@ type row struct {
 	// HeaderCount includes those that are not listed.
 	HeaderCount int      `json:"header_count"`
 	Packed      *problem `json:"packed,omitempty"`
+	// Transaction is set for a Kafka record that has not committed.
+	Transaction transaction `json:"transaction,omitempty"`
+	batch       stream.Range
 }
 
 // clip is the start of some bytes, which is null if they are nil.
@@ -53,7 +56,7 @@ func clipOf(data []byte, most int) clip {
 func preview(r *record) row {
 	shown := row{
 		At: r.at, Span: max(r.Span, 1), Time: r.Time, Key: clipOf(r.Key, keyPreview), Value: clipOf(r.Value, valuePreview),
-		Headers: []header{}, HeaderCount: len(r.Headers), Packed: problemOf(r.packed),
+		Headers: []header{}, HeaderCount: len(r.Headers), Packed: problemOf(r.packed), batch: r.batch,
 	}
 	for _, h := range r.Headers[:min(len(r.Headers), maxHeaders)] {
 		shown.Headers = append(shown.Headers, header{clipOf([]byte(h.Name), keyPreview), clipOf(h.Value, keyPreview)})
@@ -154,6 +157,7 @@ func (c *Console) entries(ctx context.Context, query url.Values) (entryPage, err
 		}
 		page.Rows, page.First, readErr = p.backward(ctx, floor, page.Next)
 	}
+	readErr = cmp.Or(readErr, p.markUncommitted(ctx, page.Rows, status.Compacted.End))
 	page.Rows, page.Problem = append([]row{}, page.Rows...), problemOf(readErr)
 	page.Start, page.End = p.bounds.Start, p.bounds.End
 	return page, nil

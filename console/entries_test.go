@@ -18,11 +18,13 @@ import (
 	"github.com/headwater-log/headwater/console"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/kafkatest"
+	"github.com/headwater-log/headwater/internal/servertest"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
+	"github.com/headwater-log/headwater/wal"
 	"github.com/headwater-log/headwater/wrap"
 )
 
@@ -120,7 +122,8 @@ func TestALargeBatchFillsWholePages(t *testing.T) {
 	batch := kafkatest.Producer{Codec: kgo.SnappyCompression()}.Batch(slices.Repeat([]string{"k=" + strings.Repeat("v", 40<<20/records)}, records)...)
 	storetest.Run(t, func(w *storetest.World) {
 		s, name := open(w, showing), partition.ID{Topic: "t"}.Stream()
-		s.Stream(name, stream.Config{}).MustAppend(stream.Entry{Value: batch, Span: records})
+		writer := check.Must(s.Stream(name, stream.Config{}).NewWriter(w.Context(), wal.WriterOptions{Adapter: true}))(w)
+		check.Must(writer.Append(w.Context(), stream.Entry{Value: batch, Span: records}))(w)
 		newest := ask[entryPage](s, "entries.json?stream="+name)
 		check.Equal(w, fmt.Sprint(len(newest.Rows), " from ", newest.First), "50 from 70")
 	})
@@ -196,7 +199,7 @@ func TestBadRequestsForEntries(t *testing.T) {
 func TestAnAdaptersEntryThatCannotBeUnpackedIsShownAsStored(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		s := open(w, showing)
-		s.Stream("pulsar/topics/a/b/c", stream.Config{}).Add("plain")
+		servertest.AppendAsAdapter(s.Stream("pulsar/topics/a/b/c", stream.Config{}), "plain")
 		rows := ask[struct {
 			Rows []struct{ Packed struct{ Class string } }
 		}](s, "entries.json?stream=pulsar/topics/a/b/c").Rows

@@ -60,6 +60,8 @@ type record struct {
 	at position
 	// packed says why an entry of such a stream is shown as it is stored.
 	packed error
+	// batch has the offsets of its entry, if that is in a Kafka transaction. Otherwise it is empty.
+	batch stream.Range
 }
 
 // pager reads one page of a stream's records. It keeps only their previews, so large entries do not add up.
@@ -134,10 +136,14 @@ func (p *pager) unpack(entry stream.Entry) []record {
 	if outcome.ClassOf(err) == outcome.TooLarge { // to find that out can take as long as to unpack the largest
 		p.read += pageBudget / 4
 	}
+	var batch stream.Range
+	if kafka && err == nil && isTransactional(entry.Value) {
+		batch = stream.Range{Start: entry.Offset, End: entry.End()}
+	}
 	records := make([]record, len(entries))
 	for i, e := range entries {
 		p.read += e.Size()
-		records[i] = record{Entry: e, at: position{offset: e.Offset}, packed: err}
+		records[i] = record{Entry: e, at: position{offset: e.Offset}, packed: err, batch: batch}
 		if i > 0 && entries[i-1].Offset == e.Offset {
 			records[i].at.index = records[i-1].at.index + 1
 		}

@@ -70,8 +70,9 @@ func (c *Console) places(ctx context.Context, id stream.ID) iter.Seq2[place, err
 }
 
 func isCheckpoint(p *inspect.Place) bool {
-	return (p.Name == "kafka-checkpoint" && strings.HasPrefix(p.Stream, partition.StreamPrefix)) ||
-		(p.Name == "pulsar-checkpoint" && strings.HasPrefix(p.Stream, topic.StreamPrefix))
+	listsForeign := p.Name == "foreign-entries"
+	return ((p.Name == "kafka-checkpoint" || listsForeign) && strings.HasPrefix(p.Stream, partition.StreamPrefix)) ||
+		((p.Name == "pulsar-checkpoint" || listsForeign) && strings.HasPrefix(p.Stream, topic.StreamPrefix))
 }
 
 // cursorsOf leaves out what is damaged, or has just been deleted.

@@ -3,11 +3,14 @@
 import {request, route} from './api.js';
 import {h} from './dom.js';
 import {bytes, count, moment, plural, visible} from './format.js';
+import {tag} from './parts.js';
 import {redraw} from './session.js';
 import {decode, inline, value} from './values.js';
 
 /** The most of one value that the page shows. The whole can be downloaded. */
 const maxShown = 256 << 10;
+
+const transactions = {aborted: 'Aborted', open: 'Not committed when read'};
 
 async function expand(row, address) {
   Object.assign(row, {expanding: true, failure: null, view: null});
@@ -62,6 +65,7 @@ export function entry(row, {stream, view, id}, format) {
       h('span.note', null, bytes(row.value.size), row.span > 1 && ` · ${count(row.span)} offsets`)),
     h('div.entry-content', null,
       row.packed && h('p.note', {key: 'packed'}, `Shown as it is stored: ${visible(row.packed.message)}`),
+      row.transaction && h('p.note', {key: 'transaction'}, tag(transactions[row.transaction])),
       labels(row, address, format),
       valueOf(row, address, format)));
   return row.view;
