@@ -15,7 +15,8 @@ import (
 // Decoder gives the records of a stream whose entries each hold many, as a Kafka partition's do.
 // It must be safe for concurrent use. It never gains a method.
 type Decoder interface {
-	// Decode appends an entry's records from an offset on, in order, each with an offset of its own inside the entry's span.
+	// Decode appends an entry's records from an offset on, in order, each with an offset inside the entry's span.
+	// A read never parts those that share an offset, so it can pass its limits by them.
 	// It may stop early, and returns the offset to go on from, which is the entry's end once it has no more.
 	//
 	// Class EndOfStream says that the records cannot be given until the stream has grown. Class Conflict asks for the entry to be read again.
@@ -102,7 +103,8 @@ func (s *Stream) decodeResult(ctx context.Context, req *stream.ReadRequest, res 
 				res.Entries, res.Next = nil, start
 				return outcome.Exceeds("the first record's size", record.Size(), room+record.Size())
 			}
-			if record.Offset >= end || n == maxEntries || (n > 0 && room < 0) {
+			full := n > 0 && (n >= maxEntries || room < 0) && record.Offset > res.Entries[n-1].Offset
+			if record.Offset >= end || full {
 				res.Entries, res.Next = res.Entries[:n], min(record.Offset, end)
 				return nil
 			}

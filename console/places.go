@@ -70,7 +70,7 @@ func (c *Console) places(ctx context.Context, id stream.ID) iter.Seq2[place, err
 }
 
 func isCheckpoint(p *inspect.Place) bool {
-	listsForeign := p.Name == "foreign-entries"
+	listsForeign := p.Name == "headwater-foreign-entries"
 	return ((p.Name == "kafka-checkpoint" || listsForeign) && strings.HasPrefix(p.Stream, partition.StreamPrefix)) ||
 		((p.Name == "pulsar-checkpoint" || listsForeign) && strings.HasPrefix(p.Stream, topic.StreamPrefix))
 }

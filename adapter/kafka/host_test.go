@@ -108,7 +108,10 @@ func TestAHostSettlesAProduceThatMayHaveCommitted(t *testing.T) {
 		produced, err := s.Produce(ctx, "t", record("b", "2"))
 		check.Equal(w, outcome.Of(err), outcome.MayHaveCommitted)
 		s.Inject(nil)
-		check.Equal(w, check.Must(s.store.Settle(w.Context(), produced.Attempt))(w).Range, stream.Range{Start: 1, End: 2})
+		_, err = s.store.Settle(w.Context(), produced.Attempt) // which overtakes the commit
+		check.Equal(w, outcome.Of(err), outcome.KnownNotCommitted)
+		time.Sleep(time.Minute)
+		check.Equal(w, check.Must(s.Produce(w.Context(), "t", record("c", "3")))(w).Range, stream.Range{Start: 1, End: 2})
 	})
 }
 

@@ -3,6 +3,7 @@ package kafka_test
 import (
 	"context"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -53,6 +54,7 @@ func TestAGroupFollowsOfferedStreamsBesideTheirWriters(t *testing.T) {
 	bubble(t, func(w *world) {
 		s, ctx := w.start(0, offering("shop/")), w.Context()
 		w.start(1, offering("shop/"))
+		time.Sleep(5 * time.Second) // until the first knows of it, or the group would be turned out once
 		var writers []*wal.Writer
 		for _, name := range []string{"shop/orders/0", "shop/orders/1"} {
 			writers = append(writers, check.Must(s.stream(name, stream.Config{}).NewWriter(ctx, wal.WriterOptions{}))(w))
@@ -66,7 +68,7 @@ func TestAGroupFollowsOfferedStreamsBesideTheirWriters(t *testing.T) {
 			soon, cancel := context.WithTimeout(ctx, 2*time.Second) // so the append has ended a long poll
 			records := client.PollFetches(soon).Records()
 			cancel()
-			check.Equal(w, len(records), 1)
+			check.Equal(w, len(records), 1, strconv.Itoa(round))
 			r := records[0]
 			check.Equal(w, []int64{int64(r.Partition), r.Offset, r.Timestamp.UnixMilli()}, []int64{int64(round % 2), int64(round / 2), sent.Time.UnixMilli()})
 			check.Equal(w, r.Headers, []kgo.RecordHeader{{Key: "h", Value: []byte{byte(round)}}})

@@ -25,7 +25,7 @@ const (
 	// pulsarPartitionMark comes between a partitioned topic's name and a partition's index.
 	pulsarPartitionMark = "-partition-"
 	// foreignBookmark is where the adapters list a stream's foreign entries, as ranges in JSON.
-	foreignBookmark = "foreign-entries"
+	foreignBookmark = "headwater-foreign-entries"
 )
 
 func openKafkaTopic(ctx context.Context, store *headwater.Store, name string) ([]*headwater.Stream, error) {

@@ -22,11 +22,11 @@ const aroundASnippet = `package manual
 import (
 	"context"; "errors"; "fmt"; "log/slog"; "net"; "net/http"; "testing"; "time"
 	"go.opentelemetry.io/otel/metric"; "go.opentelemetry.io/otel/trace"; "gocloud.dev/blob"; clientv3 "go.etcd.io/etcd/client/v3"
-	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/pgxpool"; "net"
 	%s
 )
 func _(ctx context.Context, store *headwater.Store, s, orders, rejected, invoices *headwater.Stream, k, v, address, offset, snapshot []byte,
-	dir string, yesterday time.Time, bill func(context.Context, []byte, []byte) error,
+	dir string, yesterday time.Time, listener net.Listener, bill func(context.Context, []byte, []byte) error,
 	meta provider.Meta, objects provider.Objects, client *clientv3.Client, bucket *blob.Bucket,
 	meters metric.MeterProvider, traces trace.TracerProvider, logger *slog.Logger, mux *http.ServeMux,
 	t *testing.T, open func(*testing.T) provider.Meta, openSet func(*testing.T) provider.Set) {{

@@ -25,7 +25,7 @@ import (
 )
 
 // Bookmark holds the list, as JSON. It holds nothing back.
-const Bookmark = "foreign-entries"
+const Bookmark = "headwater-foreign-entries"
 
 // Entries knows those of one stream. It is safe for concurrent use.
 type Entries struct {

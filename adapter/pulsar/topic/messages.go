@@ -13,7 +13,7 @@ import (
 // It needs no owner, disturbs none, and writes nothing. It steps over foreign entries.
 //
 // The messages of a batch share its offset, so an offset cannot say how much of a batch has been read.
-// Use the handle to scan and to search by time, and not with Read or package consume.
+// So the handle is not for package consume.
 func Messages(s *headwater.Stream) *headwater.Stream {
 	if s.IsDecoded() {
 		return s
