@@ -2,6 +2,8 @@ package kafka
 
 import (
 	"context"
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/headwater-log/headwater/adapter/internal/cluster"
@@ -13,8 +15,12 @@ func (c *call) metadata(req *kmsg.MetadataRequest, res *kmsg.MetadataResponse) {
 		res.Brokers = append(res.Brokers, kmsg.MetadataResponseBroker{NodeID: m.ID, Host: m.Host, Port: m.Port})
 	}
 	res.ClusterID, res.ControllerID = &view.Cluster, view.Owner(controllerKey).ID
-	if req.Topics == nil || (req.Version == 0 && len(req.Topics) == 0) {
+	all := req.Topics == nil || (req.Version == 0 && len(req.Topics) == 0)
+	// An offered topic may have gained a partition, and the client will not ask again for minutes.
+	if all || slices.ContainsFunc(req.Topics, func(r kmsg.MetadataRequestTopic) bool { return c.topics.offers.found.Load().names[deref(r.Topic)] != nil }) {
 		_ = c.topics.offers.refresh(c.ctx) // the streams that were last found will do
+	}
+	if all {
 		for _, t := range c.topics.shown() {
 			if no := c.topics.clash(t.name); no != nil {
 				res.Topics = append(res.Topics, c.topicError(&t.name, t.ID, no.code))

@@ -140,6 +140,10 @@ func TestAnOfferedTopicCannotBeChanged(t *testing.T) {
 		coded(w, s.describe("own.later").ErrorCode, kerr.UnknownTopicOrPartition)
 		s.stream("own/later", stream.Config{})
 		coded(w, s.describe("own.later").ErrorCode, nil)
+		for i := range 2 {
+			s.stream("own/wide/"+strconv.Itoa(i), stream.Config{})
+			check.Equal(w, len(s.describe("own.wide").Partitions), i+1)
+		}
 	})
 }
 
