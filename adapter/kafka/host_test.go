@@ -24,7 +24,9 @@ import (
 	"github.com/headwater-log/headwater/stream"
 )
 
-func record(key, value string) stream.Entry { return stream.Entry{Key: []byte(key), Value: []byte(value)} }
+func record(key, value string) stream.Entry {
+	return stream.Entry{Key: []byte(key), Value: []byte(value)}
+}
 
 func (s *server) open(topic string) []*headwater.Stream {
 	s.Helper()
