@@ -18,8 +18,8 @@ const guestTries = 8
 // state. The owner of such a writer counts on being the only one to append.
 func (s *Stream) AppendAsGuest(ctx context.Context, entries ...stream.Entry) (stream.Result, error) {
 	batch := stream.Batch{Entries: entries}
-	if err := s.store.appender.Check(batch); err != nil {
-		return stream.Result{}, s.about(err)
+	if err := s.Check(batch); err != nil {
+		return stream.Result{}, err
 	}
 	for tries := 1; ; tries++ {
 		var result stream.Result

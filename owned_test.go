@@ -26,6 +26,7 @@ func TestAPlainAppendToAnAdaptersStreamIsRefusedAndFencesNobody(t *testing.T) {
 			batch := stream.Batch{Entries: []stream.Entry{{Value: []byte("v")}}}
 			for _, err := range []error{
 				check.ErrOf(s.AppendBatch(ctx, batch)), s.Check(batch), check.ErrOf(s.NewWriter(ctx, wal.WriterOptions{})),
+				check.ErrOf(s.AppendAsGuest(ctx, batch.Entries...)), check.ErrOf(s.AsGuest(ctx, batch.Entries...)), s.Reclaim(ctx),
 				check.ErrOf(n.Commit(ctx, headwater.Txn{Appends: []headwater.Append{{Stream: s.Stream, Batch: batch}}})),
 			} {
 				check.Equal(w, outcome.ClassOf(err), outcome.Invalid, name)
