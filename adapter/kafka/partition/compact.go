@@ -32,7 +32,7 @@ func openCodec(ctx context.Context, s *headwater.Stream) (codec, error) {
 	if err != nil {
 		return codec{}, err
 	}
-	c := codec{stable: state.stable(), end: state.end, aborted: map[int64][]abort{}, foreign: foreignIn(s)}
+	c := codec{stable: state.stable(), end: state.end, open: state.open, aborted: map[int64][]abort{}, foreign: foreignIn(s)}
 	for _, a := range state.aborted {
 		c.aborted[a.Producer] = append(c.aborted[a.Producer], a)
 	}
@@ -46,6 +46,7 @@ func openCodec(ctx context.Context, s *headwater.Stream) (codec, error) {
 // put a transaction marker in its place, and a topic without transactions may have clients that do not know those.
 type codec struct {
 	stable, end int64
+	open        map[int64]int64   // as in state
 	aborted     map[int64][]abort // by producer
 	foreign     *foreign.Entries
 }

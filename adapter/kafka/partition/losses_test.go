@@ -8,6 +8,8 @@ import (
 	"github.com/headwater-log/headwater/adapter/kafka/partition"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/stream"
 )
 
 func (l *leader) lose(write func()) {
@@ -41,5 +43,59 @@ func TestALostAbortMarkerHidesNoLaterTransaction(t *testing.T) {
 		l.mark(p, 2, true)
 		check.OK(l, l.Checkpoint(l.ctx))
 		check.Equal(t, l.successor(1).committed(), []string{"2:committed=1"})
+	})
+}
+
+func TestRecordsFollowALostMarkerAndNotTheNext(t *testing.T) {
+	for commit, want := range map[bool][]string{false: {"0:slow=1", "3:second=1"}, true: {"0:slow=1", "1:first=1"}} {
+		bubble(t, partition.Config{}, func(l *leader) {
+			p, slow := producer{ID: 1, Transactional: true}, producer{ID: 2, Transactional: true}
+			l.add(slow, 1, "slow=1")
+			l.add(p, 1, "first=1")
+			l.lose(func() { l.mark(p, 1, commit) })
+			p.Sequence++
+			l.add(p, 2, "second=1")
+			l.mark(p, 2, !commit)
+			check.OK(l, l.Checkpoint(l.ctx)) // its last stable offset is 0
+			l.mark(slow, 1, true)
+			checkRecords(l, l.records(partition.RecordsOptions{}), want)
+		})
+	}
+}
+
+func TestRecordsAreHeldBackUntilASnapshotKnowsOfALostMarker(t *testing.T) {
+	bubble(t, partition.Config{}, func(l *leader) {
+		p := producer{ID: 1, Transactional: true}
+		l.add(p, 1, "aborted=1")
+		l.lose(func() { l.mark(p, 1, false) })
+		p.Sequence++
+		l.add(p, 2, "committed=1")
+		l.mark(p, 2, true)
+		s := l.records(partition.RecordsOptions{})
+		check.Equal(l, outcome.ClassOf(check.ErrOf(s.Read(l.ctx, stream.ReadRequest{}))), outcome.Unavailable)
+		check.OK(l, l.Checkpoint(l.ctx))
+		checkRecords(l, s, []string{"2:committed=1"})
+	})
+}
+
+func TestALostAbortThatTheSnapshotHasForgottenIsNoCommit(t *testing.T) {
+	bubble(t, partition.Config{}, func(l *leader) {
+		p := producer{ID: 1, Transactional: true}
+		l.add(producer{}, 0, "a=1")
+		l.add(p, 1, "aborted=1")
+		l.lose(func() { l.mark(p, 1, false) })
+		check.OK(l, l.Checkpoint(l.ctx))
+		s := l.records(partition.RecordsOptions{})
+		checkRecords(l, s, []string{"0:a=1"})
+		for e, err := range s.Entries(l.ctx, 0) {
+			if err != nil {
+				check.Equal(l, outcome.ClassOf(err), outcome.Trimmed)
+				break
+			}
+			check.Equal(l, e.Offset, 0)
+			check.Must(l.DeleteRecords(l.ctx, -1))(l)
+			l.add(producer{}, 0, "b=1")
+			check.OK(l, l.Checkpoint(l.ctx))
+		}
 	})
 }

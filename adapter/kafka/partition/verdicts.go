@@ -2,6 +2,7 @@ package partition
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sort"
 
@@ -60,11 +61,11 @@ func (v *verdicts) of(ctx context.Context, b batch) (committed bool, _ error) {
 		if i < len(markers) {
 			searched.End = markers[i].offset
 		}
-		if slices.ContainsFunc(v.lost, searched.Covers) { // the marker may have been lost, and the leader's snapshot may know it
-			if known, err := openCodec(ctx, v.s); err == nil && offset < known.stable {
-				return !known.isAborted(producer, offset), nil
-			} else if outcome.ClassOf(err).Transient() {
-				return false, err
+		if lostUntil := v.lostUntil(searched); lostUntil > 0 {
+			// Without a later marker there is none to be misled by, and the transaction counts as open.
+			committed, ended, err := v.recorded(ctx, b, lostUntil)
+			if ended || (err != nil && (i < len(markers) || !errors.Is(err, errUnrecorded))) {
+				return committed, err
 			}
 		}
 		if i < len(markers) {
@@ -74,6 +75,45 @@ func (v *verdicts) of(ctx context.Context, b batch) (committed bool, _ error) {
 			return false, err
 		}
 	}
+}
+
+// lostUntil returns the end of the last lost range within some offsets, or 0.
+func (v *verdicts) lostUntil(searched stream.Range) stream.Offset {
+	for _, lost := range slices.Backward(v.lost) {
+		if searched.Covers(lost) {
+			return lost.End
+		}
+	}
+	return 0
+}
+
+var errUnrecorded = outcome.New(outcome.Unavailable, "a transaction's marker may have been lost, and no server has stored a producer snapshot since")
+
+// recorded asks the leader's snapshot about a batch whose marker may have been lost, below an offset.
+// If it has not ended and there is no error, the leader knows of no marker there.
+func (v *verdicts) recorded(ctx context.Context, b batch, lostUntil stream.Offset) (committed, ended bool, _ error) {
+	known, err := openCodec(ctx, v.s)
+	if class := outcome.ClassOf(err); class == outcome.NotFound || class == outcome.Damaged {
+		return false, false, errUnrecorded
+	}
+	if err != nil {
+		return false, false, err
+	}
+	// A snapshot forgets the aborts below the trim, so that is read after it.
+	status, err := v.s.Status(ctx)
+	if err != nil {
+		return false, false, err
+	}
+	producer, offset := b.int64(atProducer), b.int64(atOffset)
+	switch first, open := known.open[producer]; {
+	case int64(status.Trim) > offset+b.span():
+		return false, false, outcome.New(outcome.Conflict, "compaction or retention overtook the read")
+	case offset < known.end && (!open || first > offset):
+		return !known.isAborted(producer, offset), true, nil
+	case known.end < int64(lostUntil):
+		return false, false, errUnrecorded
+	}
+	return false, false, nil
 }
 
 // moveTo has scanned reach an offset, from at or before it.
