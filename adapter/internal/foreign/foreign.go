@@ -35,9 +35,9 @@ type Entries struct {
 	decodes  func(*stream.Entry) bool
 
 	mu sync.Mutex
-	// known are in order, and apart. unsaved says that the stored list lacks some.
-	known   []stream.Range
-	unsaved bool
+	// known are in order, and apart. found counts those that Confirm has added, of which the stored list has the first saved.
+	known        []stream.Range
+	found, saved int
 }
 
 // New returns one that knows of none yet. decodes reports whether an entry is in the adapter's format.
@@ -91,7 +91,7 @@ func (f *Entries) Confirm(ctx context.Context, e *stream.Entry) error {
 	defer f.mu.Unlock()
 	if r := (stream.Range{Start: e.Offset, End: e.End()}); !slices.ContainsFunc(f.known, func(known stream.Range) bool { return known.Covers(r) }) {
 		f.add(r)
-		f.unsaved = true
+		f.found++
 	}
 	return nil
 }
@@ -126,7 +126,7 @@ func errUndecoded(e *stream.Entry) error {
 // Save stores the list, if it has grown. A leader calls it after a replay, before it stores a snapshot.
 func (f *Entries) Save(ctx context.Context, term uint64) error {
 	f.mu.Lock()
-	unsaved := f.unsaved
+	found, unsaved := f.found, f.found > f.saved
 	state, _ := json.Marshal(f.known) // these types always encode
 	f.mu.Unlock()
 	if !unsaved {
@@ -140,7 +140,13 @@ func (f *Entries) Save(ctx context.Context, term uint64) error {
 	if err != nil {
 		return err
 	}
-	return bookmark.Save(ctx, coord.Place{Offset: status.End, Loose: true, State: state})
+	if err := bookmark.Save(ctx, coord.Place{Offset: status.End, Loose: true, State: state}); err != nil {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.saved = max(f.saved, found)
+	return nil
 }
 
 // Findings reports those that are not below a stream's start. It does no I/O.
