@@ -118,9 +118,10 @@ func (o *offered) Fetch(ctx context.Context, req partition.FetchRequest) (partit
 		}
 	}
 	o.mu.Lock()
-	f, idle := partition.Fetched{Offsets: o.offsets, Next: req.Offset}, o.current && req.Offset == o.offsets.HighWatermark
+	f, current := partition.Fetched{Offsets: o.offsets, Next: req.Offset}, o.current
 	o.mu.Unlock()
-	if idle || (req.MaxBytes <= 0 && req.Strict) {
+	// Even a fetch with no room reads if the offsets are not current, or the partition would seem empty.
+	if current && (req.Offset == f.HighWatermark || (req.MaxBytes <= 0 && req.Strict)) {
 		return f, nil
 	}
 	buffer, _ := entryBuffers.Get().(*stream.Buffer)

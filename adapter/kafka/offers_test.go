@@ -171,3 +171,17 @@ func TestANameThatTwoThingsWouldHaveIsAnError(t *testing.T) {
 		check.Equal(w, records, []string{"0:a=1"})
 	})
 }
+
+func TestAnOfferedPartitionThatAFetchHasNoRoomForDoesNotSeemEmpty(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0, offering("own/"))
+		s.stream("own/t/0", stream.Config{}, record("a", "1"))
+		s.stream("own/t/1", stream.Config{}, record("b", "2"))
+		coded(w, s.describe("own.t").ErrorCode, nil)
+		req := fetchAll("own.t", 2, 1<<20)
+		req.MaxBytes = 1
+		answer := ask[*kmsg.FetchResponse](s, req).Topics[0].Partitions[1]
+		check.Equal(w, len(answer.RecordBatches), 0)
+		check.Equal(w, answer.HighWatermark, 1)
+	})
+}
