@@ -125,6 +125,8 @@ func newConsumer(ctx context.Context, name string, store *headwater.Store, handl
 		return nil, outcome.New(outcome.Invalid, "a consumer needs a handler")
 	case opts.ExactlyOnce && opts.DeadLetter != nil && opts.DeadLetter.Store() != store:
 		return nil, outcome.New(outcome.Invalid, "an ExactlyOnce consumer needs its dead-letter stream in its own store")
+	case opts.DeadLetter != nil && checkWritable(opts.DeadLetter) != nil:
+		return nil, checkWritable(opts.DeadLetter)
 	}
 	c := &Consumer{
 		name: name, opts: opts, handler: handler, store: store, rec: store.Recorder(), news: store.Watch(), ends: newEnds(store),

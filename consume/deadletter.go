@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -27,6 +28,11 @@ type letter struct {
 	attempts int
 	// doubt is an append of it that may have committed.
 	doubt stream.Attempt
+}
+
+// checkWritable refuses a stream that takes no plain appends, because an adapter owns it.
+func checkWritable(s *headwater.Stream) error {
+	return s.Check(stream.Batch{Entries: []stream.Entry{{}}})
 }
 
 // post returns nil once the entry is in the dead-letter stream, or is an output that will commit with its acknowledgement.

@@ -30,7 +30,7 @@ type RedriveOptions struct {
 // RedriveReport says what became of the letters that had not been sent back before.
 type RedriveReport struct {
 	Sent int64 `json:"sent"`
-	// Left are those that name no stream, or one that is gone or sealed, and those that are too large for it.
+	// Left are those that name no stream, or one that is gone, sealed or an adapter's, and those that are too large for it.
 	Left int64 `json:"left"`
 }
 
@@ -102,6 +102,10 @@ func (r *redrive) commit(ctx context.Context, entries []stream.Entry, ranges []s
 		return nil
 	}
 	to, err := r.open(ctx, r.to)
+	if err == nil && checkWritable(to) != nil {
+		r.report.Left += int64(len(entries))
+		return nil
+	}
 	var back headwater.Append
 	if err == nil {
 		back, err = to.AsGuest(ctx, entries...)

@@ -32,7 +32,18 @@ func (s *Server) Produce(ctx context.Context, topic string, records ...stream.En
 		return produced, outcome.Restate(err, outcome.KnownNotCommitted)
 	}
 	produced.Result, err = submitted.Result(ctx)
+	if outcome.Of(err) == outcome.KnownNotCommitted {
+		err = retryIfEnded(err)
+	}
 	return produced, err
+}
+
+// retryIfEnded makes an error retryable if it says only that a partition's log has ended. The next call opens another.
+func retryIfEnded(err error) error {
+	if class := outcome.ClassOf(err); class == outcome.Fenced || class == outcome.Closed || class == outcome.PipelineBroken {
+		return outcome.Restate(outcome.Wrap(outcome.Unavailable, err, "the partition is changing leaders"), outcome.KnownNotCommitted)
+	}
+	return err
 }
 
 func (s *Server) submitRecords(ctx context.Context, topic string, records []stream.Entry, produced *Produced) (*partition.Append, error) {
@@ -67,10 +78,7 @@ func (s *Server) submitRecords(ctx context.Context, topic string, records []stre
 	if err == nil {
 		submitted, err = log.Submit(ctx, batch, 0)
 	}
-	if class := outcome.ClassOf(err); class == outcome.Fenced || class == outcome.Closed || class == outcome.PipelineBroken {
-		err = outcome.Wrap(outcome.Unavailable, err, "the partition is changing leaders")
-	}
-	return submitted, err
+	return submitted, retryIfEnded(err)
 }
 
 func encodeRecords(records []stream.Entry) ([]byte, error) {

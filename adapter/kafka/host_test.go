@@ -150,3 +150,60 @@ func TestAConsumerInGoWorksOnATopicAndShowsAsAGroup(t *testing.T) {
 		check.Equal(w, s.offset("billing", "t").Offset, 5, "after a refused reset")
 	})
 }
+
+func TestATopicsDeadLetterIsLeftAndHoldsBackNoOther(t *testing.T) {
+	bubble(t, func(w *world) {
+		s, ctx := w.start(0), w.Context()
+		check.Must(s.Produce(ctx, "t", record("a", "1")))(w)
+		own, letters := s.stream("own", stream.Config{}, record("b", "2")), s.stream("letters", stream.Config{})
+		for _, from := range []*headwater.Stream{s.open("t")[0], own} {
+			c := check.Must(consume.Start(ctx, "billing", []*headwater.Stream{from}, func(context.Context, consume.Delivery) error {
+				return consume.Final(context.Canceled)
+			}, consume.Options{DeadLetter: letters}))(w)
+			time.Sleep(10 * time.Second)
+			check.OK(w, c.Close(ctx))
+		}
+		check.Equal(w, check.Must(consume.Redrive(ctx, letters, consume.RedriveOptions{}))(w), consume.RedriveReport{Sent: 1, Left: 1})
+	})
+}
+
+func TestATopicCannotBeADeadLetterStream(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0)
+		s.create("t", 1)
+		s.create("letters", 1)
+		c, err := consume.Start(w.Context(), "billing", s.open("t"), func(context.Context, consume.Delivery) error { return nil }, consume.Options{DeadLetter: s.open("letters")[0]})
+		if err == nil {
+			check.OK(w, c.Close(w.Context()))
+		}
+		check.Equal(w, outcome.ClassOf(err), outcome.Invalid)
+	})
+}
+
+func TestAProduceBehindOneThatFailsIsRetryable(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0)
+		check.Must(s.Produce(w.Context(), "t", record("a", "1")))(w)
+		s.Inject(func(c faults.Call) faults.Fault {
+			if c.Op == provider.MetaCommit {
+				return faults.Fault{Delay: 2 * time.Second}
+			}
+			return faults.Fault{}
+		})
+		const behind = 5
+		errs := make(chan error, behind)
+		for i := range behind {
+			time.AfterFunc(time.Duration(i+1)*100*time.Millisecond, func() { errs <- check.ErrOf(s.Produce(w.Context(), "t", record("c", "3"))) })
+		}
+		ctx, cancel := context.WithTimeout(w.Context(), time.Second)
+		defer cancel()
+		produced, _ := s.Produce(ctx, "t", record("b", "2"))
+		s.Inject(nil)
+		check.Equal(w, outcome.Of(check.ErrOf(s.store.Settle(w.Context(), produced.Attempt))), outcome.KnownNotCommitted)
+		for range behind {
+			err := <-errs
+			check.Equal(w, outcome.Of(err), outcome.KnownNotCommitted)
+			check.Equal(w, outcome.Retryable(err), true, err.Error())
+		}
+	})
+}
