@@ -102,7 +102,7 @@ func (r *redrive) commit(ctx context.Context, entries []stream.Entry, ranges []s
 		return nil
 	}
 	to, err := r.open(ctx, r.to)
-	if err == nil && checkWritable(to) != nil {
+	if err == nil && outcome.ClassOf(checkWritable(to)) == outcome.Invalid {
 		r.report.Left += int64(len(entries))
 		return nil
 	}

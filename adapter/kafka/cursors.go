@@ -45,7 +45,7 @@ func (c *call) allCursors() (map[string]map[part]stream.Offset, error) {
 
 // cursorOffsets returns a cursor's watermarks as a group's offsets: on some partitions, or with nil on all.
 func (c *call) cursorOffsets(name string, parts map[part]offset) (map[part]offset, error) {
-	if stream.CheckName(name) != nil || !isCursor(name) {
+	if valid := stream.CheckName(name) == nil; !valid || !isCursor(name) {
 		return nil, nil
 	}
 	watermarks, err := c.watermarks(name, parts)
