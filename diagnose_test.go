@@ -244,7 +244,7 @@ var bottleneckCases = []struct {
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.Unindexed, Stream: "s", Class: outcome.Damaged}, nil, func(n *storetest.Node) {
 		s := n.Stream("s", storetest.Indexed)
-		n.Once(storetest.Writing("x"), faults.Fault{Kind: faults.Fail, Class: outcome.Damaged})
+		n.Always(storetest.Writing("x"), faults.Fault{Kind: faults.Fail, Class: outcome.Damaged})
 		s.MustAppend(slices.Repeat([]stream.Entry{{Key: []byte("k")}}, 40_000)...)
 		time.Sleep(500 * time.Millisecond)
 	}},
@@ -276,7 +276,8 @@ var bottleneckCases = []struct {
 		time.Sleep(2 * time.Minute)
 	}},
 	{diagnosis.Finding{Bottleneck: diagnosis.Backlog, Stream: "pulsar/topics/a/b/t", Hold: "s"}, nil, func(n *storetest.Node) {
-		servertest.AppendAsAdapter(n.Stream("pulsar/topics/a/b/t", stream.Config{}), "a")
+		const message = "\x00\x00\x00\x08" + "\x0a\x02p1\x10\x00\x18\x00" + "a" // the metadata's size, the metadata, and the payload
+		servertest.AppendAsAdapter(n.Stream("pulsar/topics/a/b/t", stream.Config{}), message)
 		check.OK(n.World, check.ErrOf(consume.Open(n.World.Context(), n.Stream("pulsar/topics/a/b/t", stream.Config{}).Stream, "s", consume.CursorOptions{})))
 		servertest.Pulsar(n)
 		time.Sleep(11 * time.Minute)

@@ -17,7 +17,9 @@ func (c *call) metadata(req *kmsg.MetadataRequest, res *kmsg.MetadataResponse) {
 	res.ClusterID, res.ControllerID = &view.Cluster, view.Owner(controllerKey).ID
 	all := req.Topics == nil || (req.Version == 0 && len(req.Topics) == 0)
 	// An offered topic may have gained a partition, and the client will not ask again for minutes.
-	if all || slices.ContainsFunc(req.Topics, func(r kmsg.MetadataRequestTopic) bool { return c.topics.offers.found.Load().names[deref(r.Topic)] != nil }) {
+	if all || slices.ContainsFunc(req.Topics, func(r kmsg.MetadataRequestTopic) bool {
+		return c.topics.offers.found.Load().names[deref(r.Topic)] != nil
+	}) {
 		_ = c.topics.offers.refresh(c.ctx) // the streams that were last found will do
 	}
 	if all {
