@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/headwater-log/headwater/adapter/access"
 )
 
 // Options says who may connect to a server, how much they may send, and who the server is. The zero value works on loopback.
@@ -25,9 +27,11 @@ type Options struct {
 
 	// TLS, if set, is required of every connection.
 	TLS *tls.Config
-	// Users maps names to passwords. If there are any, every connection must log in. Each user may do everything.
+	// Users maps names to passwords. If there are any, every connection must log in. Each user may do everything, unless permissions are on.
 	Users map[string]string
-	// Unauthenticated allows a listener beyond loopback that has neither Users nor verified client certificates.
+	// Access turns permissions on, and lets in the users that the store keeps or that the host knows.
+	Access access.Options
+	// Unauthenticated allows a listener beyond loopback that needs neither a login nor a verified client certificate.
 	Unauthenticated bool
 	// TrustedOrigins are the web pages, such as "https://admin.example", that may change things over HTTP. See [Options.CheckOrigin].
 	TrustedOrigins []string
@@ -41,7 +45,12 @@ type Options struct {
 	InflightBytes int64
 }
 
-// AdmitsToken reports whether a token is the password of one of the users.
+// NeedsLogin reports whether the options keep out every client that cannot say who it is.
+func (o *Options) NeedsLogin() bool {
+	return len(o.Users) > 0 || o.Access.NeedsLogin() || o.Access.Enforce
+}
+
+// AdmitsToken reports whether a token is the password of one of Users. An [access.Gate] also knows the other ways to log in.
 func (o *Options) AdmitsToken(token string) (admits bool) {
 	for _, password := range o.Users {
 		admits = same(token, password) || admits
@@ -50,12 +59,12 @@ func (o *Options) AdmitsToken(token string) (admits bool) {
 }
 
 // Admits reports whether an HTTP request has a user's name and password, or the password as a
-// bearer token. With no users, every request does.
+// bearer token. If no login is needed, every request does. It knows only Users.
 func (o *Options) Admits(r *http.Request) bool {
 	name, given, _ := r.BasicAuth()
 	password, known := o.Users[name]
 	token, bearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-	return len(o.Users) == 0 || (same(given, password) && known) || (bearer && o.AdmitsToken(token))
+	return !o.NeedsLogin() || (same(given, password) && known) || (bearer && o.AdmitsToken(token))
 }
 
 // same takes as long whatever the secrets are.

@@ -26,7 +26,7 @@ func (o *Options) CheckOrigin(r *http.Request) error {
 		return nil
 	}
 	err := http.NewCrossOriginProtection().Check(r)
-	if err == nil && origin != "" && len(o.Users) == 0 && mayBeRebound(origin) {
+	if err == nil && origin != "" && !o.NeedsLogin() && mayBeRebound(origin) {
 		err = errors.New("any site can point its own name at this server")
 	}
 	if err != nil {
@@ -41,7 +41,7 @@ func (o *Options) CheckOrigin(r *http.Request) error {
 func (o *Options) CheckHost(r *http.Request) error {
 	asked := "http://" + r.Host
 	known := func(given string) bool { return hostOf(given) != "" && hostOf(given) == hostOf(asked) }
-	if len(o.Users) > 0 || r.TLS != nil || !mayBeRebound(asked) || known("http://"+o.Advertise) || slices.ContainsFunc(o.TrustedOrigins, known) {
+	if o.NeedsLogin() || r.TLS != nil || !mayBeRebound(asked) || known("http://"+o.Advertise) || slices.ContainsFunc(o.TrustedOrigins, known) {
 		return nil
 	}
 	return fmt.Errorf("any site can point its own name at this server, so it gives no messages under %.100q, unless that is made a trusted origin", asked)

@@ -143,6 +143,8 @@ const (
 	UnverifiedAge
 	DamagedPlaces
 
+	Denials
+
 	instruments
 )
 
@@ -326,6 +328,8 @@ func Catalogue() []Definition {
 		Connections:     {"headwater.server.connections", Gauge, "{connection}", by(protocol), "Connections that are open."},
 		Disconnects: {"headwater.server.disconnects", Counter, "{connection}", by(words("reason", "malformed", "too_large", "unsupported", "unauthenticated", "too_many"), protocol),
 			"Connections that a server ended for something that their client did."},
+		Denials: {"headwater.server.denials", Counter, "{request}", by(words("denied", "login", "permission"), protocol),
+			"Logins that were refused, and requests that their users may not make."},
 		Activations: {"headwater.server.activations", Counter, "{activation}", by(protocol, class), "Tries to join the cluster, at the start or after losing the lease. Formats are checked then."},
 		Members:     {"headwater.server.members", Gauge, "{server}", by(protocol), "Servers in the cluster, or 0 while this one is not among them."},
 		OpenDuration: {"headwater.server.open.duration", Histogram, "s", by(role, protocol, class),

@@ -20,6 +20,8 @@ type call struct {
 	held int64
 	// batches, if set, has those of a Fetch. The budget covers only what is in it, so no wait may keep it.
 	batches *[]byte
+	// recheck is closed once the permissions that the request was let in by have changed.
+	recheck <-chan struct{}
 	// hangUp ends the connection after the answer.
 	hangUp error
 	// cursors is set once allCursors has read them.
@@ -41,17 +43,16 @@ func (c *call) refused(r *refusal) (code int16, message *string) {
 
 type api struct {
 	min, max int16
-	// handle is nil for Produce, which is pipelined.
-	handle func(*call, kmsg.Request) kmsg.Response
+	// handle fills in the response. It is nil for Produce, which is pipelined.
+	handle func(*call, kmsg.Request, kmsg.Response)
 }
 
 // on makes an API of a handler that fills in its response.
 func on[Req kmsg.Request, Res kmsg.Response](min, max int16, handle func(*call, Req, Res)) api {
-	return api{min, max, func(c *call, request kmsg.Request) kmsg.Response {
+	return api{min, max, func(c *call, request kmsg.Request, response kmsg.Response) {
 		req, _ := request.(Req)
-		res, _ := request.ResponseKind().(Res)
+		res, _ := response.(Res)
 		handle(c, req, res)
-		return res
 	}}
 }
 
@@ -105,6 +106,9 @@ func apis() map[int16]api {
 		kmsg.DescribeACLs:               on(0, 3, (*call).describeACLs),
 		kmsg.CreateACLs:                 on(0, 3, (*call).createACLs),
 		kmsg.DeleteACLs:                 on(0, 3, (*call).deleteACLs),
+
+		kmsg.DescribeUserSCRAMCredentials: on(0, 0, (*call).describeUsers),
+		kmsg.AlterUserSCRAMCredentials:    on(0, 0, (*call).alterUsers),
 	} {
 		byKey[key.Int16()] = a
 	}

@@ -27,6 +27,8 @@ const (
 	invalidSessionTimeout    int16 = 26
 	rebalanceInProgress      int16 = 27
 	topicForbidden           int16 = 29
+	groupForbidden           int16 = 30
+	clusterForbidden         int16 = 31
 	unsupportedMechanism     int16 = 33
 	illegalSASLState         int16 = 34
 	unsupportedVersion       int16 = 35
@@ -42,6 +44,7 @@ const (
 	invalidProducerMapping   int16 = 49
 	invalidTxnTimeout        int16 = 50
 	concurrentTransactions   int16 = 51
+	transactionForbidden     int16 = 53
 	securityDisabled         int16 = 54
 	notAttempted             int16 = 55
 	storageError             int16 = 56
@@ -58,6 +61,9 @@ const (
 	groupSubscribed          int16 = 86
 	unstableOffsetCommit     int16 = 88
 	producerFenced           int16 = 90
+	resourceNotFound         int16 = 91
+	duplicateResource        int16 = 92
+	unacceptableCredential   int16 = 93
 	unknownTopicID           int16 = 100
 	transactionNotFound      int16 = 105
 	unsupportedEndpoint      int16 = 115

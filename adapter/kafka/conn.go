@@ -74,7 +74,7 @@ func putBuffer(buffer *[]byte) {
 func (s *Server) serve(ctx context.Context, nc net.Conn) error {
 	c := &conn{
 		Server: s, net: nc, in: bufio.NewReaderSize(nc, 16<<10), replies: make(chan reply, maxPipelined), gone: make(chan struct{}),
-		login: login{done: s.users == nil, by: time.Now().Add(loginTimeout)},
+		login: login{by: time.Now().Add(loginTimeout)},
 	}
 	written := make(chan error, 1)
 	go func() { written <- c.write() }()
@@ -121,6 +121,9 @@ func (c *conn) expect(within time.Duration) {
 
 // take reads one request, and submits it if it is a Produce.
 func (c *conn) take(ctx context.Context) (r reply, err error) {
+	if err := c.checkLogin(); err != nil {
+		return r, err
+	}
 	c.expect(transferTimeout)
 	prefix, err := c.in.Peek(6)
 	if err != nil {
@@ -157,7 +160,7 @@ func (c *conn) take(ctx context.Context) (r reply, err error) {
 		return r, err
 	}
 	if c.login.bare {
-		return r, c.authenticateBare((*buffer)[4:])
+		return r, c.authenticateBare(ctx, (*buffer)[4:])
 	}
 	var req kmsg.Request
 	r.header, req, err = parse((*buffer)[4:], c.apis)
@@ -181,7 +184,7 @@ func (c *conn) take(ctx context.Context) (r reply, err error) {
 		var cancel context.CancelFunc
 		r.ctx, cancel = context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
-		res := c.apis[r.key].handle(r.call, req)
+		res := r.permit(req)
 		if versions, ok := res.(*kmsg.ApiVersionsResponse); ok && r.version != req.GetVersion() {
 			versions.ErrorCode = r.note(unsupportedVersion)
 		}

@@ -45,6 +45,11 @@ func (c *call) listAllOffsets(req *kmsg.ListOffsetsRequest, res *kmsg.ListOffset
 func (c *call) listPartitionReassignments(*kmsg.ListPartitionReassignmentsRequest, *kmsg.ListPartitionReassignmentsResponse) {
 }
 
+// describeClientQuotas answers that there are none. A null list would mean an error.
+func (c *call) describeClientQuotas(_ *kmsg.DescribeClientQuotasRequest, res *kmsg.DescribeClientQuotasResponse) {
+	res.Entries = []kmsg.DescribeClientQuotasResponseEntry{}
+}
+
 // describeLogDirs shows the partitions that this server leads. As in Kafka, any other that is asked for is left out.
 func (c *call) describeLogDirs(req *kmsg.DescribeLogDirsRequest, res *kmsg.DescribeLogDirsResponse) {
 	asked := map[part]bool{}

@@ -1,6 +1,10 @@
 package kafka
 
-import "time"
+import (
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
 
 // ExpireAt has the coordinators expire what they would at a later time. A running server takes too long to get through a week.
 func (s *Server) ExpireAt(now time.Time) {
@@ -11,3 +15,6 @@ func (s *Server) ExpireAt(now time.Time) {
 		xs.lock(func() { xs.expire(now) })
 	}
 }
+
+// ForgetRight leaves an API with no rule for who may use it.
+func (s *Server) ForgetRight(key kmsg.Key) { delete(s.rights, key) }

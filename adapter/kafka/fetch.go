@@ -132,6 +132,12 @@ func (c *call) fetch(req *kmsg.FetchRequest, res *kmsg.FetchResponse) {
 			return
 		case <-c.gone:
 			return
+		case <-c.recheck:
+		}
+		select {
+		case <-c.recheck: // the client asks again, if it still may
+			return
+		default:
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/internal/cluster"
 	"github.com/headwater-log/headwater/outcome"
 )
@@ -148,7 +149,7 @@ func (c *call) describeGroups(req *kmsg.DescribeGroupsRequest, res *kmsg.Describ
 		out := kmsg.NewDescribeGroupsResponseGroup()
 		out.Group, out.State = id, dead
 		if req.IncludeAuthorizedOperations {
-			out.AuthorizedOperations = groupOperations
+			out.AuthorizedOperations = c.authorized(groupOperations, access.Group, id)
 		}
 		out.ErrorCode = c.withGroup(id, func(_ *groups, g *group) int16 {
 			if g == nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/internal/cluster"
 )
 
@@ -36,7 +37,10 @@ func (c *call) metadata(req *kmsg.MetadataRequest, res *kmsg.MetadataResponse) {
 		t, code := c.topics.byID(r.TopicID), unknownTopicID
 		if r.Topic != nil && (*r.Topic != "" || r.TopicID == [16]byte{}) {
 			var no *refusal
-			t, no = c.lookUp(c.ctx, *r.Topic, !c.opts.NoAutoCreate && (req.AllowAutoTopicCreation || req.Version < 4))
+			t, no = c.lookUp(c.ctx, *r.Topic, false)
+			if t == nil && no.code == unknownTopic && !c.opts.NoAutoCreate && (req.AllowAutoTopicCreation || req.Version < 4) {
+				t, no = c.autoCreate(*r.Topic)
+			}
 			code, _ = no.fields()
 		}
 		if t == nil {
@@ -46,16 +50,24 @@ func (c *call) metadata(req *kmsg.MetadataRequest, res *kmsg.MetadataResponse) {
 		}
 	}
 	if req.IncludeClusterAuthorizedOperations {
-		res.AuthorizedOperations = clusterOperations
+		res.AuthorizedOperations = c.authorized(clusterOperations, access.Cluster, access.ClusterName)
 	}
 	if req.IncludeTopicAuthorizedOperations {
 		for i := range res.Topics {
-			res.Topics[i].AuthorizedOperations = topicOperations
-			if isOfferedID(res.Topics[i].TopicID) {
-				res.Topics[i].AuthorizedOperations = offeredOperations
+			t, ops := &res.Topics[i], topicOperations
+			if isOfferedID(t.TopicID) {
+				ops = offeredOperations
 			}
+			t.AuthorizedOperations = c.authorized(ops, access.Topic, deref(t.Topic))
 		}
 	}
+}
+
+func (c *call) autoCreate(name string) (*topic, *refusal) {
+	if code := c.lacksToCreate(name); code != 0 {
+		return nil, &refusal{code: code}
+	}
+	return c.lookUp(c.ctx, name, true)
 }
 
 func (c *call) topicError(name *string, id [16]byte, code int16) kmsg.MetadataResponseTopic {
@@ -118,7 +130,7 @@ func (c *call) describeCluster(req *kmsg.DescribeClusterRequest, res *kmsg.Descr
 	view := c.node.View()
 	res.ClusterID, res.ControllerID = view.Cluster, view.Owner(controllerKey).ID
 	if req.IncludeClusterAuthorizedOperations {
-		res.ClusterAuthorizedOperations = clusterOperations
+		res.ClusterAuthorizedOperations = c.authorized(clusterOperations, access.Cluster, access.ClusterName)
 	}
 	for _, m := range view.Members {
 		res.Brokers = append(res.Brokers, kmsg.DescribeClusterResponseBroker{NodeID: m.ID, Host: m.Host, Port: m.Port})

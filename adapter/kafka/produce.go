@@ -60,7 +60,7 @@ func (c *call) produce(req *kmsg.ProduceRequest) func() kmsg.Response {
 	var parts, unconfirmed []*produced
 	named := 0
 	for i, rt := range req.Topics {
-		t := c.topics.byName(rt.Topic)
+		t, forbidden := c.topics.byName(rt.Topic), c.produceRefusal(req, &req.Topics[i])
 		res.Topics[i] = kmsg.ProduceResponseTopic{Topic: rt.Topic, Partitions: make([]kmsg.ProduceResponseTopicPartition, len(rt.Partitions))}
 		for j, rp := range rt.Partitions {
 			p := &produced{out: &res.Topics[i].Partitions[j], topic: rt.Topic, records: rp.Records}
@@ -70,6 +70,8 @@ func (c *call) produce(req *kmsg.ProduceRequest) func() kmsg.Response {
 			p.out.BaseOffset = -1
 			parts = append(parts, p)
 			switch {
+			case forbidden != 0:
+				p.out.ErrorCode = forbidden
 			case req.Acks < -1 || req.Acks > 1:
 				p.out.ErrorCode = invalidRequiredAcks
 			case rt.Topic == groupsTopic:

@@ -1,83 +1,53 @@
 package kafka
 
 import (
-	"crypto/hmac"
-	"crypto/rand"
-	"crypto/sha256"
-	"maps"
+	"context"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/xdg-go/scram"
 
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/internal/front"
 )
 
-const plain, scram256, scram512 = "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"
-
-// users checks credentials. A name that is not known fails in the same way as a wrong password.
-type users struct {
-	passwords map[string]string
-	secret    string
-	// stored has SCRAM's credentials for each mechanism, made when it is first used.
-	stored map[string]func() map[string]scram.StoredCredentials
-}
-
-const iterations = 4096
-
-func hashOf(mechanism string) scram.HashGeneratorFcn {
-	if mechanism == scram512 {
-		return scram.SHA512
-	}
-	return scram.SHA256
-}
-
-// newUsers returns nil if there are none.
-func newUsers(passwords map[string]string) *users {
-	if len(passwords) == 0 {
-		return nil
-	}
-	u := &users{maps.Clone(passwords), rand.Text(), map[string]func() map[string]scram.StoredCredentials{}}
-	for _, mechanism := range []string{scram256, scram512} {
-		u.stored[mechanism] = sync.OnceValue(func() map[string]scram.StoredCredentials {
-			all := map[string]scram.StoredCredentials{}
-			for name, password := range u.passwords {
-				client, _ := hashOf(mechanism).NewClientUnprepped(name, password, "") // as Kafka's clients do; it cannot fail
-				all[name], _ = client.GetStoredCredentialsWithError(u.factors(name))  // with none, that user cannot log in
-			}
-			return all
-		})
-	}
-	return u
-}
-
-func (u *users) factors(name string) scram.KeyFactors {
-	return scram.KeyFactors{Salt: string(u.digest(name)[:16]), Iters: iterations}
-}
-
-func (u *users) digest(text string) []byte {
-	mac := hmac.New(sha256.New, []byte(u.secret))
-	mac.Write([]byte(text))
-	return mac.Sum(nil)
-}
+const plain = "PLAIN"
 
 // login is a connection's progress in SASL.
 type login struct {
-	done bool
-	by   time.Time
+	// client is set at the first request, and session with done.
+	client  *access.Client
+	session *access.Session
+	done    bool
+	by      time.Time
 	// mechanism is set by the handshake. After one of version 0, messages come bare, with no header.
 	mechanism string
 	bare      bool
 	scram     *scram.ServerConversation
+	// prove is set once SCRAM's first message has named a user.
+	prove func(context.Context, func() bool) (*access.Session, error)
+}
+
+// checkLogin comes before each request. It lets in a client that needs no login, and ends one whose user has been removed.
+func (c *conn) checkLogin() error {
+	l := &c.login
+	if l.client == nil {
+		l.client = new(front.ClientOf(c.net))
+		l.session = c.front.Gate.Admit(*l.client)
+		l.done = l.session != nil
+	}
+	if l.done && !l.session.Valid() {
+		return front.Unauthenticated
+	}
+	return nil
 }
 
 func (c *call) handshake(req *kmsg.SASLHandshakeRequest, res *kmsg.SASLHandshakeResponse) {
-	if c.users != nil {
-		res.SupportedMechanisms = []string{plain, scram256, scram512}
+	if !c.login.done || c.login.mechanism != "" {
+		res.SupportedMechanisms = []string{plain, string(access.SCRAM256), string(access.SCRAM512)}
 	}
 	switch l := &c.login; {
 	case l.done || l.mechanism != "":
@@ -94,7 +64,7 @@ func (c *call) authenticate(req *kmsg.SASLAuthenticateRequest, res *kmsg.SASLAut
 		res.ErrorCode = c.note(illegalSASLState)
 		return
 	}
-	answer, ok := c.login.step(c.users, string(req.SASLAuthBytes))
+	answer, ok := c.login.step(c.ctx, c.front.Gate, string(req.SASLAuthBytes))
 	res.SASLAuthBytes = answer
 	if !ok {
 		res.ErrorCode, res.ErrorMessage = c.refused(refuse(authenticationFailed, "the name or the password is wrong"))
@@ -102,8 +72,8 @@ func (c *call) authenticate(req *kmsg.SASLAuthenticateRequest, res *kmsg.SASLAut
 	}
 }
 
-func (c *conn) authenticateBare(message []byte) error {
-	answer, ok := c.login.step(c.users, string(message))
+func (c *conn) authenticateBare(ctx context.Context, message []byte) error {
+	answer, ok := c.login.step(ctx, c.front.Gate, string(message))
 	if !ok {
 		return front.Unauthenticated
 	}
@@ -111,30 +81,47 @@ func (c *conn) authenticateBare(message []byte) error {
 	return c.send(kbin.AppendBytes(nil, answer))
 }
 
-func (l *login) step(u *users, message string) (answer []byte, ok bool) {
-	defer func() { l.bare = l.bare && !l.done }()
-	if l.mechanism == plain {
+// step takes one message. Why a login has failed is not the client's business.
+func (l *login) step(ctx context.Context, gate *access.Gate, message string) (answer []byte, ok bool) {
+	defer func() {
+		l.done = l.session != nil
+		l.bare = l.bare && !l.done
+	}()
+	switch {
+	case l.mechanism == plain:
 		if parts := strings.Split(message, "\x00"); len(parts) == 3 && (parts[0] == "" || parts[0] == parts[1]) {
-			password, known := u.passwords[parts[1]]
-			l.done = hmac.Equal(u.digest(password), u.digest(parts[2])) && known
+			l.session, _ = gate.LogIn(ctx, access.Credentials{Client: *l.client, User: parts[1], Password: parts[2]})
 		}
-		return nil, l.done
+		return nil, l.session != nil
+	case l.scram == nil:
+		return l.challenge(gate, message)
 	}
-	if l.scram == nil {
-		server, _ := hashOf(l.mechanism).NewServer(func(name string) (scram.StoredCredentials, error) { // it cannot fail
-			if stored := u.stored[l.mechanism]()[name]; stored.StoredKey != nil {
-				return stored, nil
-			}
-			key := make([]byte, hashOf(l.mechanism)().Size())
-			_, err := rand.Read(key)
-			return scram.StoredCredentials{KeyFactors: u.factors(name), StoredKey: key, ServerKey: key}, err
-		})
-		l.scram = server.NewConversation()
+	l.session, _ = l.prove(ctx, func() bool {
+		text, err := l.scram.Step(message)
+		answer = []byte(text)
+		return err == nil && l.scram.Valid()
+	})
+	if l.session == nil {
+		return nil, false
 	}
+	return answer, true
+}
+
+// challenge answers SCRAM's first message.
+func (l *login) challenge(gate *access.Gate, message string) (answer []byte, ok bool) {
+	mechanism, hash := access.Mechanism(l.mechanism), scram.SHA256
+	if mechanism == access.SCRAM512 {
+		hash = scram.SHA512
+	}
+	server, _ := hash.NewServer(func(name string) (scram.StoredCredentials, error) { // it cannot fail
+		var v access.Verifier
+		v, l.prove = gate.Challenge(*l.client, name, mechanism)
+		return scram.StoredCredentials{KeyFactors: scram.KeyFactors{Salt: string(v.Salt), Iters: v.Iterations}, StoredKey: v.StoredKey, ServerKey: v.ServerKey}, nil
+	})
+	l.scram = server.NewConversation()
 	text, err := l.scram.Step(message)
 	if err != nil || (l.scram.AuthzID() != "" && l.scram.AuthzID() != l.scram.Username()) {
 		return nil, false
 	}
-	l.done = l.scram.Valid()
 	return []byte(text), true
 }

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/headwater-log/headwater"
@@ -31,7 +32,10 @@ import (
 const (
 	protocol = "kafka"
 	// format is that of all that this package stores, and of the calls between servers.
-	format = 1
+	// A cluster has firstFormat until it uses something that needs a later one.
+	format, firstFormat = 2, 1
+	// accessFormat is the first whose servers enforce permissions.
+	accessFormat = 2
 	// requestTimeout bounds the store's part in a request.
 	requestTimeout = 30 * time.Second
 	// longestTimeout is the most that the protocol can express.
@@ -65,13 +69,13 @@ type Options struct {
 
 // Server is one Kafka broker.
 type Server struct {
-	opts  Options
-	store *headwater.Store
-	rec   *metrics.Recorder
-	front *front.Front
-	node  *cluster.Node
-	users *users
-	apis  map[int16]api
+	opts   Options
+	store  *headwater.Store
+	rec    *metrics.Recorder
+	front  *front.Front
+	node   *cluster.Node
+	apis   map[int16]api
+	rights map[kmsg.Key]right
 
 	topics       *topics
 	producerIDs  producerIDs
@@ -112,7 +116,7 @@ func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, o
 		return nil, err
 	}
 	s := &Server{
-		opts: opts, store: store, rec: store.Recorder(), apis: apis(), users: newUsers(opts.Users),
+		opts: opts, store: store, rec: store.Recorder(), apis: apis(), rights: rights(),
 		producerIDs: producerIDs{ns: store.Namespace("kafka/producers"), refilling: semaphore.NewWeighted(1)},
 	}
 	s.front, err = front.New(listener, front.ForStore(opts.Options, store.Dir()), s.rec, protocol)
@@ -120,11 +124,14 @@ func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, o
 		return nil, err
 	}
 	self := cluster.Member{ID: opts.Node, Host: s.front.Host, Port: s.front.Port, Format: format}
-	s.node, err = cluster.Join(ctx, store, cluster.Config{Protocol: protocol, Self: self, TTL: s.front.LeaseTTL})
+	s.node, err = cluster.Join(ctx, store, cluster.Config{Protocol: protocol, Self: self, TTL: s.front.LeaseTTL, FirstFormat: firstFormat})
 	if err != nil {
 		return nil, err
 	}
 	s.topics, err = loadTopics(ctx, store, opts.Profile, offers)
+	if err == nil {
+		err = s.front.OpenGate(ctx, store, func(ctx context.Context) error { return s.node.Raise(ctx, accessFormat) })
+	}
 	if err != nil {
 		s.node.Leave()
 		return nil, err

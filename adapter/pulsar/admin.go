@@ -10,8 +10,10 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/pulsar/topic"
 	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/outcome"
@@ -21,8 +23,9 @@ import (
 type request struct {
 	*Server
 	*http.Request
-	ctx  context.Context
-	name topic.Name
+	ctx     context.Context
+	name    topic.Name
+	session *access.Session
 }
 
 // nothing is the answer of a request that has none.
@@ -31,65 +34,79 @@ type nothing *struct{}
 // Admin serves Pulsar's REST paths under /admin/v2/ and /lookup/v2/, to the server's users. Any server of a cluster answers for every topic.
 //
 // A foreign web page can change nothing, and read no message: see [adapter.Options.CheckOrigin] and [adapter.Options.CheckHost].
-// With no Users it admits every other request, even if the Pulsar listener requires client certificates:
+// Unless a login is needed it admits every other request, even if the Pulsar listener requires client certificates:
 // those guard only that listener. Mount it behind a check of your own then.
 func (s *Server) Admin() http.Handler {
-	const namespace = " /admin/v2/{domain}/{tenant}/{namespace}"
-	const one = namespace + "/{topic}"
-	mux := http.NewServeMux()
-	route(s, mux, "GET"+namespace, (*request).listTopics)
-	route(s, mux, "GET"+namespace+"/partitioned", (*request).listPartitioned)
-	route(s, mux, "PUT"+one, func(r *request) (nothing, error) { return nil, r.createAtOwner(r.ctx, r.name, 0) })
-	route(s, mux, "DELETE"+one, func(r *request) (nothing, error) { return nil, r.deleteTopic(0) })
-	route(s, mux, "GET"+one+"/partitions", (*request).getPartitions)
-	route(s, mux, "PUT"+one+"/partitions", (*request).putPartitions)
-	route(s, mux, "POST"+one+"/partitions", (*request).putPartitions)
-	route(s, mux, "DELETE"+one+"/partitions", (*request).deletePartitioned)
-	route(s, mux, "GET"+one+"/stats", func(r *request) (stats, error) { return r.stats(0) })
-	route(s, mux, "GET"+one+"/partitioned-stats", (*request).partitionedStats)
-	route(s, mux, "GET"+one+"/subscriptions", (*request).subscriptions)
-	route(s, mux, "PUT"+one+"/subscription/{subscription}", (*request).subscribe)
-	route(s, mux, "DELETE"+one+"/subscription/{subscription}", func(r *request) (nothing, error) { return nil, r.toAll(order{Verb: deleteSubscription}) })
-	route(s, mux, "PUT"+one+"/compaction", func(r *request) (nothing, error) { return nil, r.toAll(order{Verb: compact}) })
-	route(s, mux, "GET"+one+"/compaction", (*request).compaction)
+	mux := &routes{}
+	route(s, mux, "GET"+domainPath, (*request).listTopics)
+	route(s, mux, "GET"+domainPath+"/partitioned", (*request).listPartitioned)
+	route(s, mux, "PUT"+topicPath, func(r *request) (nothing, error) { return nil, r.createAtOwner(r.ctx, r.name, 0) })
+	route(s, mux, "DELETE"+topicPath, func(r *request) (nothing, error) { return nil, r.deleteTopic(0) })
+	route(s, mux, "GET"+topicPath+"/partitions", (*request).getPartitions)
+	route(s, mux, "PUT"+topicPath+"/partitions", (*request).putPartitions)
+	route(s, mux, "POST"+topicPath+"/partitions", (*request).putPartitions)
+	route(s, mux, "DELETE"+topicPath+"/partitions", (*request).deletePartitioned)
+	route(s, mux, "GET"+topicPath+"/stats", func(r *request) (stats, error) { return r.stats(0) })
+	route(s, mux, "GET"+topicPath+"/partitioned-stats", (*request).partitionedStats)
+	route(s, mux, "GET"+topicPath+"/subscriptions", (*request).subscriptions)
+	route(s, mux, "PUT"+topicPath+"/subscription/{subscription}", (*request).subscribe)
+	route(s, mux, "DELETE"+topicPath+"/subscription/{subscription}", func(r *request) (nothing, error) { return nil, r.toAll(order{Verb: deleteSubscription}) })
+	route(s, mux, "PUT"+topicPath+"/compaction", func(r *request) (nothing, error) { return nil, r.toAll(order{Verb: compact}) })
+	route(s, mux, "GET"+topicPath+"/compaction", (*request).compaction)
 	route(s, mux, "GET /lookup/v2/topic/{domain}/{tenant}/{namespace}/{topic}", func(r *request) (broker, error) { return r.brokerOf(r.name) })
-	route(s, mux, "GET /admin/v2/namespaces/{tenant}/{namespace}/topics", (*request).listTopics)
-	const schema = " /admin/v2/schemas/{tenant}/{namespace}/{topic}/schema"
-	route(s, mux, "GET"+schema, (*request).getSchema)
-	route(s, mux, "GET"+schema+"/{version}", (*request).getSchema)
-	route(s, mux, "DELETE"+schema, (*request).deleteSchema)
-	route(s, mux, "PUT"+one+"/unload", func(r *request) (nothing, error) { return nil, r.toAll(order{Verb: unload}) })
-	route(s, mux, "POST"+one+"/terminate", (*request).terminate)
-	route(s, mux, "POST"+one+"/terminate/partitions", (*request).terminatePartitions)
-	route(s, mux, "GET"+one+"/ledger/{ledger}/entry/{entry}", (*request).getMessage)
+	route(s, mux, "GET"+namespacePath+"/topics", (*request).listTopics)
+	route(s, mux, "GET"+schemaPath, (*request).getSchema)
+	route(s, mux, "GET"+schemaPath+"/{version}", (*request).getSchema)
+	route(s, mux, "DELETE"+schemaPath, (*request).deleteSchema)
+	route(s, mux, "PUT"+topicPath+"/unload", func(r *request) (nothing, error) { return nil, r.toAll(order{Verb: unload}) })
+	route(s, mux, "POST"+topicPath+"/terminate", (*request).terminate)
+	route(s, mux, "POST"+topicPath+"/terminate/partitions", (*request).terminatePartitions)
+	route(s, mux, "GET"+topicPath+"/ledger/{ledger}/entry/{entry}", (*request).getMessage)
 	route(s, mux, "GET /admin/v2/tenants", (*request).listTenants)
 	route(s, mux, "GET /admin/v2/namespaces/{tenant}", (*request).listNamespaces)
-	for _, scope := range []string{" /admin/v2/tenants/{tenant}", " /admin/v2/namespaces/{tenant}/{namespace}"} {
+	for _, scope := range []string{tenantPath, namespacePath} {
 		route(s, mux, "PUT"+scope, (*request).createScope)
 		route(s, mux, "DELETE"+scope, (*request).deleteScope)
 	}
 	s.routeDeduplication(mux)
+	s.routeGrants(mux)
 	return mux
 }
 
-func route[T any](s *Server, mux *http.ServeMux, pattern string, handle func(*request) (T, error)) {
-	mux.HandleFunc(pattern, func(w http.ResponseWriter, req *http.Request) {
+// routes knows its patterns.
+type routes struct {
+	// roles has the paths that end in a namespace's role. One mux would refuse them beside a topic's, since a role can have any name.
+	roles, rest http.ServeMux
+	patterns    []string
+}
+
+func (m *routes) add(pattern string, handle http.HandlerFunc) {
+	mux := &m.rest
+	if strings.HasSuffix(pattern, namespacePath+"/permissions/{role}") {
+		mux = &m.roles
+	}
+	mux.Handle(pattern, handle)
+	m.patterns = append(m.patterns, pattern)
+}
+
+func (m *routes) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	mux := &m.rest
+	if _, pattern := m.roles.Handler(r); pattern != "" {
+		mux = &m.roles
+	}
+	mux.ServeHTTP(w, r)
+}
+
+func route[T any](s *Server, mux *routes, pattern string, handle func(*request) (T, error)) {
+	mux.add(pattern, func(w http.ResponseWriter, req *http.Request) {
 		start := s.rec.Start()
 		ctx, cancel := context.WithTimeout(req.Context(), requestTimeout)
 		defer cancel()
-		r, domain, local := &request{Server: s, Request: req, ctx: ctx}, cmp.Or(req.PathValue("domain"), "persistent"), req.PathValue("topic")
-		if local == "" { // a client lists both domains, and there is nothing in the other
-			domain, local = "persistent", "any"
-		}
+		r := &request{Server: s, Request: req, ctx: ctx}
 		var answer T
-		var err error = &report{Status: http.StatusUnauthorized, Reason: "give a user's password, as a bearer token"}
-		if foreign := s.opts.CheckOrigin(req); foreign != nil {
-			err = &report{Status: http.StatusForbidden, Reason: foreign.Error()}
-		} else if s.opts.Admits(req) {
-			r.name, err = s.parse(domain + "://" + cmp.Or(req.PathValue("tenant"), "any") + "/" + cmp.Or(req.PathValue("namespace"), "any") + "/" + local)
-			if err == nil {
-				answer, err = handle(r)
-			}
+		err := r.admit(pattern)
+		if err == nil {
+			answer, err = handle(r)
 		}
 		s.measure("Admin", start, err)
 		if own, serves := any(answer).(http.Handler); serves && err == nil { // an answer that is not JSON
@@ -109,6 +126,25 @@ func route[T any](s *Server, mux *http.ServeMux, pattern string, handle func(*re
 	})
 }
 
+// admit finds the request's user and topic, and returns why it may not go on.
+func (r *request) admit(pattern string) (err error) {
+	if foreign := r.opts.CheckOrigin(r.Request); foreign != nil {
+		return &report{Status: http.StatusForbidden, Reason: foreign.Error()}
+	}
+	if err := r.logIn(); err != nil {
+		return err
+	}
+	domain, local := cmp.Or(r.PathValue("domain"), "persistent"), r.PathValue("topic")
+	if local == "" { // a client lists both domains, and there is nothing in the other
+		domain, local = "persistent", "any"
+	}
+	r.name, err = r.parse(domain + "://" + cmp.Or(r.PathValue("tenant"), "any") + "/" + cmp.Or(r.PathValue("namespace"), "any") + "/" + local)
+	if err != nil {
+		return err
+	}
+	return r.permit(pattern)
+}
+
 // prefix returns what the names in the request's namespace begin with, and whether it can have any.
 func (r *request) prefix() (string, bool) {
 	persistent := cmp.Or(r.PathValue("domain"), "persistent") == "persistent" && r.URL.Query().Get("mode") != "NON_PERSISTENT"
@@ -122,7 +158,9 @@ func (r *request) listTopics() (list []string, err error) {
 	}
 	list = []string{}
 	for _, name := range names {
-		list = append(list, name.String())
+		if sees(r.session, name) {
+			list = append(list, name.String())
+		}
 	}
 	return list, err
 }
@@ -134,7 +172,9 @@ func (r *request) listPartitioned() ([]string, error) {
 			if err != nil {
 				return nil, err
 			}
-			list = append(list, topic.Name(record.Key).String())
+			if name := topic.Name(record.Key); sees(r.session, name) {
+				list = append(list, name.String())
+			}
 		}
 	}
 	return list, nil

@@ -17,6 +17,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/internal/front"
 	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
 	"github.com/headwater-log/headwater/adapter/pulsar/topic"
@@ -52,6 +53,7 @@ type conn struct {
 	requests  *semaphore.Weighted
 	weight    int64 // of the command that the reader has
 	connected bool
+	session   *access.Session
 	java      bool          // whether it is that client
 	version   string        // the client's
 	writing   chan struct{} // a lock, which is a channel so that fake time passes while a write waits
@@ -65,13 +67,15 @@ type conn struct {
 	refused map[uint64]error
 	// returning has the readers that have been told to attach again, until they are closed.
 	returning map[uint64]bool
+	// held counts the producers and consumers by the right that each was let in on.
+	held map[right]int
 }
 
 func (s *Server) serve(ctx context.Context, nc net.Conn) error {
 	c := &conn{
 		Server: s, net: nc, in: bufio.NewReaderSize(nc, 16<<10), requests: semaphore.NewWeighted(maxRequests), writing: make(chan struct{}, 1),
 		delivering: semaphore.NewWeighted(1), producers: map[uint64]*producer{}, consumers: map[uint64]*consumer{}, refused: map[uint64]error{},
-		returning: map[uint64]bool{},
+		returning: map[uint64]bool{}, held: map[right]int{},
 	}
 	c.ctx, c.hangUp = context.WithCancelCause(ctx)
 	context.AfterFunc(c.ctx, func() { _ = nc.Close() }) // which ends its reads and writes
@@ -277,7 +281,7 @@ func result(request uint64, err error) ([]byte, error) {
 }
 
 func (c *conn) connect(req *wire.Connect) error {
-	if len(c.front.Users) > 0 && (req.AuthMethod != "token" || !c.opts.AdmitsToken(string(req.AuthData))) {
+	if !c.logIn(req) {
 		c.send(wire.Frame(wire.TypeError, &wire.Failure{Request: noRequest, Code: wire.AuthenticationError, Message: "the token is missing or wrong"}, 0))
 		return front.Unauthenticated
 	}

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
 	"github.com/headwater-log/headwater/adapter/pulsar/topic"
 	"github.com/headwater-log/headwater/internal/wait"
@@ -63,7 +64,7 @@ func (c *conn) addConsumer(req *wire.Subscribe) error {
 }
 
 func (c *conn) subscribe(ctx context.Context, req *wire.Subscribe) (*topic.Consumer, error) {
-	name, err := c.parse(req.Topic)
+	name, err := c.topicHeld(ctx, access.Read, req.Topic)
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +96,7 @@ func (c *conn) subscribe(ctx context.Context, req *wire.Subscribe) (*topic.Consu
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	t, err := c.ownForClient(ctx, name, orTrue(req.MayCreate))
+	t, err := c.ownAsUser(ctx, name, orTrue(req.MayCreate))
 	if err == nil {
 		_, err = c.register(ctx, name, req.Schema, true)
 	}

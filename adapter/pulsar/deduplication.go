@@ -2,7 +2,6 @@ package pulsar
 
 import (
 	"context"
-	"net/http"
 	"path"
 	"strconv"
 	"strings"
@@ -104,11 +103,8 @@ func (s *Server) deduplicates(keys []string) bool {
 }
 
 // routeDeduplication adds the paths that read, set and remove the setting of a topic and of a namespace.
-func (s *Server) routeDeduplication(mux *http.ServeMux) {
-	for _, pattern := range []string{
-		" /admin/v2/{domain}/{tenant}/{namespace}/{topic}/deduplicationEnabled",
-		" /admin/v2/namespaces/{tenant}/{namespace}/deduplication",
-	} {
+func (s *Server) routeDeduplication(mux *routes) {
+	for _, pattern := range []string{topicPath + "/deduplicationEnabled", namespacePath + "/deduplication"} {
 		route(s, mux, "GET"+pattern, (*request).getDeduplication)
 		route(s, mux, "POST"+pattern, (*request).postDeduplication)
 		route(s, mux, "DELETE"+pattern, func(r *request) (nothing, error) { return nil, r.setDeduplication(nil) })

@@ -6,13 +6,14 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
 	"github.com/headwater-log/headwater/adapter/pulsar/topic"
 	"github.com/headwater-log/headwater/outcome"
 )
 
 func (c *conn) partitionedMetadata(ctx context.Context, req *wire.PartitionedMetadata) ([]byte, error) {
-	name, err := c.parse(req.Topic)
+	name, err := c.topicFor(access.Describe, req.Topic)
 	var count int
 	if err == nil {
 		count, _, err = c.partitions(ctx, name)
@@ -53,7 +54,7 @@ func (s *Server) brokerOf(name topic.Name) (broker, error) {
 // lookup sends a client to a topic's owner. One that has been sent here already is not sent round again.
 func (c *conn) lookup(_ context.Context, req *wire.Lookup) ([]byte, error) {
 	const redirect, connect, failed = 0, 1, 2
-	name, err := c.parse(req.Topic)
+	name, err := c.topicFor(access.Describe, req.Topic)
 	var owner broker
 	if err == nil {
 		owner, err = c.brokerOf(name)
@@ -86,7 +87,9 @@ func (c *conn) topicsOfNamespace(ctx context.Context, req *wire.Topics) ([]byte,
 		return result(req.Request, err)
 	}
 	for _, name := range names {
-		res.Topics = append(res.Topics, name.String())
+		if sees(c.session, name) {
+			res.Topics = append(res.Topics, name.String())
+		}
 	}
 	return wire.Frame(wire.TypeTopicsResponse, &res, 0), nil
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/headwater-log/headwater/adapter/pulsar/topic"
 	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/outcome"
 )
@@ -15,12 +16,12 @@ func (s *Server) namespaceRecords() *coord.Namespace { return s.store.Namespace(
 
 const defaultNamespace = "public/default/"
 
-// children returns the parts that follow a prefix, up to the next slash, in the names of namespaces and topics.
-func (r *request) children(prefix string) ([]string, error) {
+// children returns the parts that follow a prefix, up to the next slash, in the names of the namespaces and topics that count.
+func (r *request) children(prefix string, counts func(name string) bool) ([]string, error) {
 	found := map[string]bool{}
 	note := func(name string) {
 		rest, under := strings.CutPrefix(name, prefix)
-		if child, _, _ := strings.Cut(rest, "/"); under && child != "" {
+		if child, _, _ := strings.Cut(rest, "/"); under && child != "" && !found[child] && counts(name) {
 			found[child] = true
 		}
 	}
@@ -40,11 +41,13 @@ func (r *request) children(prefix string) ([]string, error) {
 	return append([]string{}, slices.Sorted(maps.Keys(found))...), err
 }
 
-func (r *request) listTenants() ([]string, error) { return r.children("") }
+func (r *request) listTenants() ([]string, error) { return r.children("", r.sees) }
+
+func (r *request) sees(name string) bool { return sees(r.session, topic.Name(name)) }
 
 func (r *request) listNamespaces() ([]string, error) {
 	prefix := r.PathValue("tenant") + "/"
-	names, err := r.children(prefix)
+	names, err := r.children(prefix, r.sees)
 	for i, name := range names {
 		names[i] = prefix + name
 	}
@@ -74,7 +77,7 @@ func (r *request) createScope() (nothing, error) {
 
 // deleteScope deletes a namespace or a tenant that is empty. It never deletes a topic.
 func (r *request) deleteScope() (nothing, error) {
-	children, err := r.children(r.scope())
+	children, err := r.children(r.scope(), func(string) bool { return true })
 	if err != nil {
 		return nil, err
 	}

@@ -54,6 +54,8 @@ func reportOf(err error) *report {
 	switch class := outcome.ClassOf(err); {
 	case f.Code == wire.TopicNotFound || f.Code == wire.SubscriptionNotFound:
 		status = http.StatusNotFound
+	case f.Code == wire.AuthorizationError:
+		status = http.StatusForbidden
 	case class == outcome.Exists || class == outcome.Conflict:
 		status = http.StatusConflict
 	case class == outcome.Unsupported:

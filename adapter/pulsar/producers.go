@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/internal/front"
 	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
 	"github.com/headwater-log/headwater/adapter/pulsar/topic"
@@ -106,7 +107,10 @@ func (c *conn) addProducer(req *wire.Producer) error {
 }
 
 func (c *conn) openProducer(ctx context.Context, req *wire.Producer, answered func()) (p *topic.Producer, success *wire.ProducerSuccess, err error) {
-	name, err := c.parse(req.Topic)
+	name, err := c.topicHeld(ctx, access.Write, req.Topic)
+	if err == nil && req.InitialSubscription != "" {
+		err = permit(c.session, access.Read, name)
+	}
 	err = cmp.Or(c.takeRefusal(req.ID), err)
 	if err != nil {
 		return nil, nil, err
@@ -119,7 +123,7 @@ func (c *conn) openProducer(ctx context.Context, req *wire.Producer, answered fu
 	call, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	success = &wire.ProducerSuccess{Request: req.Request, LastSequence: -1}
-	t, err := c.ownForClient(call, name, true)
+	t, err := c.ownAsUser(call, name, true)
 	if err == nil {
 		success.SchemaVersion, err = c.register(call, name, req.Schema, false)
 		req.Schema = nil // it would keep the whole command in memory

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
 	"github.com/headwater-log/headwater/adapter/pulsar/topic"
 	"github.com/headwater-log/headwater/coord"
@@ -120,7 +121,7 @@ func (s *Server) findSchema(ctx context.Context, name topic.Name, version []byte
 }
 
 func (c *conn) getSchema(ctx context.Context, req *wire.GetSchema) ([]byte, error) {
-	name, err := c.parse(req.Topic)
+	name, err := c.topicFor(access.Describe, req.Topic)
 	var schema wire.Schema
 	var index int
 	if err == nil {
@@ -133,7 +134,7 @@ func (c *conn) getSchema(ctx context.Context, req *wire.GetSchema) ([]byte, erro
 }
 
 func (c *conn) addSchema(ctx context.Context, req *wire.AddSchema) ([]byte, error) {
-	name, err := c.parse(req.Topic)
+	name, err := c.topicFor(access.Write, req.Topic)
 	var version []byte
 	if err == nil {
 		_, err = c.store.Open(ctx, name.Stream())

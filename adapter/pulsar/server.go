@@ -34,13 +34,15 @@ const (
 	ledgersFormat = 2
 	// adminFormat is the first with terminated topics and deleted schemas, which an earlier server would overlook.
 	adminFormat = 2
+	// accessFormat is the first whose servers enforce permissions.
+	accessFormat = 2
 	// requestTimeout bounds the store's part in a request.
 	requestTimeout = 25 * time.Second
 	// A subscription that has had a backlog and no consumer for abandonedAfter is a finding.
 	abandonedAfter = 10 * time.Minute
 )
 
-// Options configures a server. The zero value works. A client's token is the password of one of the users.
+// Options configures a server. The zero value works. A client's token is name:password, or the password alone of one of Users.
 type Options struct {
 	adapter.Options
 	// NoAutoCreate keeps a topic from being created by its first use.
@@ -107,6 +109,10 @@ func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, o
 	self := cluster.Member{ID: opts.Node, Host: s.front.Host, Port: s.front.Port, Format: format}
 	s.node, err = cluster.Join(ctx, store, cluster.Config{Protocol: protocol, Self: self, TTL: s.front.LeaseTTL, FirstFormat: firstFormat})
 	if err != nil {
+		return nil, err
+	}
+	if err := s.front.OpenGate(ctx, store, func(ctx context.Context) error { return s.node.Raise(ctx, accessFormat) }); err != nil {
+		s.node.Leave()
 		return nil, err
 	}
 	topic.RegisterCodec(store)

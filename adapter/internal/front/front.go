@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/headwater-log/headwater/adapter"
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 )
@@ -64,6 +65,8 @@ type Front struct {
 	Host    string
 	Port    int32
 	In, Out *Budget
+	// Gate is set by OpenGate.
+	Gate *access.Gate
 
 	listener net.Listener
 	rec      *metrics.Recorder
@@ -83,7 +86,7 @@ func New(listener net.Listener, opts adapter.Options, rec *metrics.Recorder, pro
 	if opts.Node < 0 || min(opts.MaxConnections, opts.MaxFrameBytes) < 0 || opts.InflightBytes < 0 || opts.LeaseTTL < 0 {
 		return nil, outcome.New(outcome.Invalid, "a server's option is negative")
 	}
-	if tcp, ok := listener.Addr().(*net.TCPAddr); ok && !tcp.IP.IsLoopback() && len(opts.Users) == 0 && !verified && !opts.Unauthenticated {
+	if tcp, ok := listener.Addr().(*net.TCPAddr); ok && !tcp.IP.IsLoopback() && !opts.NeedsLogin() && !verified && !opts.Unauthenticated {
 		return nil, outcome.New(outcome.Invalid, "%v is beyond loopback, so it needs users, client certificates, or leave to be unauthenticated", tcp)
 	}
 	opts.Advertise, opts.LeaseTTL = cmp.Or(opts.Advertise, listener.Addr().String()), cmp.Or(opts.LeaseTTL, 6*time.Second)
@@ -180,6 +183,9 @@ func (f *Front) Close() {
 		f.accepting.Wait()
 	}
 	f.serving.Wait()
+	if f.Gate != nil {
+		f.Gate.Close()
+	}
 }
 
 // ForStore gives the options the defaults that depend on the store. No other process can take over in

@@ -54,6 +54,7 @@ const (
 	UnknownError         Code = 0
 	PersistenceError     Code = 2
 	AuthenticationError  Code = 3
+	AuthorizationError   Code = 4
 	ConsumerBusy         Code = 5
 	ServiceNotReady      Code = 6
 	ProducerBlocked      Code = 8
@@ -74,7 +75,7 @@ const (
 func (c Code) Error() string {
 	return map[Code]string{
 		UnknownError: "UnknownError", PersistenceError: "PersistenceError", AuthenticationError: "AuthenticationError",
-		ConsumerBusy: "ConsumerBusy", ServiceNotReady: "ServiceNotReady", ChecksumError: "ChecksumError",
+		AuthorizationError: "AuthorizationError", ConsumerBusy: "ConsumerBusy", ServiceNotReady: "ServiceNotReady", ChecksumError: "ChecksumError",
 		TopicNotFound: "TopicNotFound", SubscriptionNotFound: "SubscriptionNotFound", ConsumerNotFound: "ConsumerNotFound",
 		TooManyRequests: "TooManyRequests", ProducerBusy: "ProducerBusy", InvalidTopicName: "InvalidTopicName",
 		IncompatibleSchema: "IncompatibleSchema", ConsumerAssignError: "ConsumerAssignError", NotAllowedError: "NotAllowedError",

@@ -1,0 +1,124 @@
+package access_test
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/headwater-log/headwater/adapter/access"
+	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/storetest"
+)
+
+func TestStoredUsersComeAndGoWithoutARestart(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		g, unasked := gateOf(n, access.Options{StoredUsers: true}), gateOf(n, access.Options{})
+		set := func(change func(*access.Policy)) {
+			update(n, change)
+			time.Sleep(3 * time.Second)
+		}
+		admits := func(g *access.Gate, c access.Credentials) bool { return check.ErrOf(g.LogIn(w.Context(), c)) == nil }
+		set(func(p *access.Policy) {
+			check.OK(w, errors.Join(p.SetPassword("cy", "cy's secret"), p.SetPassword("ann", "planted")))
+		})
+		cy := logIn(w, g, "cy")
+		check.True(w, admits(g, access.Credentials{Token: "cy:cy's secret"}))
+		check.False(w, admits(g, access.Credentials{Token: "cy's secret"}))
+		check.False(w, admits(g, access.Credentials{User: "ann", Password: "planted"}))
+		check.False(w, admits(g, access.Credentials{User: "nobody"}))
+		check.False(w, admits(unasked, access.Credentials{Token: "cy:cy's secret"}))
+
+		set(func(p *access.Policy) { check.OK(w, p.SetPassword("cy", "new")) })
+		check.True(w, cy.Valid())
+		check.False(w, admits(g, access.Credentials{User: "cy", Password: "cy's secret"}))
+		set(func(p *access.Policy) {
+			delete(p.Users, "cy")
+			check.OK(w, p.SetPassword("cy", "another's"))
+		})
+		check.False(w, cy.Valid() || cy.May(access.Read, access.Topic, "t"))
+	})
+}
+
+func TestWhoNeedsNoLogin(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		g := access.NewGate(n.Store, "test", nil, access.Options{})
+		defer g.Close()
+		check.True(w, g.Admit(access.Client{}) == nil) // before it knows the policy
+		check.OK(w, g.Ready(w.Context()))
+		anybody := g.Admit(access.Client{})
+		check.True(w, anybody.May(access.Delete, access.Topic, "t"))
+		update(n, func(p *access.Policy) {
+			p.On, p.Rules = true, []access.Rule{allow("*", access.Read, "t"), allow("CN=ann", access.Write, "t")}
+		})
+		time.Sleep(3 * time.Second)
+		check.False(w, anybody.Valid() || anybody.May(access.Read, access.Topic, "t") || g.Admit(access.Client{}) != nil)
+		check.True(w, g.Admit(access.Client{Subject: "CN=ann"}).May(access.Write, access.Topic, "t"))
+		check.False(w, g.Admit(access.Client{Subject: "CN=bob"}).May(access.Write, access.Topic, "t"))
+		check.True(w, gateOf(n, access.Options{}).Admit(access.Client{Subject: "CN=ann"}) == nil) // where there are passwords
+	})
+}
+
+func TestATokenThatTwoUsersShareIsNobodys(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		for enforce, want := range map[bool]bool{false: true, true: false} {
+			g := access.NewGate(w.Open().Store, "test", map[string]string{"root": "x", "ann": "x"}, access.Options{Enforce: enforce})
+			check.OK(w, g.Ready(w.Context()))
+			check.Equal(w, check.ErrOf(g.LogIn(w.Context(), access.Credentials{Token: "x"})) == nil, want)
+			g.Close()
+		}
+	})
+}
+
+func TestTheHostAuthenticatesWhomTheServerDoesNotKnow(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		g := gateOf(w.Open(), access.Options{Enforce: true, SuperUsers: []string{"dee"}, Authenticate: func(_ context.Context, c access.Credentials) (string, error) {
+			switch c.Token {
+			case "signed":
+				return "dee", nil
+			case "bad":
+				panic("host")
+			case "nameless":
+				return "", nil
+			}
+			return "dee", errors.New("no")
+		}})
+		check.True(w, check.Must(g.LogIn(w.Context(), access.Credentials{Token: "signed"}))(w).May(access.Read, access.Topic, "t"))
+		for _, token := range []string{"bad", "nameless", "other"} {
+			check.True(w, check.ErrOf(g.LogIn(w.Context(), access.Credentials{Token: token})) != nil)
+		}
+		logIn(w, g, "ann")
+	})
+}
+
+func TestRepeatedWrongLoginsAreSlowedHoweverManyComeAtOnce(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		var mu sync.Mutex
+		checked := 0
+		g := gateOf(w.Open(), access.Options{Authenticate: func(context.Context, access.Credentials) (string, error) {
+			mu.Lock()
+			defer mu.Unlock()
+			checked++
+			return "", errors.New("no")
+		}})
+		wrong := access.Credentials{Client: access.ClientAt("10.0.0.1:1", nil), User: "ann", Password: "guess"}
+		for range 10 {
+			_, _ = g.LogIn(w.Context(), wrong)
+		}
+		var wg sync.WaitGroup
+		for range 1000 {
+			wg.Go(func() { _, _ = g.LogIn(w.Context(), wrong) })
+		}
+		wg.Wait()
+		check.True(w, checked > 10 && checked <= 22)
+		start := time.Now()
+		logIn(w, g, "ann")
+		check.Equal(w, time.Since(start), time.Second, "the right password's wait")
+		start = time.Now()
+		logIn(w, g, "ann")
+		check.Equal(w, time.Since(start), 0)
+	})
+}

@@ -1,0 +1,97 @@
+package access_test
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/headwater-log/headwater/adapter/access"
+	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/storetest"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider/faults"
+)
+
+func TestABadChangeIsRefusedWhole(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n, good := w.Open(), allow("ann", access.Read, "t")
+		with := func(change func(*access.Rule)) func(*access.Policy) error {
+			return func(p *access.Policy) error {
+				bad := good
+				change(&bad)
+				p.Rules = []access.Rule{good, bad}
+				return nil
+			}
+		}
+		for i, change := range []func(*access.Policy) error{
+			with(func(r *access.Rule) { r.User = "" }),
+			with(func(r *access.Rule) { r.Name = "\xff" }),
+			with(func(r *access.Rule) { r.Kind = "Topic" }),
+			with(func(r *access.Rule) { r.Operation = "" }),
+			with(func(r *access.Rule) { r.Host = "example.com" }),
+			with(func(r *access.Rule) { r.Kind = access.Cluster }),
+			with(func(r *access.Rule) { r.Name, r.Prefix = "*", true }),
+			with(func(r *access.Rule) { r.Kind, r.Name = access.PulsarTopic, "persistent://a/b/c" }),
+			func(p *access.Policy) error { return p.SetPassword("*", "x") },
+			func(p *access.Policy) error { return p.SetPassword("a:b", "x") },
+			func(p *access.Policy) error { return p.SetPassword("ann", "") },
+		} {
+			check.Equal(w, outcome.ClassOf(access.Update(w.Context(), n.Store, change)), outcome.Invalid, fmt.Sprint(i))
+		}
+		check.Equal(w, outcome.ClassOf(access.Update(w.Context(), n.Store, func(p *access.Policy) error {
+			for i := range access.MaxRules + 1 {
+				p.Rules = append(p.Rules, allow("ann", access.Read, fmt.Sprint(i)))
+			}
+			return nil
+		})), outcome.TooLarge)
+		check.Equal(w, check.Must(access.Load(w.Context(), n.Store))(w), access.Policy{})
+	})
+}
+
+func TestConcurrentUpdatesLoseNothingAndStoreNoPassword(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		var wg sync.WaitGroup
+		for i := range 8 {
+			n := w.Open()
+			wg.Go(func() {
+				update(n, func(p *access.Policy) {
+					p.Rules = append(p.Rules, allow("ann", access.Read, fmt.Sprint(i)), allow("ann", access.Read, "same"))
+				})
+			})
+		}
+		wg.Wait()
+		n := w.Open()
+		update(n, func(p *access.Policy) { check.OK(w, p.SetPassword("cy", "plain text")) })
+		check.Equal(w, len(check.Must(access.Load(w.Context(), n.Store))(w).Rules), 9)
+		stored := string(check.Must(n.Namespace("access").Get(w.Context(), "policy"))(w).Value)
+		check.True(w, strings.Contains(stored, `"cy"`) && !strings.Contains(stored, "plain text"))
+	})
+}
+
+func TestAGateOutlastsAnOutageAndClosesOnAPolicyThatIsLostOrUnreadable(t *testing.T) {
+	for name, change := range map[string]coord.Change{"lost": {Delete: true}, "unreadable": {Value: []byte(`{"until":1}`)}} {
+		t.Run(name, func(t *testing.T) {
+			storetest.Run(t, func(w *storetest.World) {
+				n, ctx := w.Open(), w.Context()
+				update(n, func(p *access.Policy) { p.On, p.Rules = true, []access.Rule{allow("ann", access.Read, "t")} })
+				g := gateOf(n, access.Options{SuperUsers: []string{"root"}})
+				ann, root := logIn(w, g, "ann"), logIn(w, g, "root")
+				n.Inject(func(faults.Call) faults.Fault { return faults.Fault{Kind: faults.Fail} })
+				time.Sleep(time.Minute)
+				check.True(w, ann.May(access.Read, access.Topic, "t"))
+				n.Inject(nil)
+
+				ns := n.Namespace("access")
+				change.Old = check.Must(ns.Get(ctx, "policy"))(w)
+				check.Must(ns.Commit(ctx, coord.Txn{Changes: []coord.Change{change}}))(w)
+				time.Sleep(time.Minute)
+				check.Equal(w, []bool{ann.May(access.Read, access.Topic, "t"), root.May(access.Read, access.Topic, "t")}, []bool{false, true})
+				check.OK(w, access.Clear(ctx, n.Store))
+				check.Equal(w, check.Must(access.Load(ctx, n.Store))(w), access.Policy{On: true})
+			})
+		})
+	}
+}
