@@ -11,6 +11,7 @@
 //
 //	console.go    the handler, its routes and its life cycle
 //	access.go     who may see it
+//	rights.go     what each route needs, once permissions are on
 //	assets.go     the page itself, which is in the directory assets
 //	overview.go   health and activity, and their history
 //	streams.go    the list of streams, and one stream
@@ -37,6 +38,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/inspect"
 	"github.com/headwater-log/headwater/internal/wait"
@@ -57,9 +59,12 @@ const (
 type Options struct {
 	// ShowEntries shows the keys, values and headers of entries. Names and figures are always shown.
 	ShowEntries bool
-	// Users maps names to passwords. If there are any, the console needs a login. Each user sees everything.
+	// Users maps names to passwords. If there are any, the console needs a login. Each user sees everything, unless permissions are on.
 	Users map[string]string
-	// Hosts are the host names, such as "ops.example", under which the console answers when it has neither Users nor TLS.
+	// Access turns permissions on, and lets in the users that the store keeps or that the host knows.
+	// Without it the console still enforces the store's policy, if that is on.
+	Access access.Options
+	// Hosts are the host names, such as "ops.example", under which the console answers when it has neither a login nor TLS.
 	// It always answers under localhost and IP addresses. Any other name is refused, because a web site can point its
 	// own name at a private server and then read it. "*" allows every name, for a host that has a login of its own.
 	Hosts []string
@@ -70,6 +75,7 @@ type Console struct {
 	store     *headwater.Store
 	inspector *inspect.Inspector
 	opts      Options
+	gate      *access.Gate
 	routes    map[string]http.HandlerFunc
 	readers   *semaphore.Weighted
 
@@ -86,6 +92,7 @@ type Console struct {
 }
 
 // New returns a store's console, which keeps the last 20 minutes of figures from now on. Close it before the store.
+// It waits up to two seconds for the store's access policy. Until that has been read, requests get status 503.
 func New(store *headwater.Store, opts Options) *Console {
 	opts.Users, opts.Hosts = maps.Clone(opts.Users), slices.Clone(opts.Hosts)
 	c := &Console{store: store, inspector: store.Inspect(), opts: opts, readers: semaphore.NewWeighted(maxReaders), began: time.Now().UTC()}
@@ -93,6 +100,7 @@ func New(store *headwater.Store, opts Options) *Console {
 	c.findings = survey[diagnosis.Report]{take: c.diagnose, every: 5 * time.Second, timeout: time.Minute, partial: true}
 	c.census = survey[inspect.Census]{take: c.inspector.Census, every: 10 * time.Second, timeout: 10 * time.Minute}
 	c.routes = map[string]http.HandlerFunc{
+		"session.json":   answer(c.session),
 		"overview.json":  answer(c.overview),
 		"streams.json":   answer(c.streams),
 		"stream.json":    answer(c.stream),
@@ -102,6 +110,8 @@ func New(store *headwater.Store, opts Options) *Console {
 		"entries.json":   c.reading(answer(c.entries)),
 		"entry.bin":      c.reading(c.download),
 	}
+	c.gate = access.NewGate(store, "console", opts.Users, opts.Access)
+	c.readPolicy()
 	c.repeat(historyStep, c.recordActivity)
 	c.repeat(lagStep, c.recordLag)
 	return c
@@ -113,6 +123,7 @@ func (c *Console) Close() {
 	c.stop()
 	c.mu.Unlock()
 	c.running.Wait()
+	c.gate.Close()
 }
 
 // spawn runs work in the background unless the console is closed.
@@ -147,12 +158,17 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	protect(w.Header())
 	name := lastSegment(r)
 	route := c.routes[name]
+	session := c.admit(w, r, name == "" || !strings.Contains(name, "."))
 	switch {
-	case !c.admit(w, r, name == "" || !strings.Contains(name, ".")):
+	case session == nil:
 	case c.ctx.Err() != nil:
 		fail(w, outcome.New(outcome.Closed, "the console is closed"))
 	case route != nil:
-		ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
+		if err := permit(session, name, r.URL.Query()); err != nil {
+			fail(w, err)
+			return
+		}
+		ctx, cancel := context.WithTimeout(context.WithValue(r.Context(), sessionKey{}, session), requestTimeout)
 		defer cancel()
 		// A client that stops reading must not keep its answer in memory, or its turn. A writer that has no deadlines does without.
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(2 * requestTimeout))

@@ -105,6 +105,7 @@ func TestTheConsoleOutlivesItsDirectoryStore(t *testing.T) {
 	n.Stream("s", stream.Config{}).Add("a")
 	s := site{n, console.New(n.Store, showing)}
 	defer s.page.Close()
+	ask[struct{}](s, "session.json") // which waits for the policy, however slow the disk is
 	n.MustClose()
 	for _, route := range []string{"streams.json", "stream.json?stream=s", "storage.json", "entries.json?stream=s", "root.json?root=object-0000000000000002"} {
 		check.Equal(t, s.get(route).Code, http.StatusServiceUnavailable, route)

@@ -65,7 +65,7 @@ type streamPage struct {
 
 func (c *Console) streams(ctx context.Context, query url.Values) (streamPage, error) {
 	census := c.census.read(ctx, c)
-	found, err := c.inspector.Search(ctx, inspect.SearchRequest{Contains: query.Get("q"), After: query.Get("after"), Limit: streamsPerPage})
+	found, err := c.search(ctx, inspect.SearchRequest{Contains: query.Get("q"), After: query.Get("after"), Limit: streamsPerPage})
 	page := streamPage{Time: time.Now().UTC(), Streams: []streamRow{}, Next: found.Next}
 	for _, s := range found.Streams {
 		row := rowOf(&s.Status, &census)

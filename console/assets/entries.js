@@ -5,7 +5,7 @@ import {h} from './dom.js';
 import {entry} from './entry.js';
 import {count, offsets, plural} from './format.js';
 import {button, empty, heading, name, search, streamName, table, trouble} from './parts.js';
-import {loadSession, redraw, session} from './session.js';
+import {loadSession, redraw, session, settled, showsEntries} from './session.js';
 
 /** How many rows a tail keeps. */
 const maxTail = 200;
@@ -156,9 +156,9 @@ export const entries = {
   tab: 'entries',
   title: params => params.stream ? `Entries of ${params.stream}` : 'Entries',
   async load(params, last) {
-    if (!session.overview) await loadSession();
-    if (!session.overview) throw session.problem;
-    if (!session.overview.show_entries) return {hidden: true};
+    if (!settled()) await loadSession();
+    if (!settled()) throw session.problem;
+    if (!showsEntries()) return {hidden: true};
     if (!params.stream) return {choices: await get('streams.json', {q: params.q})};
     const {from, time, before} = params;
     const page = params.tail ? await loadTail(placeOf(params), last?.page) : await get('entries.json', {...placeOf(params), from, time, before});
@@ -166,7 +166,7 @@ export const entries = {
   },
   every: params => params.tail ? 500 : 0,
   head(params, data) {
-    if (!session.overview?.show_entries) return heading('Entries');
+    if (!showsEntries()) return heading('Entries');
     if (!params.stream) return heading('Entries', search('entries', 'Search streams', params.q));
     return [
       heading([h('a.crumb', {href: link('entries')}, 'Entries'), ' / ', streamName(params.stream)], button('About this stream', link('stream', {stream: params.stream}))),

@@ -7,20 +7,22 @@
 //   head(params, data)     its heading and controls, which are drawn while it is loading too
 //   body(params, data)     the rest
 
-import {here, link} from './api.js';
+import {go, here, link} from './api.js';
 import {consumers} from './consumers.js';
 import {draw, h} from './dom.js';
 import {entries} from './entries.js';
 import {clock, visible} from './format.js';
 import {overview} from './overview.js';
 import {loading, name, trouble} from './parts.js';
-import {healthOf, loadSession, session} from './session.js';
+import {healthOf, limited, loadSession, session, settled} from './session.js';
 import {storage} from './storage.js';
 import {stream} from './stream.js';
 import {streams} from './streams.js';
 
 const screens = new Map(Object.entries({overview, streams, stream, entries, consumers, storage}));
 const tabs = {overview: 'Overview', streams: 'Streams', entries: 'Entries', consumers: 'Consumers', storage: 'Storage'};
+/** The screens that need the right to describe the cluster. */
+const ofWholeStore = new Set([overview, consumers, storage]);
 const main = document.getElementById('screen');
 
 /** One visit to an address. A new one ends the loads of the last. */
@@ -56,9 +58,11 @@ async function arrive() {
     } catch (problem) {
       mine.problem = problem;
     }
+    if (mine.problem?.kind === 'refused') mine.data = null;
     mine.stale = null;
     paint();
-    const every = mine.problem ? 2000 : screen.every(params, mine.data);
+    const retry = mine.problem?.kind === 'refused' ? 15_000 : 2000; // the server logs each denial
+    const every = mine.problem ? retry : screen.every(params, mine.data);
     if (!every) return;
     await rest(Math.max(every, Math.min(10 * (performance.now() - began), 15_000))); // a slow question is asked less often
   }
@@ -67,12 +71,14 @@ async function arrive() {
 async function watchHealth() {
   for (;;) {
     await loadSession();
+    if (limited() && visit.screen === overview) go('streams', {}, {replace: true});
     paint();
     await rest(1000);
   }
 }
 
 function healthPill() {
+  if (limited() && !session.problem) return null;
   const health = session.problem ? 'unknown' : session.overview ? healthOf(session.overview) : 'connecting';
   const label = {healthy: 'Healthy', degraded: 'Degraded', down: 'Down', unsure: 'Checking', unknown: 'No answer', connecting: 'Connecting'}[health];
   const critical = health === 'down' || session.overview?.findings[0]?.severity === 'critical';
@@ -80,12 +86,16 @@ function healthPill() {
   return h('a.pill', {href: link('overview'), class: tone === undefined ? critical ? 'critical' : 'warning' : tone}, h('span', {role: 'status'}, label));
 }
 
+function barred(screen) {
+  return limited() && ofWholeStore.has(screen);
+}
+
 function paintBar() {
   const store = session.overview;
   draw(document.getElementById('bar'), h('div.bar-inside', null,
     h('button.skip', {onclick: () => main.focus()}, 'Skip to the content'),
     h('span.brand', null, h('img', {src: 'icon.svg', alt: '', width: 24, height: 24}), 'Headwater'),
-    h('nav', {'aria-label': 'Screens'}, Object.entries(tabs).map(([id, label]) =>
+    h('nav', {'aria-label': 'Screens'}, Object.entries(tabs).filter(([id]) => !barred(screens.get(id))).map(([id, label]) =>
       h('a', {href: link(id), 'aria-current': visit.screen.tab === id && 'page'}, label))),
     h('span.store', {title: store && `Headwater ${store.version}`}, store && name(store.store)),
     healthPill()));
@@ -109,7 +119,7 @@ function paintScreen() {
   const problem = visit.problem ?? session.problem;
   const shown = data ? visit : stale;
   const loaded = screen === overview ? session.overview?.time : visit.loaded;
-  const ready = shown && session.overview && problem?.kind !== 'not_found';
+  const ready = shown && settled() && !barred(screen) && problem?.kind !== 'not_found';
   const old = problem && ready && loaded ? ` What is shown is from ${clock(loaded)}.` : '';
   draw(main, h('div', {key: screen, 'data-screen': screen.tab, 'aria-busy': String(!data && !problem)},
     screen.head(params, shown?.data),
@@ -118,7 +128,7 @@ function paintScreen() {
 }
 
 function titleOf(problem) {
-  return {unreachable: 'No answer.', login: 'Not logged in.', not_found: 'Not found.', invalid: 'That cannot be used.'}[problem.kind] ?? 'This could not be read.';
+  return {unreachable: 'No answer.', login: 'Not logged in.', refused: 'Not allowed.', not_found: 'Not found.', invalid: 'That cannot be used.'}[problem.kind] ?? 'This could not be read.';
 }
 
 addEventListener('hashchange', arrive);

@@ -1,9 +1,11 @@
-// What every screen knows: the store's health and activity, which are asked for whichever is shown.
+// What every screen knows: what the user may see, and the store's health and activity, which are asked for whichever is shown.
 
 import {get} from './api.js';
 
 export const session = {
-  /** The last answer of overview.json, or null before the first. */
+  /** The last answer of session.json, or null before the first. */
+  abilities: null,
+  /** The last answer of overview.json. It is null before the first, and for a user who may not see it. */
   overview: null,
   /** The points of the last 20 minutes. */
   history: [],
@@ -13,9 +15,31 @@ export const session = {
 
 const historyLength = 20 * 60_000;
 
+/** Reports whether the user is known to have no right to what concerns the whole store. */
+export function limited() {
+  return session.abilities?.whole_store === false;
+}
+
+/** Reports whether there is enough to draw a screen. */
+export function settled() {
+  return limited() || session.overview !== null;
+}
+
+export function showsEntries() {
+  return (session.overview ?? session.abilities)?.show_entries;
+}
+
 export async function loadSession() {
   const ask = after => get('overview.json', {after}, {timeout: 5000});
   try {
+    // The server logs each denial, so the page does not keep asking for what it would be refused.
+    if (!session.abilities?.whole_store || session.problem?.kind === 'refused') {
+      session.abilities = await get('session.json', {}, {timeout: 5000});
+    }
+    if (limited()) {
+      Object.assign(session, {overview: null, history: [], problem: null});
+      return;
+    }
     let overview = await ask(session.history.at(-1)?.number);
     if (session.overview && overview.began !== session.overview.began) { // the server has been restarted
       overview = await ask(0);

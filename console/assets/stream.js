@@ -6,7 +6,7 @@ import {h} from './dom.js';
 import {byteRate, bytes, clock, count, dash, duration, figure, plural, rate} from './format.js';
 import {button, card, heading, name, streamName, tile} from './parts.js';
 import {placement} from './placement.js';
-import {session} from './session.js';
+import {limited, showsEntries} from './session.js';
 import {ratesOf, spaceOf} from './streams.js';
 
 const maxPoints = 600;
@@ -47,7 +47,7 @@ export const stream = {
   },
   every: (_, s) => s.points.length === 0 ? 700 : 2000,
   head: ({stream = ''}) => heading([h('a.crumb', {href: link('streams')}, 'Streams'), ' / ', streamName(stream)],
-    session.overview?.show_entries && h('div.buttons', null,
+    showsEntries() && h('div.buttons', null,
       button('Browse entries', link('entries', {stream})),
       button('Live tail', link('entries', {stream, tail: 1})))),
   body: (_, s) => [
@@ -56,7 +56,7 @@ export const stream = {
       s.end === 0 && h('p.note', {key: 'empty'}, 'Nothing has been appended yet.'),
       placement(s, s.places),
       s.places.length === 0 && h('p.note', {key: 'no places'}, 'It has no cursors or holds.',
-        s.name.startsWith('kafka/') && [' Kafka\'s groups are under ', h('a', {href: link('consumers')}, 'Consumers'), '.'])),
+        s.name.startsWith('kafka/') && !limited() && [' Kafka\'s groups are under ', h('a', {href: link('consumers')}, 'Consumers'), '.'])),
     h('div.pair', {key: 'pair'},
       card('Rate', 'By every process, since this screen was opened', chart({
         title: 'Offsets a second', times: s.points.map(p => p.time), format: figure,

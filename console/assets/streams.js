@@ -5,6 +5,7 @@ import {h} from './dom.js';
 import {byteRate, bytes, count, dash, figure, plural} from './format.js';
 import {button, empty, heading, name, search, streamLink, table, tag} from './parts.js';
 import {placementLegend, smallPlacement} from './placement.js';
+import {limited} from './session.js';
 
 /** For each page that has been left by Next, the one before it. */
 const pageBefore = new Map();
@@ -34,6 +35,7 @@ function nothing({q, after}, page) {
   if (page.next) return empty('No match so far', 'A search reads 200,000 names at a time. Choose Next to go on.');
   if (q) return empty('No stream matches', after ? 'No later name has ' : 'No name has ', name(q), ' in it.');
   if (after) return empty('There are no more streams', 'Those that were here have been deleted.');
+  if (limited()) return empty('There is no stream that you may see', 'A stream is listed once a rule lets you describe it.');
   return empty('This store has no streams yet', 'A program makes one with ', h('code', null, 'Store.Create'), ', and so does ', h('code', null, 'headwater append'), '.');
 }
 
