@@ -21,6 +21,7 @@ import (
 	sdk "go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/kafka"
 	"github.com/headwater-log/headwater/adapter/pulsar"
 	"github.com/headwater-log/headwater/console"
@@ -67,17 +68,20 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.DurationVar(&s.eraseWithin, "erase-within", 0, "leave no byte of deleted or trimmed data in the store for longer than this, such as 24h")
 	flags.DurationVar(&s.scrubEvery, "scrub-every", scrub.DefaultInterval, "verify all stored bytes in the background this often; 0 turns that off")
 	flags.Int64Var(&s.scrubRate, "scrub-rate", scrub.DefaultRate, "read at most this many `bytes` a second for that")
-	flags.StringVar(&s.certFile, "tls-cert", "", "require TLS, with the certificate in this PEM `file`")
+	flags.StringVar(&s.certFile, "tls-cert", "", "require TLS, with the certificate in this PEM `file`, which is read again when it changes")
 	flags.StringVar(&s.keyFile, "tls-key", "", "the certificate's key, in this PEM `file`")
 	flags.StringVar(&s.usersFile, "users", "", "require a login, by this `file` of name:password lines")
-	flags.BoolVar(&s.Unauthenticated, "allow-unauthenticated", false, "serve beyond loopback without --users")
+	flags.BoolVar(&s.Access.StoredUsers, "stored-users", false, "require a login, and let in the users that the store keeps")
+	flags.BoolVar(&s.Access.Enforce, "permissions", false, "turn permissions on, for every server of the store: whatever no rule allows is denied")
+	flags.StringArrayVar(&s.Access.SuperUsers, "super-user", nil, "let the user of this `name` do everything, whatever the rules say; may be repeated")
+	flags.BoolVar(&s.Unauthenticated, "allow-unauthenticated", false, "serve beyond loopback without a login")
 	flags.StringArrayVar(&s.TrustedOrigins, "trusted-origin", nil, "let the web page at this `scheme://host:port` change things over HTTP, and serve the console under its host name; may be repeated")
 	flags.IntVar(&s.MaxConnections, "max-connections", 10_000, "turn away a protocol's connections beyond this `number`")
 	flags.BoolVar(&s.verbose, "verbose", false, "log each connection that is ended for what its client did")
 	return cmd
 }
 
-func (s *serving) loadCredentials() (err error) {
+func (s *serving) loadCredentials(log *slog.Logger) (err error) {
 	if s.usersFile != "" {
 		s.Users, err = readUsers(s.usersFile)
 		if err != nil {
@@ -85,11 +89,11 @@ func (s *serving) loadCredentials() (err error) {
 		}
 	}
 	if s.certFile != "" || s.keyFile != "" {
-		cert, err := tls.LoadX509KeyPair(s.certFile, s.keyFile)
+		cert, err := loadCertificate(s.certFile, s.keyFile, log)
 		if err != nil {
 			return outcome.Wrap(outcome.Invalid, err, "--tls-cert and --tls-key")
 		}
-		s.TLS = &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
+		s.TLS = &tls.Config{GetCertificate: cert.get, MinVersion: tls.VersionTLS12}
 	}
 	return nil
 }
@@ -100,8 +104,8 @@ func (s *serving) listen(ctx context.Context, address string) (net.Listener, err
 	if err != nil {
 		return nil, outcome.Wrap(outcome.Invalid, err, "%q is not a host:port", address)
 	}
-	if !at.IP.IsLoopback() && len(s.Users) == 0 && !s.Unauthenticated {
-		return nil, outcome.New(outcome.Invalid, "%q is beyond loopback: give --users, or --allow-unauthenticated", address)
+	if !at.IP.IsLoopback() && !s.NeedsLogin() && !s.Unauthenticated {
+		return nil, outcome.New(outcome.Invalid, "%q is beyond loopback: give --users, --stored-users or --permissions, or else --allow-unauthenticated", address)
 	}
 	return new(net.ListenConfig).Listen(ctx, "tcp", at.String())
 }
@@ -112,7 +116,9 @@ func (a *app) serve(ctx context.Context, s *serving) error {
 		// A server's heap is mostly buffers, which cost the collector little. This takes about a quarter off its peak memory.
 		debug.SetGCPercent(50)
 	}
-	if err := s.loadCredentials(); err != nil {
+	level := map[bool]slog.Level{true: slog.LevelDebug, false: slog.LevelWarn}[s.verbose]
+	log := slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))
+	if err := s.loadCredentials(log); err != nil {
 		return err
 	}
 	if s.consoleEntries && s.httpAddress == "" {
@@ -135,10 +141,9 @@ func (a *app) serve(ctx context.Context, s *serving) error {
 			listeners[names[i]] = listener
 		}
 	}
-	level := map[bool]slog.Level{true: slog.LevelDebug, false: slog.LevelWarn}[s.verbose]
-	opts, mux := headwater.Options{Logger: slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: level}))}, http.NewServeMux()
-	opts.EraseWithin = s.eraseWithin
+	opts := headwater.Options{Logger: log, EraseWithin: s.eraseWithin}
 	opts.Scrub = scrub.Options{Interval: s.scrubEvery, Rate: s.scrubRate, Off: s.scrubEvery == 0}
+	var metrics http.Handler
 	if listeners["http"] != nil {
 		registry := prometheus.NewRegistry()
 		reader, err := exporter.New(exporter.WithRegisterer(registry))
@@ -146,10 +151,10 @@ func (a *app) serve(ctx context.Context, s *serving) error {
 			return err
 		}
 		opts.MeterProvider = sdk.NewMeterProvider(sdk.WithReader(reader))
-		mux.Handle("GET /metrics", s.guard(promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
+		metrics = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	}
 	return a.withStore(ctx, opts, func(store *headwater.Store) error {
-		stop, err := s.start(ctx, store, listeners, mux)
+		stop, err := s.start(ctx, store, listeners, metrics)
 		for _, name := range names {
 			if err == nil && listeners[name] != nil {
 				_, err = fmt.Fprintln(a.stdout, name, "listening on", listeners[name].Addr())
@@ -183,7 +188,8 @@ func untilStopped(ctx context.Context, store *headwater.Store) error {
 }
 
 // start serves each listener. It returns what stops those that it has started, beside an error too.
-func (s *serving) start(ctx context.Context, store *headwater.Store, listeners map[string]net.Listener, mux *http.ServeMux) (stop []func(context.Context) error, err error) {
+func (s *serving) start(ctx context.Context, store *headwater.Store, listeners map[string]net.Listener, metrics http.Handler) (stop []func(context.Context) error, err error) {
+	mux := http.NewServeMux()
 	if listener := listeners["kafka"]; listener != nil {
 		server, err := kafka.Serve(ctx, store, listener, s.Options)
 		if err != nil {
@@ -203,10 +209,16 @@ func (s *serving) start(ctx context.Context, store *headwater.Store, listeners m
 		stop = append(stop, server.Close)
 	}
 	if listener := listeners["http"]; listener != nil {
+		gate := access.NewGate(store, "http", s.Users, s.Access)
+		stop = append(stop, func(context.Context) error { gate.Close(); return nil })
+		// The policy is read now, so that the reports are still served when the metadata is down.
+		if err := gate.Ready(ctx); err != nil {
+			return stop, err
+		}
 		page := console.New(store, s.consoleOptions())
 		stop = append(stop, func(context.Context) error { page.Close(); return nil })
 		mux.Handle("/console/", page)
-		s.route(mux, store.Handler())
+		routeReports(mux, gate, store.Handler(), metrics)
 		if s.TLS != nil {
 			listener = tls.NewListener(listener, s.TLS)
 		}
@@ -218,47 +230,11 @@ func (s *serving) start(ctx context.Context, store *headwater.Store, listeners m
 }
 
 func (s *serving) consoleOptions() console.Options {
-	opts := console.Options{ShowEntries: s.consoleEntries, Users: s.Users}
+	opts := console.Options{ShowEntries: s.consoleEntries, Users: s.Users, Access: s.Access}
 	for _, origin := range s.TrustedOrigins {
 		if page, err := url.Parse(origin); err == nil && page.Hostname() != "*" {
 			opts.Hosts = append(opts.Hosts, page.Host)
 		}
 	}
 	return opts
-}
-
-func (s *serving) route(mux *http.ServeMux, reports http.Handler) {
-	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) {
-		// Only a browser that is opening a page sends this header. Accept would not do: Java's client asks for HTML too.
-		if r.Header.Get("Upgrade-Insecure-Requests") != "" {
-			w.Header().Set("Location", "console/")
-			w.WriteHeader(http.StatusFound)
-			return
-		}
-		s.guard(reports).ServeHTTP(w, r)
-	})
-	mux.Handle("GET /diagnosis", s.guard(reports))
-	mux.Handle("GET /diagnosis/health", s.guard(reports))
-	// A probe has no password, so it is given the status, and not the report.
-	mux.HandleFunc("GET /health", func(w http.ResponseWriter, r *http.Request) {
-		if !s.Admits(r) {
-			w = statusOnly{w}
-		}
-		reports.ServeHTTP(w, r)
-	})
-}
-
-type statusOnly struct{ http.ResponseWriter }
-
-func (statusOnly) Write(p []byte) (int, error) { return len(p), nil }
-
-func (s *serving) guard(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if s.Admits(r) {
-			next.ServeHTTP(w, r)
-			return
-		}
-		w.Header().Set("WWW-Authenticate", `Basic realm="headwater"`)
-		http.Error(w, "log in as one of the server's users", http.StatusUnauthorized)
-	})
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -27,7 +28,9 @@ func (s shell) file(content string) string {
 	return path
 }
 
-// serve runs the command until stop, and returns the addresses that it prints.
+var denials = regexp.MustCompile(`.* level=WARN msg="a (login was refused|request was denied)" .*\n`)
+
+// serve runs the command until stop, and returns the addresses that it prints. It may log nothing but denials.
 func (s shell) serve(listeners int, args ...string) (addresses map[string]string, stop func()) {
 	ctx, cancel := context.WithCancel(s.Context())
 	out, in := io.Pipe()
@@ -45,7 +48,7 @@ func (s shell) serve(listeners int, args ...string) (addresses map[string]string
 	}
 	return addresses, func() {
 		cancel()
-		if <-status != 0 || errs.Len() > 0 {
+		if <-status != 0 || denials.ReplaceAllString(errs.String(), "") != "" {
 			s.Fatal(errs.String())
 		}
 	}

@@ -17,20 +17,12 @@ const maxUsersBytes = 1 << 20
 // readUsers reads lines of name:password. Blank lines, and those that begin with #, are skipped.
 // Its errors quote no line, because that may be a password.
 func readUsers(path string) (map[string]string, error) {
-	file, err := os.Open(path)
+	text, err := readTextFile(path, maxUsersBytes)
 	if err != nil {
 		return nil, err
-	}
-	defer func() { _ = file.Close() }() // it was only read
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxUsersBytes+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(text) > maxUsersBytes {
-		return nil, outcome.New(outcome.TooLarge, "%s is over the limit of %d bytes", path, maxUsersBytes)
 	}
 	users := map[string]string{}
-	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), "\n") {
+	for i, line := range strings.Split(text, "\n") {
 		line = strings.TrimSpace(line)
 		if line == "" || line[0] == '#' {
 			continue
@@ -45,4 +37,25 @@ func readUsers(path string) (map[string]string, error) {
 		return nil, outcome.New(outcome.Invalid, "%s has no users", path)
 	}
 	return users, nil
+}
+
+func readTextFile(path string, limit int64) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }() // it was only read
+	return readText(file, path, limit)
+}
+
+// readText returns all of a small input, with no byte order mark, and with each line ending as a newline.
+func readText(input io.Reader, name string, limit int64) (string, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(input, unicode.BOMOverride(transform.Nop)), limit+1))
+	if err != nil {
+		return "", err
+	}
+	if int64(len(text)) > limit {
+		return "", outcome.New(outcome.TooLarge, "%s is over the limit of %d bytes", name, limit)
+	}
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), nil
 }
