@@ -170,6 +170,9 @@ func (c *call) createACLs(req *kmsg.CreateACLsRequest, res *kmsg.CreateACLsRespo
 // maxACLFilters bounds the work of one request, because each filter is tried on every rule.
 const maxACLFilters = 1000
 
+// A deleted ACL is listed under every filter that matches it. After maxRepeatedACLs such repeats in one answer, it is listed only under the first.
+const maxRepeatedACLs = 10_000
+
 func (c *call) deleteACLs(req *kmsg.DeleteACLsRequest, res *kmsg.DeleteACLsResponse) {
 	deleted := make([][]kmsg.DeleteACLsResponseResultMatchingACL, len(req.Filters))
 	no := c.noACLs()
@@ -179,18 +182,26 @@ func (c *call) deleteACLs(req *kmsg.DeleteACLsRequest, res *kmsg.DeleteACLsRespo
 	if no == nil {
 		no = c.changePolicy(func(p *access.Policy) {
 			clear(deleted)
-			p.Rules = slices.DeleteFunc(p.Rules, func(r access.Rule) bool {
+			repeats := 0
+			p.Rules = slices.DeleteFunc(p.Rules, func(r access.Rule) (matched bool) {
 				a, exists := aclOf(r)
-				i := slices.IndexFunc(req.Filters, func(f kmsg.DeleteACLsRequestFilter) bool {
-					return exists && (*aclFilter)(&f).check() == nil && (*aclFilter)(&f).matches(&a)
-				})
-				if i >= 0 {
+				for i := range req.Filters {
+					if f := (*aclFilter)(&req.Filters[i]); !exists || f.check() != nil || !f.matches(&a) {
+						continue
+					}
+					if matched {
+						if repeats == maxRepeatedACLs {
+							break
+						}
+						repeats++
+					}
+					matched = true
 					deleted[i] = append(deleted[i], kmsg.DeleteACLsResponseResultMatchingACL{
 						ResourceType: a.ResourceType, ResourceName: a.ResourceName, ResourcePatternType: a.ResourcePatternType,
 						Principal: a.Principal, Host: a.Host, Operation: a.Operation, PermissionType: a.PermissionType,
 					})
 				}
-				return i >= 0
+				return matched
 			})
 		})
 	}

@@ -49,7 +49,7 @@ func TestACLRequestsManageTheRulesForKafkaAndNoOthers(t *testing.T) {
 		anns := all
 		anns.Principal = new("User:ann")
 		results := check.Must(kafkatest.Ask[*kmsg.DeleteACLsResponse](root, &kmsg.DeleteACLsRequest{Version: 3, Filters: []kmsg.DeleteACLsRequestFilter{anns, {}, all}}))(w).Results
-		check.Equal(w, []int{len(results[0].MatchingACLs), len(results[1].MatchingACLs), len(results[2].MatchingACLs)}, []int{2, 0, 2})
+		check.Equal(w, []int{len(results[0].MatchingACLs), len(results[1].MatchingACLs), len(results[2].MatchingACLs)}, []int{2, 0, 4})
 		coded(w, results[1].ErrorCode, kerr.InvalidRequest)
 		check.Equal(w, rules(), []access.Rule{others})
 	})

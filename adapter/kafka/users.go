@@ -94,8 +94,8 @@ func (c *call) changesOf(req *kmsg.AlterUserSCRAMCredentialsRequest) userChanges
 			return refuse(unacceptableCredential, "%v", err)
 		case own && change.verifier != nil:
 			return refuse(unacceptableCredential, "the server has a user of that name in its own settings")
-		case slices.ContainsFunc(all.asked[name], func(other userChange) bool { return other.mechanism == m }):
-			return refuse(duplicateResource, "the user's credential is named twice")
+		case len(all.asked[name]) > 0: // even for another mechanism, as in Kafka
+			return refuse(duplicateResource, "a request changes only one credential of a user")
 		}
 		all.asked[name] = append(all.asked[name], change)
 		return nil

@@ -36,6 +36,9 @@ func TestKafkasRequestsAddAndRemoveUsers(t *testing.T) {
 		weak.Upsertions[0].Iterations = 1
 		coded(w, alter(weak), kerr.UnacceptableCredential)
 		coded(w, alter(upsertion("root", "planted")), kerr.UnacceptableCredential)
+		twice := upsertion("cy", "cy's")
+		twice.Deletions = []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: "cy", Mechanism: 1}}
+		coded(w, alter(twice), kerr.DuplicateResource)
 		coded(w, alter(upsertion("cy", "cy's")), nil)
 		described := check.Must(kafkatest.Ask[*kmsg.DescribeUserSCRAMCredentialsResponse](root, &kmsg.DescribeUserSCRAMCredentialsRequest{}))(w).Results
 		check.Equal(w, len(described), 1)
