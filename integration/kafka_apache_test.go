@@ -62,11 +62,17 @@ func startApache(t testing.TB, opts kafkaOptions) *daemon {
 		protocol = "SSL"
 		more += "ssl.keystore.type=PEM\nssl.keystore.location=" + opts.identity.bothFile + "\n"
 	}
+	users := fmt.Sprintf(" user_%s=%q", kafkaUser, kafkaPassword)
+	if opts.permissions {
+		users += fmt.Sprintf(" user_%s=%q", kafkaGuest, kafkaPassword)
+		// The node is anonymous on the listeners by which it talks to itself.
+		more += "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer\nsuper.users=User:ANONYMOUS;User:" + kafkaUser + "\n"
+	}
 	if opts.sasl {
 		protocol = "SASL_" + protocol
 		const module = "listener.name.client.%s.sasl.jaas.config=org.apache.kafka.common.security.%s required%s;\n"
 		more += "listener.name.client.sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512\n"
-		more += fmt.Sprintf(module, "plain", "plain.PlainLoginModule", fmt.Sprintf(" user_%s=%q", kafkaUser, kafkaPassword))
+		more += fmt.Sprintf(module, "plain", "plain.PlainLoginModule", users)
 		for _, bits := range []string{"256", "512"} {
 			more += fmt.Sprintf(module, "scram-sha-"+bits, "scram.ScramLoginModule", "")
 			format = append(format, "--add-scram", fmt.Sprintf("SCRAM-SHA-%s=[name=%s,password=%s]", bits, kafkaUser, kafkaPassword))

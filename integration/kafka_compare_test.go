@@ -58,6 +58,10 @@ func TestKafkaAnswersAsApacheKafkaDoes(t *testing.T) {
 	apache := startApache(t, kafkaOptions{})
 	want := runScripts(t, apache)
 	apache.kill()
+	compareAnswers(t, runScripts(t, startKafka(t, kafkaOptions{})), want, knownDifferences)
+}
+
+func compareAnswers(t *testing.T, got, want []answer, knownDifferences map[string]struct{ ours, why string }) {
 	if path := os.Getenv("HEADWATER_TEST_TRANSCRIPT"); path != "" {
 		var text strings.Builder
 		for _, a := range want {
@@ -65,7 +69,6 @@ func TestKafkaAnswersAsApacheKafkaDoes(t *testing.T) {
 		}
 		check.OK(t, os.WriteFile(path, []byte(text.String()), 0o600))
 	}
-	got := runScripts(t, startKafka(t, kafkaOptions{}))
 	if len(got) != len(want) {
 		t.Fatalf("%d answers against %d: a script's steps depend on its answers", len(got), len(want))
 	}

@@ -178,6 +178,11 @@ var compared = map[kmsg.Key]string{
 	kmsg.DescribeProducers:    "Partition ProducerID ProducerEpoch LastSequence CurrentTxnStartOffset",
 	kmsg.DescribeTransactions: "State TimeoutMillis ProducerID ProducerEpoch Topic Partitions",
 	kmsg.ListTransactions:     "UnknownStateFilters TransactionalID ProducerID TransactionState",
+
+	kmsg.DescribeACLs:                 aclFields,
+	kmsg.DeleteACLs:                   aclFields,
+	kmsg.DescribeUserSCRAMCredentials: "User Mechanism Iterations",
+	kmsg.AlterUserSCRAMCredentials:    "User",
 }
 
 func (p *probe) show(resp kmsg.Response) string {

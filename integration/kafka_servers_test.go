@@ -25,11 +25,13 @@ type kafkaOptions struct {
 	port     int
 	identity *identity // turns on TLS
 	sasl     bool
+	// permissions needs sasl. It makes kafkaUser a super user, and adds kafkaGuest, who has the same password and no rights.
+	permissions bool
 	// longLived gives Apache Kafka the heap, collector and compiler of its own start script.
 	longLived bool
 }
 
-const kafkaUser, kafkaPassword = "alice", "testsecret"
+const kafkaUser, kafkaGuest, kafkaPassword = "alice", "bob", "testsecret"
 
 // startKafka starts the server that a test of clients runs against. To tell a fault of the
 // test from a fault of ours, set HEADWATER_TEST_APACHE=1, and it is Apache Kafka.
@@ -47,8 +49,13 @@ func startHeadwater(t testing.TB, opts kafkaOptions, flags ...string) *daemon {
 	if opts.identity != nil {
 		args = append(args, "--tls-cert", opts.identity.certFile, "--tls-key", opts.identity.keyFile)
 	}
+	users := kafkaUser + ":" + kafkaPassword + "\n"
+	if opts.permissions {
+		users += kafkaGuest + ":" + kafkaPassword + "\n"
+		args = append(args, "--permissions", "--super-user", kafkaUser)
+	}
 	if opts.sasl {
-		args = append(args, "--users", tempFile(t, "users", kafkaUser+":"+kafkaPassword+"\n"))
+		args = append(args, "--users", tempFile(t, "users", users))
 	}
 	call := command(t)
 	d := &daemon{
