@@ -43,6 +43,10 @@ func (a *app) complete(cmd *cobra.Command) {
 				return a.streamNames(cmd, prefix), cobra.ShellCompDirectiveNoFileComp
 			case "DIR", "DEST", "PLACE":
 				return nil, cobra.ShellCompDirectiveFilterDirs
+			case "OPERATION":
+				return texts(operations), cobra.ShellCompDirectiveNoFileComp
+			case "KIND":
+				return texts(kinds), cobra.ShellCompDirectiveNoFileComp
 			case "FILE":
 				return nil, cobra.ShellCompDirectiveDefault
 			}

@@ -43,7 +43,8 @@ func (a *app) root() *cobra.Command {
 	}
 	root.AddCommand(a.appendCommand(), a.readCommand(), a.streamsCommand(), a.statCommand(), a.verifyCommand(), a.repairCommand(),
 		a.materializeCommand(), a.trimCommand(), a.deleteCommand(), a.cursorsCommand(), a.redriveCommand(), a.gcCommand(), a.adoptCommand(), a.backupCommand(),
-		a.backupsCommand(), a.restoreCommand(), a.salvageCommand(), a.doctorCommand(), a.topCommand(), a.benchCommand(), a.serveCommand(), a.versionCommand())
+		a.backupsCommand(), a.restoreCommand(), a.salvageCommand(), a.doctorCommand(), a.topCommand(), a.benchCommand(), a.serveCommand(),
+		a.accessCommand(), a.versionCommand())
 	a.complete(root)
 	return root
 }

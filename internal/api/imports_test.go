@@ -12,8 +12,9 @@ var layers = []string{
 	`(cmd|examples)/.*`,
 	`provider/providertest|internal/(sim|bench|api|golden|kafkatest|storetest|servertest)`, // they drive whole stores
 	`console`,
-	`adapter(/.*)?|control`,
+	`adapter|adapter/(kafka|pulsar|internal)(/.*)?|control`,
 	`internal/live`,
+	`adapter/access`,
 	`consume`,
 	`headwater`,
 	`wrap|erase|scrub|inspect|backup|salvage|internal/keyindex`,

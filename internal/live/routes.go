@@ -41,6 +41,8 @@ func (s *server) routes() http.Handler {
 		"backup":        simple(func(ctx context.Context, dir Text) (none, error) { return none{}, store.Backup(ctx, string(dir)) }),
 		"add-backup":    answer(s.addBackup),
 		"adopt":         simple(func(ctx context.Context, _ none) (none, error) { return none{}, store.Adopt(ctx) }),
+		"access":        simple(func(ctx context.Context, _ none) (Policy, error) { return store.Access(ctx) }),
+		"change-access": simple(store.ChangeAccess),
 		"kafka-topic":   simple(func(ctx context.Context, name Text) ([]Ref, error) { return store.KafkaTopic(ctx, string(name)) }),
 		"ensure":        simple(s.ensure),
 		"index-keys":    simple(func(ctx context.Context, ref Ref) (none, error) { return none{}, store.IndexKeys(ctx, ref) }),

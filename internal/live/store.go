@@ -35,6 +35,10 @@ type Store interface {
 	AddBackup(ctx context.Context, to Place, opts backup.Options) (backup.Report, error)
 	Adopt(ctx context.Context) error
 
+	// Access returns the store's access policy, and ChangeAccess changes it, all or nothing.
+	Access(ctx context.Context) (Policy, error)
+	ChangeAccess(ctx context.Context, change AccessChange) (AccessResult, error)
+
 	// KafkaTopic returns a topic's partitions, in order.
 	KafkaTopic(ctx context.Context, name string) ([]Ref, error)
 
