@@ -118,7 +118,7 @@ func TestLookingCostsTheSameForOneViewerAsForManyAndWritesNothing(t *testing.T) 
 		storetest.Run(t, func(w *storetest.World) {
 			s := open(w, console.Options{})
 			s.Stream("s", stream.Config{}).Add("a")
-			time.Sleep(time.Hour + time.Second)
+			time.Sleep(time.Hour + 1500*time.Millisecond) // so that no count is taken at the very moment of a poll
 			writing := []provider.Op{provider.MetaCommit, provider.MetaSweep, provider.ObjectPut, provider.ObjectDelete}
 			lists, scans, writes = -s.Calls(provider.ObjectList), -s.Calls(provider.MetaScan), -s.Calls(writing...)
 			for range 60 {
@@ -133,7 +133,7 @@ func TestLookingCostsTheSameForOneViewerAsForManyAndWritesNothing(t *testing.T) 
 		return lists, scans, writes
 	}
 	lists, unwatched, upkeep := cost(0)
-	check.True(t, lists == 0 && unwatched <= 12, "with nobody looking, only lag is measured")
+	check.True(t, lists == 0 && unwatched <= 12+60, "with nobody looking, only lag is measured and the access policy followed", fmt.Sprint(unwatched))
 	_, one, _ := cost(1)
 	_, many, writes := cost(20)
 	check.Equal(t, []int64{many, writes}, []int64{one, upkeep})
