@@ -84,6 +84,16 @@ var materializeConditions = map[string]func(*gauged){
 		time.Sleep(time.Minute)
 		g.want(1, "store.operations", "snapshot")
 	},
+	"an index of keys": func(g *gauged) {
+		n := g.node()
+		s := n.Stream("s", stream.Config{IndexKeys: true})
+		for range 2 {
+			_, _ = s.AppendBatch(g.Context(), storetest.SetIf("k", stream.NoEntry))
+		}
+		g.want(1, "append.requests", "key_conflict", "known_not_committed")
+		check.Must(n.Store.Materialize(g.Context(), materialize.PassOptions{}))(g)
+		g.want(1, "store.operations", "index")
+	},
 	"another process's lag": func(g *gauged) {
 		other := g.Open()
 		other.Stream("s", stream.Config{}).Add("abc")

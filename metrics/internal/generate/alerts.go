@@ -156,7 +156,8 @@ func quiets() []quiet {
 				of(m.GCEvents, o.GCReferenceVeto, o.GCRootDrift, o.GCReplyLost),
 			},
 		},
-		{reason: "An answer to a caller, who knows whether it matters.", instruments: []m.Instrument{m.Requests, m.CapabilityRefusals}, signals: []signal{
+		{reason: "An answer to a caller, who knows whether it matters.", instruments: []m.Instrument{m.Requests, m.CapabilityRefusals, m.Denials}, signals: []signal{
+			of(m.Denials, m.Word("login"), m.Word("permission")),
 			of(m.Disconnects, m.Word("malformed"), m.Word("too_large"), m.Word("unsupported")),
 			of(m.Appends, o.Invalid, o.TooLarge, o.NotFound, o.Exists, o.OutOfRange, o.Trimmed, o.EndOfStream, o.Sealed, o.OffsetConflict, o.KeyConflict, o.Held, o.Unsupported, o.Closed, o.Canceled, o.Refused),
 			of(m.ReadEvents, o.ReadTrimmed, o.ReadEndOfStream),
