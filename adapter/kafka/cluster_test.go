@@ -26,7 +26,7 @@ func TestAServerStaysOutOfALaterFormatOrAnotherServersID(t *testing.T) {
 		ns := s.store.Namespace("kafka/cluster")
 		view, err := ns.Get(w.Context(), "view")
 		check.OK(w, err)
-		check.OK(w, check.ErrOf(ns.Commit(w.Context(), coord.Txn{Changes: []coord.Change{{Old: view, Value: bytes.Replace(view.Value, []byte(`"format":1`), []byte(`"format":2`), 1)}}})))
+		check.OK(w, check.ErrOf(ns.Commit(w.Context(), coord.Txn{Changes: []coord.Change{{Old: view, Value: bytes.Replace(view.Value, []byte(`"format":1`), []byte(`"format":99`), 1)}}})))
 		check.Equal(w, outcome.ClassOf(check.ErrOf(w.tryStart(kafka.Options{}))), outcome.NewerFormat)
 	})
 }
