@@ -60,9 +60,11 @@ type Gate struct {
 type view struct {
 	// loaded is false while the policy is not known. Only super users may do anything then.
 	loaded, stored, enforces bool
-	users                    map[string]User
-	rules                    index
-	replaced                 chan struct{}
+	// unreadable says that it is not known because it cannot be decoded.
+	unreadable bool
+	users      map[string]User
+	rules      index
+	replaced   chan struct{}
 }
 
 // NewGate starts to follow a store's policy. Call Ready before the first client, and Close at the end.
@@ -143,7 +145,7 @@ func (g *Gate) refresh(ctx context.Context) error {
 	if class := outcome.ClassOf(err); err != nil && (!record.Exists() || (class != outcome.Damaged && class != outcome.NewerFormat)) {
 		return err
 	}
-	next := &view{loaded: err == nil, stored: old.stored || record.Exists(), users: p.Users, rules: indexOf(p.Rules), replaced: make(chan struct{})}
+	next := &view{loaded: err == nil, unreadable: err != nil, stored: old.stored || record.Exists(), users: p.Users, rules: indexOf(p.Rules), replaced: make(chan struct{})}
 	// Nothing deletes the record, so one that has gone has been lost.
 	lost := old.stored && !record.Exists() && old.enforces
 	next.enforces = p.On || g.opts.Enforce || g.opts.Authorize != nil || err != nil || lost

@@ -73,8 +73,10 @@ func (g *Gate) LogIn(ctx context.Context, c Credentials) (*Session, error) {
 
 // LogInHTTP returns the session of a request, by its basic login or its bearer token if it needs one. It calls Ready.
 func (g *Gate) LogInHTTP(r *http.Request) (*Session, error) {
-	if err := g.Ready(r.Context()); err != nil {
-		return nil, err
+	if !g.view.Load().unreadable { // otherwise a super user must still get in, to see why
+		if err := g.Ready(r.Context()); err != nil {
+			return nil, err
+		}
 	}
 	c := Credentials{Client: ClientAt(r.RemoteAddr, r.TLS)}
 	if s := g.Admit(c.Client); s != nil {

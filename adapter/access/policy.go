@@ -143,7 +143,7 @@ func Update(ctx context.Context, store *headwater.Store, change func(*Policy) er
 	}
 }
 
-// Clear removes every rule and user, and leaves permissions on. Unlike an update, it does not need to read them.
+// Clear removes every rule and user, and turns permissions on. Unlike an update, it does not need to read them.
 func Clear(ctx context.Context, store *headwater.Store) error {
 	ns := store.Namespace(namespace)
 	old, err := ns.Get(ctx, policyKey)

@@ -2,6 +2,7 @@ package access_test
 
 import (
 	"fmt"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
@@ -35,6 +36,8 @@ func TestABadChangeIsRefusedWhole(t *testing.T) {
 			with(func(r *access.Rule) { r.Kind = access.Cluster }),
 			with(func(r *access.Rule) { r.Name, r.Prefix = "*", true }),
 			with(func(r *access.Rule) { r.Kind, r.Name = access.PulsarTopic, "persistent://a/b/c" }),
+			with(func(r *access.Rule) { r.Kind, r.Name = access.PulsarTopic, "orders" }),
+			with(func(r *access.Rule) { r.Kind, r.Name = access.PulsarTopic, "a/b/c-partition-0" }),
 			func(p *access.Policy) error { return p.SetPassword("*", "x") },
 			func(p *access.Policy) error { return p.SetPassword("a:b", "x") },
 			func(p *access.Policy) error { return p.SetPassword("ann", "") },
@@ -89,6 +92,9 @@ func TestAGateOutlastsAnOutageAndClosesOnAPolicyThatIsLostOrUnreadable(t *testin
 				check.Must(ns.Commit(ctx, coord.Txn{Changes: []coord.Change{change}}))(w)
 				time.Sleep(time.Minute)
 				check.Equal(w, []bool{ann.May(access.Read, access.Topic, "t"), root.May(access.Read, access.Topic, "t")}, []bool{false, true})
+				request := httptest.NewRequestWithContext(ctx, "GET", "/", nil)
+				request.SetBasicAuth("root", "root's secret")
+				check.True(w, check.Must(g.LogInHTTP(request))(w).May(access.Read, access.Topic, "t"))
 				check.OK(w, access.Clear(ctx, n.Store))
 				check.Equal(w, check.Must(access.Load(ctx, n.Store))(w), access.Policy{On: true})
 			})

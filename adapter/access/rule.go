@@ -3,6 +3,7 @@ package access
 import (
 	"cmp"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -58,6 +59,12 @@ var (
 	operations = []Operation{All, Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs, IdempotentWrite, ClusterAction}
 )
 
+var (
+	// pulsarName matches every name, a tenant, a namespace or a topic.
+	pulsarName      = regexp.MustCompile(`^(\*|[^/]+/([^/]+/[^/]*)?)$`)
+	pulsarPartition = regexp.MustCompile(`-partition-[0-9]{1,9}$`)
+)
+
 // Any stands in a rule for every user, every host, or every name of its kind.
 const Any = "*"
 
@@ -91,8 +98,8 @@ func (r Rule) Check() error {
 		return outcome.New(outcome.Invalid, "the cluster's name is %s", ClusterName)
 	case r.Prefix && r.Name == Any:
 		return outcome.New(outcome.Invalid, "%s is no prefix: as a whole name, it stands for every name", Any)
-	case r.Kind == PulsarTopic && strings.Contains(r.Name, "://"):
-		return outcome.New(outcome.Invalid, "a rule names a Pulsar topic as tenant/namespace/topic, with no persistent://")
+	case r.Kind == PulsarTopic && (strings.Contains(r.Name, "://") || (!r.Prefix && (!pulsarName.MatchString(r.Name) || pulsarPartition.MatchString(r.Name)))):
+		return outcome.New(outcome.Invalid, "a rule names a Pulsar topic as tenant/namespace/topic, with no persistent:// and no partition")
 	}
 	return cmp.Or(checkName("user", r.User), checkName("resource", r.Name))
 }

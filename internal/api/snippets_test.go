@@ -22,7 +22,7 @@ const aroundASnippet = `package manual
 import (
 	"context"; "errors"; "fmt"; "log/slog"; "net"; "net/http"; "testing"; "time"
 	"go.opentelemetry.io/otel/metric"; "go.opentelemetry.io/otel/trace"; "gocloud.dev/blob"; clientv3 "go.etcd.io/etcd/client/v3"
-	"github.com/jackc/pgx/v5/pgxpool"; "net"
+	"github.com/jackc/pgx/v5/pgxpool"
 	%s
 )
 func _(ctx context.Context, store *headwater.Store, s, orders, rejected, invoices *headwater.Stream, k, v, address, offset, snapshot []byte,
