@@ -11,7 +11,7 @@ const smallAnswer = 64 << 10
 func repeatable(key kmsg.Key) bool {
 	switch key {
 	case kmsg.Metadata, kmsg.FindCoordinator, kmsg.ListOffsets, kmsg.OffsetForLeaderEpoch,
-		kmsg.DescribeConfigs, kmsg.DescribeGroups, kmsg.ListGroups, kmsg.OffsetFetch,
+		kmsg.DescribeConfigs, kmsg.DescribeGroups, kmsg.ConsumerGroupDescribe, kmsg.ListGroups, kmsg.OffsetFetch,
 		kmsg.DescribeLogDirs, kmsg.DescribeProducers, kmsg.DescribeTransactions, kmsg.ListTransactions:
 		return true
 	default:

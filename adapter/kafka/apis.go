@@ -84,12 +84,15 @@ func apis() map[int16]api {
 		kmsg.SyncGroup:      on(0, 5, (*call).syncGroup),
 		kmsg.Heartbeat:      on(0, 4, (*call).heartbeat),
 		kmsg.LeaveGroup:     on(0, 5, (*call).leaveGroup),
-		kmsg.DescribeGroups: on(0, 5, (*call).describeGroups),
+		kmsg.DescribeGroups: on(0, 6, (*call).describeGroups),
 		kmsg.ListGroups:     on(0, 5, (*call).listGroups),
 		kmsg.DeleteGroups:   on(0, 2, (*call).deleteGroups),
-		kmsg.OffsetCommit:   on(1, 8, (*call).offsetCommit),
-		kmsg.OffsetFetch:    on(1, 8, (*call).offsetFetch),
+		kmsg.OffsetCommit:   on(1, 9, (*call).offsetCommit),
+		kmsg.OffsetFetch:    on(1, 9, (*call).offsetFetch),
 		kmsg.OffsetDelete:   on(0, 0, (*call).offsetDelete),
+
+		kmsg.ConsumerGroupHeartbeat: on(0, 1, (*call).consumerGroupHeartbeat),
+		kmsg.ConsumerGroupDescribe:  on(0, 1, (*call).consumerGroupDescribe),
 
 		kmsg.InitProducerID:     on(0, 5, (*call).initProducerID),
 		kmsg.AddPartitionsToTxn: on(0, 3, (*call).addPartitionsToTxn),

@@ -50,6 +50,9 @@ type group struct {
 	// gathering is set while a first rebalance waits for more members, though all that it knows of have joined.
 	gathering bool
 
+	// consumer is set while the group has the consumer protocol instead.
+	consumer *consumerGroup
+
 	offsets map[part]offset
 	// pending has the offsets of open transactions, by producer.
 	pending map[int64]map[part]offset
@@ -409,6 +412,10 @@ func (g *group) complete() {
 
 // sync takes in a SyncGroup. The answer comes at once, or when the leader has assigned.
 func (g *group) sync(req *kmsg.SyncGroupRequest, answer chan kmsg.SyncGroupResponse) {
+	if g != nil && g.consumer != nil {
+		answer <- g.syncAsClassic(req)
+		return
+	}
 	m, code := g.current(req.MemberID, req.InstanceID, req.Generation)
 	if m != nil && (*cmp.Or(req.ProtocolType, &g.protocolType) != g.protocolType || *cmp.Or(req.Protocol, &g.protocol) != g.protocol) {
 		code = inconsistentProtocol
@@ -440,6 +447,10 @@ func (g *group) sync(req *kmsg.SyncGroupRequest, answer chan kmsg.SyncGroupRespo
 
 // leave removes a member, which an administrator may name by its instance alone.
 func (g *group) leave(id string, instance *string) int16 {
+	if g != nil && g.consumer != nil {
+		defer g.save()
+		return g.consumer.Remove(id, deref(instance))
+	}
 	if g != nil && g.promised[id] != nil {
 		g.promised[id].Stop()
 		delete(g.promised, id)

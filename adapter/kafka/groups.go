@@ -55,10 +55,13 @@ type marked struct {
 
 func (s *Server) openGroups(ctx context.Context, name string, epoch int32) (*groups, error) {
 	gs := &groups{byID: map[string]*group{}, inTransaction: map[int64]map[*group]bool{}, marked: map[int64]marked{}}
-	stored := map[string]*kmsg.GroupMetadataValue{}
+	stored, ofConsumers := map[string]*kmsg.GroupMetadataValue{}, storedConsumers{}
 	err := gs.open(ctx, s, name, epoch, "groups", func(key, value []byte) bool {
 		r := kbin.Reader{Src: key}
 		kind, id := r.Int8(), r.CompactString()
+		if kind == consumerKey || kind == memberKey {
+			return ofConsumers.apply(kind, id, &r, value)
+		}
 		if kind != groupKey {
 			return gs.applyOffset(kind, id, &r, value)
 		}
@@ -77,6 +80,7 @@ func (s *Server) openGroups(ctx context.Context, name string, epoch int32) (*gro
 		for id, value := range stored {
 			gs.ensure(id).restore(value)
 		}
+		ofConsumers.restore(gs)
 	})
 	gs.keep(gs.expire)
 	gs.wg.Go(func() {
@@ -97,6 +101,7 @@ func (gs *groups) Close(ctx context.Context) error {
 }
 
 func (g *group) stopTimers() {
+	g.consumer.stopTimer()
 	if g.deadline != nil {
 		g.deadline.Stop()
 	}
@@ -251,6 +256,7 @@ func (g *group) delete() {
 		}
 	}
 	g.of.write(append(entries, stream.Entry{Key: g.key(groupKey)})...)
+	g.dropConsumer()
 	g.state = dead
 	g.stopTimers()
 	delete(g.of.byID, g.id)

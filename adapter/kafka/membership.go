@@ -12,6 +12,7 @@ import (
 
 	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/internal/cluster"
+	"github.com/headwater-log/headwater/adapter/kafka/internal/consumers"
 	"github.com/headwater-log/headwater/outcome"
 )
 
@@ -47,11 +48,13 @@ func (c *call) withGroup(id string, step func(*groups, *group) int16) int16 {
 }
 
 // awaited begins a request whose answer may take a whole rebalance, and returns that once it is durable.
-func awaited[T any](c *call, id string, begin func(*groups, chan T)) (res T, code int16) {
+// prepare runs first, without the lock.
+func awaited[T any](c *call, id string, prepare func(*groups), begin func(*groups, chan T)) (res T, code int16) {
 	gs, code := c.groupsOf(id)
 	if id == "" || code != 0 {
 		return res, cmp.Or(code, invalidGroupID)
 	}
+	prepare(gs)
 	answer := make(chan T, 1)
 	gs.lock(func() { begin(gs, answer) })
 	select {
@@ -74,7 +77,9 @@ func (c *call) joinGroup(req *kmsg.JoinGroupRequest, res *kmsg.JoinGroupResponse
 	if req.Version == 0 {
 		m.rebalance = m.session
 	}
-	answer, code := awaited(c, req.Group, func(gs *groups, answer chan kmsg.JoinGroupResponse) {
+	var asClassic *classicJoin
+	read := func(gs *groups) { asClassic = c.readClassicJoin(gs, m, req) }
+	answer, code := awaited(c, req.Group, read, func(gs *groups, answer chan kmsg.JoinGroupResponse) {
 		const maxProtocols = 64
 		m.joining = answer
 		switch {
@@ -84,6 +89,8 @@ func (c *call) joinGroup(req *kmsg.JoinGroupRequest, res *kmsg.JoinGroupResponse
 			m.refuseWaiting(invalidRequest)
 		case gs.byID[req.Group] == nil && m.id != "":
 			m.refuseWaiting(unknownMember)
+		case gs.ensure(req.Group).consumer != nil:
+			gs.byID[req.Group].joinAsClassic(m, req, asClassic)
 		default:
 			gs.ensure(req.Group).join(m, req)
 		}
@@ -97,7 +104,7 @@ func (c *call) joinGroup(req *kmsg.JoinGroupRequest, res *kmsg.JoinGroupResponse
 }
 
 func (c *call) syncGroup(req *kmsg.SyncGroupRequest, res *kmsg.SyncGroupResponse) {
-	answer, code := awaited(c, req.Group, func(gs *groups, answer chan kmsg.SyncGroupResponse) { gs.byID[req.Group].sync(req, answer) })
+	answer, code := awaited(c, req.Group, func(*groups) {}, func(gs *groups, answer chan kmsg.SyncGroupResponse) { gs.byID[req.Group].sync(req, answer) })
 	if code != 0 {
 		answer = kmsg.SyncGroupResponse{ErrorCode: code}
 	}
@@ -109,15 +116,20 @@ func (c *call) syncGroup(req *kmsg.SyncGroupRequest, res *kmsg.SyncGroupResponse
 // heartbeat does not wait for the store: whatever its answer makes a member do, that does.
 func (c *call) heartbeat(req *kmsg.HeartbeatRequest, res *kmsg.HeartbeatResponse) {
 	gs, code := c.groupsOf(req.Group)
+	var isConsumer bool
 	if code == 0 {
 		gs.lock(func() {
 			g := gs.byID[req.Group]
+			isConsumer = g != nil && g.consumer != nil
 			_, code = g.current(req.MemberID, req.InstanceID, req.Generation)
 			if code == 0 && g.state == preparing {
 				code = rebalanceInProgress
 			}
 		})
 		code = cmp.Or(coordinatorCode(gs.Err()), code)
+	}
+	if isConsumer {
+		code = c.heartbeatAsClassic(gs, req)
 	}
 	res.ErrorCode = c.note(code)
 }
@@ -151,8 +163,10 @@ func (c *call) describeGroups(req *kmsg.DescribeGroupsRequest, res *kmsg.Describ
 		if req.IncludeAuthorizedOperations {
 			out.AuthorizedOperations = c.authorized(groupOperations, access.Group, id)
 		}
+		var exists bool
 		out.ErrorCode = c.withGroup(id, func(_ *groups, g *group) int16 {
-			if g == nil {
+			exists = g != nil
+			if g == nil || g.consumer != nil { // which ConsumerGroupDescribe shows
 				return 0
 			}
 			out.State, out.ProtocolType = g.state, g.protocolType
@@ -169,12 +183,15 @@ func (c *call) describeGroups(req *kmsg.DescribeGroupsRequest, res *kmsg.Describ
 			}
 			return 0
 		})
-		if out.State == dead && out.ErrorCode == 0 {
+		if !exists && out.ErrorCode == 0 {
 			cursors, err := c.allCursors()
 			out.ErrorCode = c.note(coordinatorCode(err))
 			if cursors[id] != nil {
 				out.State, out.ProtocolType = empty, "consumer"
 			}
+		}
+		if out.State == dead && out.ErrorCode == 0 && req.Version >= 6 {
+			out.ErrorCode, out.ErrorMessage = c.refused(refuse(groupNotFound, "there is no such classic group"))
 		}
 		res.Groups = append(res.Groups, out)
 	}
@@ -185,9 +202,10 @@ func (c *call) listGroups(req *kmsg.ListGroupsRequest, res *kmsg.ListGroupsRespo
 		return len(filter) == 0 || slices.ContainsFunc(filter, func(f string) bool { return strings.EqualFold(f, value) })
 	}
 	states := map[string]bool{}
-	for _, state := range []string{empty, preparing, completing, stable} {
-		states[state] = passes(req.StatesFilter, state) && passes(req.TypesFilter, "classic")
+	for _, state := range []string{empty, preparing, completing, stable, consumers.Assigning, consumers.Reconciling} {
+		states[state] = passes(req.StatesFilter, state)
 	}
+	types := map[string]bool{"classic": passes(req.TypesFilter, "classic"), consumerType: passes(req.TypesFilter, consumerType)}
 	cursors, err := c.allCursors()
 	res.ErrorCode = c.note(coordinatorCode(err))
 	for shard := range shards {
@@ -195,13 +213,13 @@ func (c *call) listGroups(req *kmsg.ListGroupsRequest, res *kmsg.ListGroupsRespo
 		if code == 0 {
 			gs.lock(func() {
 				for name := range cursors {
-					if states[empty] && shardOf(name) == shard && gs.byID[name] == nil {
+					if states[empty] && types["classic"] && shardOf(name) == shard && gs.byID[name] == nil {
 						res.Groups = append(res.Groups, kmsg.ListGroupsResponseGroup{Group: name, ProtocolType: "consumer", GroupState: empty, GroupType: "classic"})
 					}
 				}
 				for _, g := range gs.byID {
-					if states[g.state] {
-						res.Groups = append(res.Groups, kmsg.ListGroupsResponseGroup{Group: g.id, ProtocolType: g.protocolType, GroupState: g.state, GroupType: "classic"})
+					if state, kind := g.shownAs(); states[state] && types[kind] {
+						res.Groups = append(res.Groups, kmsg.ListGroupsResponseGroup{Group: g.id, ProtocolType: g.protocolType, GroupState: state, GroupType: kind})
 					}
 				}
 			})

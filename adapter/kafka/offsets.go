@@ -17,9 +17,11 @@ const maxOffsetMetadata = 4096
 type commit struct {
 	offsets map[part]offset
 	codes   map[part]int16
+	// knowsEpochs is set for an OffsetCommit whose version can carry a member epoch.
+	transactional, knowsEpochs bool
 }
 
-func newCommit() commit { return commit{map[part]offset{}, map[part]int16{}} }
+func newCommit() commit { return commit{offsets: map[part]offset{}, codes: map[part]int16{}} }
 
 func (c *call) offer(to commit, p part, at int64, leaderEpoch int32, metadata *string) {
 	if _, seen := to.codes[p]; seen {
@@ -40,14 +42,18 @@ func (c *call) offer(to commit, p part, at int64, leaderEpoch int32, metadata *s
 }
 
 // mayCommit returns why a commit is refused. One from outside the group is allowed while that is empty, or in a transaction.
-func (g *group) mayCommit(id string, instance *string, generation int32, transactional bool) int16 {
+func (g *group) mayCommit(id string, instance *string, generation int32, to commit) int16 {
 	switch outside := generation < 0 && id == "" && instance == nil; {
-	case generation < 0 && (g == nil || g.state == empty), outside && transactional:
+	case generation < 0 && (g == nil || g.state == empty), outside && to.transactional:
 		return 0
+	case g == nil && to.knowsEpochs:
+		return groupNotFound
 	case g == nil:
 		return illegalGeneration
+	case g.consumer != nil:
+		return g.mayCommitAsConsumer(id, generation, to)
 	}
-	if _, code := g.current(id, instance, generation); code != 0 || transactional || g.state != completing {
+	if _, code := g.current(id, instance, generation); code != 0 || to.transactional || g.state != completing {
 		return code
 	}
 	return rebalanceInProgress
@@ -55,6 +61,7 @@ func (g *group) mayCommit(id string, instance *string, generation int32, transac
 
 func (c *call) offsetCommit(req *kmsg.OffsetCommitRequest, res *kmsg.OffsetCommitResponse) {
 	to := newCommit()
+	to.knowsEpochs = req.Version >= 9
 	for _, rt := range req.Topics {
 		for _, rp := range rt.Partitions {
 			c.offer(to, part{rt.Topic, rp.Partition}, rp.Offset, rp.LeaderEpoch, rp.Metadata)
@@ -65,7 +72,7 @@ func (c *call) offsetCommit(req *kmsg.OffsetCommitRequest, res *kmsg.OffsetCommi
 		if refused != 0 {
 			return refused
 		}
-		code := g.mayCommit(req.MemberID, req.InstanceID, req.Generation, false)
+		code := g.mayCommit(req.MemberID, req.InstanceID, req.Generation, to)
 		if code == 0 {
 			var entries []stream.Entry
 			for p, o := range to.offsets {
@@ -86,6 +93,7 @@ func (c *call) offsetCommit(req *kmsg.OffsetCommitRequest, res *kmsg.OffsetCommi
 
 func (c *call) txnOffsetCommit(req *kmsg.TxnOffsetCommitRequest, res *kmsg.TxnOffsetCommitResponse) {
 	to := newCommit()
+	to.transactional = true
 	for _, rt := range req.Topics {
 		for _, rp := range rt.Partitions {
 			c.offer(to, part{rt.Topic, rp.Partition}, rp.Offset, rp.LeaderEpoch, rp.Metadata)
@@ -112,7 +120,7 @@ func (c *call) commitPending(req *kmsg.TxnOffsetCommitRequest, to commit) int16 
 		return a.Codes[0]
 	}
 	err := gs.do(c.ctx, func() {
-		code = gs.byID[req.Group].mayCommit(req.MemberID, req.InstanceID, req.Generation, true)
+		code = gs.byID[req.Group].mayCommit(req.MemberID, req.InstanceID, req.Generation, to)
 		if gs.marked[req.ProducerID].serial >= a.Serial {
 			code = invalidTxnState
 		} else if code == 0 {
@@ -129,7 +137,7 @@ func (c *call) commitPending(req *kmsg.TxnOffsetCommitRequest, to commit) int16 
 
 func (c *call) offsetFetch(req *kmsg.OffsetFetchRequest, res *kmsg.OffsetFetchResponse) {
 	if req.Version < 8 {
-		g := kmsg.OffsetFetchRequestGroup{Group: req.Group}
+		g := kmsg.OffsetFetchRequestGroup{Group: req.Group, MemberEpoch: -1}
 		if req.Topics != nil {
 			g.Topics = []kmsg.OffsetFetchRequestGroupTopic{}
 		}
@@ -168,8 +176,8 @@ func (c *call) offsetsOf(req kmsg.OffsetFetchRequestGroup, requireStable bool) k
 	exists := true
 	res.ErrorCode = c.withGroup(req.Group, func(_ *groups, g *group) int16 {
 		exists = g != nil
-		if g == nil {
-			return 0
+		if code := g.mayFetch(deref(req.MemberID), req.MemberEpoch); g == nil || code != 0 {
+			return code
 		}
 		for p, o := range g.offsets {
 			if _, asked := wanted[p]; asked || req.Topics == nil {
@@ -223,6 +231,9 @@ func compareParts(a, b part) int {
 
 // subscribed returns the topics that a group's members read.
 func (g *group) subscribed() (topics map[string]bool, known bool) {
+	if g.consumer != nil {
+		return g.consumer.subscribed(), true
+	}
 	topics = map[string]bool{}
 	for _, m := range g.members {
 		var subscription kmsg.ConsumerMemberMetadata

@@ -31,7 +31,7 @@ import (
 
 const (
 	protocol = "kafka"
-	// format is that of all that this package stores, and of the calls between servers.
+	// format is the latest of all that this package stores, and of the calls between servers.
 	// A cluster has firstFormat until it uses something that needs a later one.
 	format, firstFormat = 2, 1
 	// accessFormat is the first whose servers enforce permissions.
@@ -57,6 +57,12 @@ type Options struct {
 	// InitialRebalanceDelay is how long an empty group's first rebalance waits for more members. It waits
 	// again while they keep coming, up to their rebalance timeout. The default is not to wait.
 	InitialRebalanceDelay time.Duration
+	// ConsumerSessionTimeout is how long a member of the consumer protocol (KIP-848) may be silent before it loses
+	// its partitions. The default is 45 s. In the classic protocol, each client chooses its own.
+	ConsumerSessionTimeout time.Duration
+	// ConsumerHeartbeatInterval is how often such a member is told to send a heartbeat, and so how soon it learns
+	// of a rebalance. It must be below the session timeout. The default is 5 s, or a third of that timeout if that is less.
+	ConsumerHeartbeatInterval time.Duration
 
 	// OfferPrefixes offers to consumers each of the host's streams whose name begins with one of them. Its topic has
 	// that name, with a dot for each slash. A last part that is a number is a partition: "shop/orders/2" is partition 2 of "shop.orders".
@@ -83,6 +89,7 @@ type Server struct {
 	groups       *cluster.Owned[*groups]
 	transactions *cluster.Owned[*transactions]
 	lags         lags
+	patterns     patterns
 	// keyless counts the calls of Produce that have had no key.
 	keyless atomic.Uint32
 
@@ -107,6 +114,9 @@ func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, o
 	}
 	if opts.InitialRebalanceDelay < 0 || opts.InitialRebalanceDelay > longestTimeout {
 		return nil, outcome.New(outcome.Invalid, "the first rebalance's delay is from 0 to %v, not %v", longestTimeout, opts.InitialRebalanceDelay)
+	}
+	if err := opts.settleConsumerTiming(); err != nil {
+		return nil, err
 	}
 	offers, err := newOffers(store, &opts)
 	if err != nil {

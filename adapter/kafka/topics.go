@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -105,6 +106,8 @@ type topics struct {
 	changed  chan struct{}
 	// refreshing puts reads in order, so that the copy never goes back.
 	refreshing *semaphore.Weighted
+	// version rises with each change of the copy.
+	version atomic.Uint64
 
 	mu    sync.RWMutex
 	names map[string]*topic
@@ -140,6 +143,7 @@ func (ts *topics) take(r coord.Record) (*topic, error) {
 	}
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
+	ts.version.Add(1)
 	delete(ts.names, r.Key)
 	if old != nil {
 		delete(ts.ids, old.ID)

@@ -60,6 +60,8 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.BoolVar(&s.pulsarNoDeduplication, "pulsar-no-deduplication", false, "store Pulsar messages that are duplicates, unless their topic or namespace says otherwise")
 	flags.DurationVar(&s.MaxTransactionTimeout, "kafka-max-transaction-timeout", time.Hour, "the longest timeout that a Kafka transaction may ask for")
 	flags.DurationVar(&s.InitialRebalanceDelay, "kafka-initial-rebalance-delay", 0, "how long an empty Kafka group's first rebalance waits for more members")
+	flags.DurationVar(&s.ConsumerSessionTimeout, "kafka-consumer-session-timeout", 0, "how long a member of Kafka's consumer protocol may be silent (default 45s)")
+	flags.DurationVar(&s.ConsumerHeartbeatInterval, "kafka-consumer-heartbeat-interval", 0, "how often a member of Kafka's consumer protocol sends a heartbeat (default 5s)")
 	flags.StringArrayVar(&s.OfferPrefixes, "kafka-streams", nil, "offer the streams whose names have this `prefix` as Kafka topics, to be read; may be repeated")
 	flags.Int32Var(&s.Node, "node", 0, "this server's `ID`, which must differ from the others' on a shared store")
 	flags.Int32Var(&s.Partitions, "partitions", 1, "the partitions of a Kafka topic that does not ask for a `number`")
