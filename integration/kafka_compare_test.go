@@ -40,6 +40,10 @@ var scripts = []struct {
 	{"transactional offsets", scriptTransactionalOffsets},
 	{"config values", scriptConfigValues},
 	{"inspection", scriptInspection},
+	{"consumers", scriptConsumers},
+	{"static consumers", scriptStaticConsumers},
+	{"subscriptions", scriptSubscriptions},
+	{"upgrade", scriptUpgrade},
 }
 
 func runScripts(t *testing.T, server *daemon) []answer {

@@ -19,20 +19,11 @@ import (
 const (
 	kgoPackage = "github.com/twmb/franz-go/pkg/kgo"
 
-	noNewGroups   = "the group protocol of KIP-848 is not supported"
 	noShareGroups = "share groups are not supported"
 )
 
 // kgoUnsupported lists the tests of franz-go's that skip themselves. Every other must pass.
 var kgoUnsupported = map[string]string{
-	"Test848RegexBrokerResolves":         noNewGroups,
-	"TestGroupSimple/848":                noNewGroups,
-	"TestGroupETL/range/848":             noNewGroups,
-	"TestGroupETL/sticky/848":            noNewGroups,
-	"TestGroupETL/sticky/848/static":     noNewGroups,
-	"TestTxnEtl/range/848":               noNewGroups,
-	"TestTxnEtl/sticky/848":              noNewGroups,
-	"TestTxnEtl/sticky/848/static":       noNewGroups,
 	"TestConsumeRegexShareSkipsInternal": noShareGroups,
 	"TestShareGroup":                     noShareGroups,
 	"TestShareGroupAckOnClose":           noShareGroups,
@@ -70,7 +61,7 @@ func TestKafkaPassesFranzGosOwnTests(t *testing.T) {
 	check.OK(t, err)
 	command(t) // its modules may have yet to be fetched
 	isolate(t) // some of the tests dial fixed ports, where they expect nobody
-	open, guarded := startKafka(t, kafkaOptions{}), startKafka(t, kafkaOptions{sasl: true})
+	open, guarded := startKafka(t, kafkaOptions{briskGroups: true}), startKafka(t, kafkaOptions{sasl: true})
 	cmd := exec.CommandContext(t.Context(), suite, "-test.v", "-test.timeout=5m", "-test.parallel=8", "-test.run="+only)
 	cmd.Dir, cmd.Env = strings.TrimSpace(string(source)), []string{
 		"KGO_SEEDS=" + open.address, "KGO_TEST_RF=1", fmt.Sprint("KGO_TEST_RECORDS=", kafkaRecords(12000)), // past one transaction of TestTxnEtl's
@@ -108,7 +99,7 @@ func TestKafkaPassesFranzGosOwnTests(t *testing.T) {
 			t.Errorf("%s is listed because %s, but did not skip itself", name, why)
 		}
 	}
-	for _, name := range []string{"TestGroupETL/range", "TestTxnEtl/range"} {
+	for _, name := range []string{"TestGroupETL/range", "TestTxnEtl/range", "TestGroupETL/sticky/848", "TestTxnEtl/sticky/848"} {
 		if !slices.Contains(results["PASS"], name) {
 			t.Errorf("%s did not pass", name)
 		}

@@ -165,7 +165,7 @@ var compared = map[kmsg.Key]string{
 	kmsg.JoinGroup:            "Generation Protocol LeaderID SkipAssignment MemberID InstanceID ProtocolMetadata",
 	kmsg.SyncGroup:            "MemberAssignment",
 	kmsg.DescribeGroups:       "State ProtocolType Protocol MemberID InstanceID ClientID MemberAssignment AuthorizedOperations",
-	kmsg.ListGroups:           "Group ProtocolType GroupState",
+	kmsg.ListGroups:           "Group ProtocolType GroupState GroupType",
 	kmsg.CreateTopics:         "NumPartitions ReplicationFactor",
 	kmsg.DeleteRecords:        "LowWatermark",
 	kmsg.InitProducerID:       "ProducerID",
@@ -178,6 +178,10 @@ var compared = map[kmsg.Key]string{
 	kmsg.DescribeProducers:    "Partition ProducerID ProducerEpoch LastSequence CurrentTxnStartOffset",
 	kmsg.DescribeTransactions: "State TimeoutMillis ProducerID ProducerEpoch Topic Partitions",
 	kmsg.ListTransactions:     "UnknownStateFilters TransactionalID ProducerID TransactionState",
+
+	kmsg.ConsumerGroupHeartbeat: "MemberID MemberEpoch Assignment",
+	kmsg.ConsumerGroupDescribe: "State Epoch AssignmentEpoch AssignorName MemberID InstanceID RackID MemberEpoch ClientID " +
+		"SubscribedTopics SubscribedTopicRegex Assignment TargetAssignment MemberType AuthorizedOperations",
 
 	kmsg.DescribeACLs:                 aclFields,
 	kmsg.DeleteACLs:                   aclFields,
@@ -228,6 +232,8 @@ func (p *probe) showValue(name string, v reflect.Value) string {
 		return "null"
 	case name == "RecordBatches":
 		return showBatches(v.Bytes())
+	case name == "Assignment" || name == "TargetAssignment":
+		return p.showAssignment(v.Interface())
 	case name == "ProducerID":
 		return p.alias("producer", fmt.Sprint(v))
 	case (name == "MemberID" || name == "LeaderID") && v.String() != "":
