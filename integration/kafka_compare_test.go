@@ -15,6 +15,9 @@ var knownDifferences = map[string]struct{ ours, why string }{
 	"produce: an unknown codec":             {"Partition=1 INVALID_RECORD", "the fault is the client's, and is named"},
 	"produce: not gzip after all":           {"Partition=1 INVALID_RECORD", "the fault is the client's, and is named"},
 	"produce: records that share an offset": {"Partition=2 INVALID_RECORD", "a batch is stored as it was sent, so it cannot be renumbered"},
+	"consumers: b joins again": {
+		"MemberID=member2 MemberEpoch=4 Assignment={topic1[0 1 2 3]}", "a static member that was fenced, or missed an answer, need not wait for its own session to end",
+	},
 	"sequences: a stranger that does not start at zero": {
 		"Partition=2 NOT_ENOUGH_REPLICAS", "it is stored when it is sent again, which shows that no earlier batch is being retried",
 	},

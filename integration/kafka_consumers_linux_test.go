@@ -85,7 +85,7 @@ func (c *crew) startFranz(name string, opts ...kgo.Opt) {
 	client := check.Must(kgo.NewClient(append(opts,
 		kgo.SeedBrokers(c.seeds...), kgo.ClientID(name), kgo.ConsumerGroup(crewTopic), kgo.ConsumeTopics(crewTopic), kgo.BlockRebalanceOnPoll(),
 		kgo.OnPartitionsAssigned(noting("takes")), kgo.OnPartitionsRevoked(noting("yields")), kgo.OnPartitionsLost(noting("yields")),
-		kgo.AutoCommitInterval(200*time.Millisecond), kgo.HeartbeatInterval(250*time.Millisecond), kgo.SessionTimeout(2*time.Minute), kgo.RebalanceTimeout(5*time.Minute),
+		kgo.HeartbeatInterval(time.Second), kgo.SessionTimeout(2*time.Minute), kgo.RebalanceTimeout(5*time.Minute),
 		kgo.MetadataMinAge(100*time.Millisecond), kgo.FetchMaxWait(500*time.Millisecond),
 	)...))(c.t)
 	ctx, cancel := context.WithCancel(c.t.Context())
@@ -143,19 +143,28 @@ func (c *crew) replay() (readers map[string]string, values map[string]bool) {
 // settles waits until the group is stable, of a type, and has just the running members, who are reading all its partitions.
 func (c *crew) settles(when, kind string) {
 	start, want := time.Now(), slices.Sorted(maps.Keys(c.running))
+	var readers map[string]string
+	var state string
+	defer func() {
+		if c.t.Failed() {
+			c.t.Logf("the partitions' readers: %v\nthe group: %s", readers, state)
+		}
+	}()
 	eventually(c.t, fmt.Sprint("the group settles ", when), func() bool {
-		readers, _ := c.replay()
-		if len(readers) < crewPartitions || !slices.Equal(slices.Compact(slices.Sorted(maps.Values(readers))), want) {
-			return false
-		}
-		ctx, cancel := context.WithTimeout(c.t.Context(), 10*time.Second)
-		defer cancel()
+		readers, _ = c.replay()
+		var req kmsg.Request = describeConsumers(crewTopic)
 		if kind == "classic" {
-			resp, err := describeGroup(crewTopic).RequestWith(ctx, c.client)
-			return err == nil && len(resp.Groups) == 1 && resp.Groups[0].State == "Stable" && len(resp.Groups[0].Members) == len(want)
+			req = describeGroup(crewTopic)
 		}
-		resp, err := describeConsumers(crewTopic).RequestWith(ctx, c.client)
-		return err == nil && len(resp.Groups) == 1 && resp.Groups[0].State == "Stable" && len(resp.Groups[0].Members) == len(want)
+		for _, address := range c.seeds {
+			if resp, err := askOnce(&daemon{address: address}, req); err == nil {
+				state = (&probe{aliases: map[string]string{}}).show(resp)
+			}
+			if strings.Contains(state, `State="Stable"`) && strings.Count(state, "MemberID=") == len(want) {
+				return len(readers) == crewPartitions && slices.Equal(slices.Compact(slices.Sorted(maps.Values(readers))), want)
+			}
+		}
+		return false
 	})
 	c.t.Logf("settled %s in %v", when, time.Since(start).Round(100*time.Millisecond))
 }
@@ -193,7 +202,7 @@ func TestKafkaConsumersShareATopicThroughAnUpgradeAndAFailover(t *testing.T) {
 	site, servers := newSite(t, "etcd"), []*daemon{}
 	c := &crew{t: t, journal: tempFile(t, "journal", ""), running: map[string]func(){}}
 	for node := range 2 {
-		server := startHeadwater(t, kafkaOptions{port: steadyPort(t), briskGroups: true}, "--meta", site.url(), "--objects", site.bucketURL(), "--node", fmt.Sprint(node))
+		server := startHeadwater(t, kafkaOptions{port: steadyPort(t), heartbeat: 2 * time.Second}, "--meta", site.url(), "--objects", site.bucketURL(), "--node", fmt.Sprint(node))
 		servers, c.seeds = append(servers, server), append(c.seeds, server.address)
 	}
 	c.client = check.Must(kgo.NewClient(kgo.SeedBrokers(c.seeds...), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(100*time.Millisecond)))(t)

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -61,7 +62,7 @@ func TestKafkaPassesFranzGosOwnTests(t *testing.T) {
 	check.OK(t, err)
 	command(t) // its modules may have yet to be fetched
 	isolate(t) // some of the tests dial fixed ports, where they expect nobody
-	open, guarded := startKafka(t, kafkaOptions{briskGroups: true}), startKafka(t, kafkaOptions{sasl: true})
+	open, guarded := startKafka(t, kafkaOptions{heartbeat: 500 * time.Millisecond}), startKafka(t, kafkaOptions{sasl: true})
 	cmd := exec.CommandContext(t.Context(), suite, "-test.v", "-test.timeout=5m", "-test.parallel=8", "-test.run="+only)
 	cmd.Dir, cmd.Env = strings.TrimSpace(string(source)), []string{
 		"KGO_SEEDS=" + open.address, "KGO_TEST_RF=1", fmt.Sprint("KGO_TEST_RECORDS=", kafkaRecords(12000)), // past one transaction of TestTxnEtl's

@@ -242,10 +242,10 @@ func scriptUpgrade(p *probe) {
 		}
 		return with(m.join(), func(r *kmsg.JoinGroupRequest) { r.Protocols[0].Metadata = subscription.AppendTo(nil) })
 	}
-	assign := func(m member, userData []byte) kmsg.Request {
+	assign := func(m member, protocol string, userData []byte) kmsg.Request {
 		all := kmsg.ConsumerMemberAssignment{Topics: []kmsg.ConsumerMemberAssignmentTopic{{Topic: topic, Partitions: []int32{0, 1}}}, UserData: userData}
 		return with(m.sync(m), func(r *kmsg.SyncGroupRequest) {
-			r.Protocol, r.GroupAssignment[0].MemberAssignment = nil, all.AppendTo(nil)
+			r.Protocol, r.GroupAssignment[0].MemberAssignment = &protocol, all.AppendTo(nil)
 		})
 	}
 	// The servers encode an assignment at different versions.
@@ -257,7 +257,7 @@ func scriptUpgrade(p *probe) {
 	}
 	old, young := member{group: group, instance: new("a")}, member{group: group, id: "young", instance: new("b")}
 	old = old.after(p.ask("a classic member joins", join(old)))
-	p.ask("it assigns", assign(old, nil))
+	p.ask("it assigns", assign(old, "range", nil))
 	p.ask("it commits", old.commit(topic, 0, 5))
 	p.ask("describe a classic group", describeConsumers(group))
 
@@ -292,7 +292,7 @@ func scriptUpgrade(p *probe) {
 
 	own := member{group: "own assignor", instance: new("a")}
 	own = own.after(p.ask("a member with its own assignor joins", with(own.join(), func(r *kmsg.JoinGroupRequest) { r.Protocols[0].Name = "own" })))
-	p.ask("it assigns data of its own", assign(own, []byte("data")))
+	p.ask("it assigns data of its own", assign(own, "own", []byte("data")))
 	p.ask("that group is not upgraded", member{group: own.group, id: "young"}.subscribe(topic))
 	p.ask("its member carries on", own.heartbeat())
 }

@@ -29,8 +29,8 @@ type kafkaOptions struct {
 	permissions bool
 	// longLived gives Apache Kafka the heap, collector and compiler of its own start script.
 	longLived bool
-	// briskGroups has Headwater ask members of the consumer protocol for frequent heartbeats.
-	briskGroups bool
+	// heartbeat, if set, is how often Headwater asks members of the consumer protocol for one.
+	heartbeat time.Duration
 }
 
 const kafkaUser, kafkaGuest, kafkaPassword = "alice", "bob", "testsecret"
@@ -60,8 +60,8 @@ func startHeadwater(t testing.TB, opts kafkaOptions, flags ...string) *daemon {
 		args = append(args, "--users", tempFile(t, "users", users))
 	}
 	args = append(args, "--kafka-consumer-session-timeout", "2m") // so that a busy machine costs no member its place
-	if opts.briskGroups {
-		args = append(args, "--kafka-consumer-heartbeat-interval", "250ms")
+	if opts.heartbeat > 0 {
+		args = append(args, "--kafka-consumer-heartbeat-interval", opts.heartbeat.String())
 	}
 	call := command(t)
 	d := &daemon{

@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"crypto/rand"
+	"maps"
 	"net"
 	"slices"
 	"strings"
@@ -206,9 +207,12 @@ func (c *call) consumerGroupDescribe(req *kmsg.ConsumerGroupDescribeRequest, res
 }
 
 func describeMember(m *consumers.Member) kmsg.ConsumerGroupDescribeResponseGroupMember {
+	held := consumers.Holding{}
+	maps.Copy(held, m.Assigned)
+	maps.Copy(held, m.Revoking)
 	out := kmsg.ConsumerGroupDescribeResponseGroupMember{
 		MemberID: m.ID, InstanceID: nilIfEmpty(m.Instance), RackID: nilIfEmpty(m.Rack), MemberEpoch: m.Epoch, ClientID: m.ClientID, ClientHost: m.Host,
-		SubscribedTopics: m.Names, SubscribedTopicRegex: new(m.Pattern), Assignment: describeHolding(m.Assigned), TargetAssignment: describeHolding(m.Target()),
+		SubscribedTopics: m.Names, SubscribedTopicRegex: new(m.Pattern), Assignment: describeHolding(held), TargetAssignment: describeHolding(m.Target()),
 	}
 	if m.Classic == nil {
 		out.MemberType = 1

@@ -25,7 +25,7 @@ def noting(verb):
 
 consumer = Consumer({
     "bootstrap.servers": addresses, "group.id": topic, "group.protocol": protocol, "client.id": name,
-    "auto.offset.reset": "earliest", "auto.commit.interval.ms": 200, "enable.metrics.push": False,
+    "auto.offset.reset": "earliest", "enable.metrics.push": False,
 })
 consumer.subscribe([topic], on_assign=noting("takes"), on_revoke=noting("yields"), on_lost=noting("yields"))
 reading = threading.Thread(target=sys.stdin.read, daemon=True)

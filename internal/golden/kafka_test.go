@@ -105,7 +105,8 @@ func TestKafkasFormat2IsReadWhole(t *testing.T) {
 		classic, first := groups[0].Members[0], groups[0].Members[1]
 		check.Equal(t, []string{first.MemberID, *first.InstanceID, *first.RackID, first.ClientID, *first.SubscribedTopicRegex}, []string{"first", "a", "rack", "test", "o.*"})
 		check.Equal(t, first.SubscribedTopics, []string{"orders"})
-		check.Equal(t, first.Assignment.TopicPartitions[0].Partitions, []int32{0})
+		check.Equal(t, first.Assignment.TopicPartitions[0].Partitions, []int32{0, 1})
+		check.Equal(t, first.TargetAssignment.TopicPartitions[0].Partitions, []int32{0})
 		check.Equal(t, b.offset("mixed").Offset, 3)
 
 		// The classic member gets its partition only once the other has given it up.

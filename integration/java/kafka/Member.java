@@ -17,9 +17,9 @@ public class Member {
     OutputStream journal = new FileOutputStream(args[4], true);
     Map<String, Object> config = new HashMap<>(Map.of(
         "bootstrap.servers", args[0], "group.id", topic, "group.protocol", args[2], "client.id", name,
-        "auto.offset.reset", "earliest", "auto.commit.interval.ms", 200));
+        "auto.offset.reset", "earliest"));
     if (args[2].equals("classic")) {
-      config.putAll(Map.of("heartbeat.interval.ms", 250, "session.timeout.ms", 120000));
+      config.putAll(Map.of("heartbeat.interval.ms", 1000, "session.timeout.ms", 120000));
     }
     AtomicBoolean stop = new AtomicBoolean();
     Thread input = new Thread(() -> {

@@ -5,9 +5,6 @@ import (
 	"time"
 )
 
-// hurriedInterval is the most that a member waits between heartbeats while it has yet to reach its target.
-const hurriedInterval = 500 * time.Millisecond
-
 // Beat is a ConsumerGroupHeartbeat. Whatever is nil or empty has not changed.
 type Beat struct {
 	ID                       string
@@ -51,7 +48,8 @@ func (b *Beat) profile(p Profile) Profile {
 
 // Answer is that to a heartbeat.
 type Answer struct {
-	Epoch    int32
+	Epoch int32
+	// Interval is never shortened to hurry a rebalance, because librdkafka also takes it for the timeout of a heartbeat.
 	Interval time.Duration
 	// Assignment counts only if Assigns is set.
 	Assigns    bool
@@ -88,9 +86,6 @@ func (g *Group) Heartbeat(b *Beat, now time.Time) (Answer, int16) {
 	g.hear(m, now)
 
 	a := Answer{Epoch: m.Epoch, Interval: g.timing.Interval}
-	if !g.settled(m) || g.assignmentEpoch < g.epoch {
-		a.Interval = min(a.Interval, hurriedInterval)
-	}
 	// A client sends every field when it joins, and after any error, when it may have missed an answer.
 	whole := b.Rebalance != 0 && (b.Names != nil || b.Pattern != nil) && b.Owned != nil
 	if moved || whole {
