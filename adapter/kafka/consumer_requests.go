@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/kafka/internal/consumers"
 	"github.com/headwater-log/headwater/outcome"
 )
@@ -200,7 +201,7 @@ func (c *call) consumerGroupDescribe(req *kmsg.ConsumerGroupDescribeRequest, res
 			return 0
 		})
 		if req.IncludeAuthorizedOperations {
-			out.AuthorizedOperations = groupOperations
+			out.AuthorizedOperations = c.authorized(groupOperations, access.Group, id)
 		}
 		res.Groups = append(res.Groups, out)
 	}

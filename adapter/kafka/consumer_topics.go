@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/kafka/internal/consumers"
 )
 
@@ -19,7 +20,7 @@ const (
 	maxLookUps = 16
 )
 
-// resolve returns the topics that a subscription comes to, sorted by name. A member is assigned no others.
+// resolve returns the topics that a subscription comes to and the user may see, sorted by name. A member is assigned no others.
 // It runs at each of the member's heartbeats, which is how topics are seen to appear, grow and go. No lock is held.
 func (c *call) resolve(s consumers.Subscription, joins bool) ([]consumers.Sized, *refusal) {
 	found, no := c.patterns.match(c.topics, s.Pattern)
@@ -38,7 +39,7 @@ func (c *call) resolve(s consumers.Subscription, joins bool) ([]consumers.Sized,
 			found = append(found, t)
 		}
 	}
-	return c.topics.sized(found), nil
+	return c.topics.sized(slices.DeleteFunc(found, func(t *topic) bool { return !c.sees(access.Topic, t.name) })), nil
 }
 
 // sized returns those of some topics that can be read, sorted by name and without repeats.

@@ -64,6 +64,9 @@ func rights() map[kmsg.Key]right {
 		kmsg.OffsetFetch:    by((*call).mayOffsetFetch),
 		kmsg.OffsetDelete:   by((*call).mayOffsetDelete),
 
+		kmsg.ConsumerGroupHeartbeat: by((*call).mayConsumerGroupHeartbeat),
+		kmsg.ConsumerGroupDescribe:  by((*call).mayConsumerGroupDescribe),
+
 		kmsg.InitProducerID:       by((*call).mayInitProducerID),
 		kmsg.AddPartitionsToTxn:   by((*call).mayAddPartitionsToTxn),
 		kmsg.AddOffsetsToTxn:      by((*call).mayAddOffsetsToTxn),

@@ -50,6 +50,38 @@ func (c *call) mayDescribeGroups(req *kmsg.DescribeGroupsRequest, res *kmsg.Desc
 	serve()
 }
 
+// mayConsumerGroupHeartbeat refuses a topic that is named. Those of a pattern are sifted as it is resolved.
+func (c *call) mayConsumerGroupHeartbeat(req *kmsg.ConsumerGroupHeartbeatRequest, res *kmsg.ConsumerGroupHeartbeatResponse, serve func()) {
+	code := c.lacks(access.Read, access.Group, req.Group)
+	for i := 0; i < len(req.SubscribedTopicNames) && code == 0; i++ {
+		code = c.lacks(access.Describe, access.Topic, req.SubscribedTopicNames[i])
+	}
+	unless(code, &res.ErrorCode, serve)
+}
+
+// mayConsumerGroupDescribe refuses a group that has been assigned a topic which the user may not see.
+func (c *call) mayConsumerGroupDescribe(req *kmsg.ConsumerGroupDescribeRequest, res *kmsg.ConsumerGroupDescribeResponse, serve func()) {
+	refused := func(id string, code int16) kmsg.ConsumerGroupDescribeResponseGroup {
+		out := kmsg.NewConsumerGroupDescribeResponseGroup()
+		out.Group, out.ErrorCode = id, code
+		return out
+	}
+	sift(&req.Groups, func(id *string) int16 { return c.lacks(access.Describe, access.Group, *id) }, func(id *string, code int16) {
+		res.Groups = append(res.Groups, refused(*id, code))
+	})
+	serve()
+	hidden := func(t kmsg.AssignmentTopicPartition) bool {
+		return c.lacks(access.Describe, access.Topic, t.Topic) != 0
+	}
+	for i, g := range res.Groups {
+		if slices.ContainsFunc(g.Members, func(m kmsg.ConsumerGroupDescribeResponseGroupMember) bool {
+			return slices.ContainsFunc(m.Assignment.TopicPartitions, hidden) || slices.ContainsFunc(m.TargetAssignment.TopicPartitions, hidden)
+		}) {
+			res.Groups[i] = refused(g.Group, topicForbidden)
+		}
+	}
+}
+
 func (c *call) mayListGroups(_ *kmsg.ListGroupsRequest, res *kmsg.ListGroupsResponse, serve func()) {
 	serve()
 	if !c.sees(access.Cluster, access.ClusterName) {

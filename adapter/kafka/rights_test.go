@@ -120,6 +120,8 @@ func guardedRequests(id [16]byte, p kafkatest.Producer) []guarded {
 		needs(&kmsg.HeartbeatRequest{Version: 4, Group: "g"}, group(access.Read)),
 		needs(&kmsg.LeaveGroupRequest{Version: 5, Group: "g"}, group(access.Read)),
 		needs(&kmsg.DescribeGroupsRequest{Version: 5, Groups: []string{"g"}}, group(access.Describe)),
+		needs(joining([]string{"t"}, nil), group(access.Read), topic(access.Describe)),
+		needs(&kmsg.ConsumerGroupDescribeRequest{Groups: []string{"g"}}, group(access.Describe)),
 		needs(&kmsg.DeleteGroupsRequest{Version: 2, Groups: []string{"g"}}, group(access.Delete)),
 		needs(kafkatest.Commit("g", "t", 0), group(access.Read), topic(access.Read)),
 		needs(&kmsg.OffsetFetchRequest{Version: 1, Group: "g", Topics: []kmsg.OffsetFetchRequestTopic{{Topic: "t", Partitions: first}}}, group(access.Describe), topic(access.Describe)),
@@ -289,5 +291,31 @@ func TestARevocationReachesALongPollOnAnotherServerThatLacksTheOption(t *testing
 		coded(w, got.ErrorCode, nil)
 		coded(w, check.Must(kafkatest.Ask[*kmsg.FetchResponse](ann, poll))(w).Topics[0].Partitions[0].ErrorCode, kerr.TopicAuthorizationFailed)
 		time.Sleep(time.Minute)
+	})
+}
+
+func joining(topics []string, pattern *string) *kmsg.ConsumerGroupHeartbeatRequest {
+	return &kmsg.ConsumerGroupHeartbeatRequest{
+		Version: 1, Group: "g", MemberID: "m", RebalanceTimeoutMillis: 60_000, SubscribedTopicNames: topics, SubscribedTopicRegex: pattern,
+		Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
+	}
+}
+
+func TestAPatternAndAGroupsDescriptionShowOnlyWhatAUserMaySee(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0, enforcing)
+		id, _ := s.furnish()
+		check.Must(kafkatest.Ask[kmsg.Response](s.as("root"), kafkatest.Create("hidden", 1)))(w)
+		s.setRules(may(access.Read, access.Group, "g"), may(access.Read, access.Topic, "t"))
+		ann := s.as("ann")
+		assigned := check.Must(kafkatest.Ask[*kmsg.ConsumerGroupHeartbeatResponse](ann, joining(nil, new(".*"))))(w).Assignment.Topics
+		check.Equal(w, assigned, []kmsg.ConsumerGroupHeartbeatResponseAssignmentTopic{{TopicID: id, Partitions: []int32{0}}})
+		describe := func() kmsg.ConsumerGroupDescribeResponseGroup {
+			return check.Must(kafkatest.Ask[*kmsg.ConsumerGroupDescribeResponse](ann, &kmsg.ConsumerGroupDescribeRequest{Groups: []string{"g"}}))(w).Groups[0]
+		}
+		check.Equal(w, len(describe().Members), 1)
+		s.setRules(may(access.Read, access.Group, "g"))
+		coded(w, describe().ErrorCode, kerr.TopicAuthorizationFailed)
+		check.Equal(w, len(describe().Members), 0)
 	})
 }
