@@ -62,9 +62,11 @@ type view struct {
 	loaded, stored, enforces bool
 	// unreadable says that it is not known because it cannot be decoded.
 	unreadable bool
-	users      map[string]User
-	rules      index
-	replaced   chan struct{}
+	// on is the policy's. lost says that one which was on has gone, and that none has been on since.
+	on, lost bool
+	users    map[string]User
+	rules    index
+	replaced chan struct{}
 }
 
 // NewGate starts to follow a store's policy. Call Ready before the first client, and Close at the end.
@@ -106,9 +108,13 @@ func (g *Gate) HasStoredUsers() bool { return g.opts.StoredUsers || g.Enforces()
 // Changed returns a channel that is closed when the policy next changes. What lasts beyond a request must then be checked again.
 func (g *Gate) Changed() <-chan struct{} { return g.view.Load().replaced }
 
-// Update is [Update], and returns once this gate has the change.
+// Update is [Update], and returns once this gate has the change. If the policy has been lost, it stores again that permissions are on.
 func (g *Gate) Update(ctx context.Context, change func(*Policy) error) error {
-	if err := Update(ctx, g.store, change); err != nil {
+	err := Update(ctx, g.store, func(p *Policy) error {
+		p.On = p.On || g.view.Load().lost
+		return change(p)
+	})
+	if err != nil {
 		return err
 	}
 	_ = g.refresh(ctx) // the change is stored, and the watch brings it otherwise
@@ -146,9 +152,10 @@ func (g *Gate) refresh(ctx context.Context) error {
 		return err
 	}
 	next := &view{loaded: err == nil, unreadable: err != nil, stored: old.stored || record.Exists(), users: p.Users, rules: indexOf(p.Rules), replaced: make(chan struct{})}
-	// Nothing deletes the record, so one that has gone has been lost.
-	lost := old.stored && !record.Exists() && old.enforces
-	next.enforces = p.On || g.opts.Enforce || g.opts.Authorize != nil || err != nil || lost
+	// Nothing deletes the record, so one that has gone has been lost. An update then begins with permissions off, which nobody has asked for.
+	gone := !record.Exists() && (old.on || old.unreadable)
+	next.on, next.lost = p.On, !p.On && (old.lost || gone)
+	next.enforces = p.On || g.opts.Enforce || g.opts.Authorize != nil || err != nil || next.lost
 	g.view.Store(next)
 	close(old.replaced)
 	return err

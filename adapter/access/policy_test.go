@@ -101,3 +101,26 @@ func TestAGateOutlastsAnOutageAndClosesOnAPolicyThatIsLostOrUnreadable(t *testin
 		})
 	}
 }
+
+func TestMendingALostPolicyDoesNotTurnPermissionsOff(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n, ctx := w.Open(), w.Context()
+		update(n, func(p *access.Policy) { p.On = true })
+		g := gateOf(n, access.Options{})
+		ann, ns := logIn(w, g, "ann"), n.Namespace("access")
+		reads := func() []bool {
+			time.Sleep(3 * time.Second)
+			return []bool{ann.May(access.Read, access.Topic, "t"), ann.May(access.Read, access.Topic, "u")}
+		}
+		check.Must(ns.Commit(ctx, coord.Txn{Changes: []coord.Change{{Old: check.Must(ns.Get(ctx, "policy"))(w), Delete: true}}}))(w)
+		check.Equal(w, reads(), []bool{false, false})
+
+		update(n, func(p *access.Policy) { p.Rules = []access.Rule{allow("ann", access.Read, "t")} })
+		check.Equal(w, reads(), []bool{true, false})
+		check.OK(w, g.Update(ctx, func(*access.Policy) error { return nil }))
+		check.True(w, gateOf(n, access.Options{}).Enforces()) // as after a restart
+
+		update(n, func(p *access.Policy) { p.On = false })
+		check.Equal(w, reads(), []bool{true, true})
+	})
+}
