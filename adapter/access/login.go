@@ -191,9 +191,9 @@ func (g *Gate) attempt(ctx context.Context, c Client, name string, check func() 
 	var s *Session
 	if err == nil {
 		s = check()
-		done(s != nil)
+		err = done(s != nil)
 	}
-	if s != nil {
+	if s != nil && err == nil {
 		return s, nil
 	}
 	// A name that is not known may be a password, typed in the wrong place.

@@ -3,7 +3,9 @@ package access_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -120,5 +122,36 @@ func TestRepeatedWrongLoginsAreSlowedHoweverManyComeAtOnce(t *testing.T) {
 		start = time.Now()
 		logIn(w, g, "ann")
 		check.Equal(w, time.Since(start), 0)
+	})
+}
+
+func TestGuessesThatBeginBeforeAnyHasFailedTakeTurnsToo(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		g := gateOf(w.Open(), access.Options{Authenticate: func(_ context.Context, c access.Credentials) (string, error) {
+			time.Sleep(time.Second)
+			if c.Password != "right" {
+				return "", errors.New("no")
+			}
+			return c.User, nil
+		}})
+		// try begins a login every millisecond, and returns how many are let in.
+		try := func(guesses []string) int64 {
+			var wg sync.WaitGroup
+			var admitted atomic.Int64
+			for _, guess := range guesses {
+				time.Sleep(time.Millisecond)
+				wg.Go(func() {
+					if check.ErrOf(g.LogIn(w.Context(), access.Credentials{User: "dee", Password: guess})) == nil {
+						admitted.Add(1)
+					}
+				})
+			}
+			wg.Wait()
+			return admitted.Load()
+		}
+		start := time.Now()
+		check.Equal(w, try(slices.Repeat([]string{"right"}, 500)), 500)
+		check.Equal(w, time.Since(start), 1500*time.Millisecond, "right passwords wait for nothing")
+		check.Equal(w, try(append(slices.Repeat([]string{"wrong"}, 500), "right")), 0)
 	})
 }

@@ -37,16 +37,19 @@ type line struct {
 func (t *throttle) init() { t.seed, t.lines = maphash.MakeSeed(), map[uint16]line{} }
 
 // await waits for a login's turn, and returns the function that takes its result. name is empty for a token.
-func (t *throttle) await(ctx context.Context, host netip.Addr, name string) (done func(right bool), _ error) {
+// If that fails, the login is refused whatever its result.
+func (t *throttle) await(ctx context.Context, host netip.Addr, name string) (done func(right bool) error, _ error) {
 	key := uint16(maphash.String(t.seed, host.String()+" "+name))
-	delay, turn := t.reserve(key)
-	switch {
-	case delay > maxWait:
-		return nil, outcome.New(outcome.Refused, "too many wrong logins have come from this host: try again later")
-	case delay > 0 && !wait.Sleep(ctx, delay):
-		return nil, outcome.Restate(ctx.Err(), outcome.KnownNotCommitted)
+	turn, err := t.takeTurn(ctx, key)
+	if err != nil {
+		return nil, err
 	}
-	return func(right bool) {
+	return func(right bool) error {
+		if turn == 0 { // any number of checks can begin before the first has failed
+			if turn, err = t.takeTurn(ctx, key); err != nil {
+				return err
+			}
+		}
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		l := t.lines[key]
@@ -60,7 +63,20 @@ func (t *throttle) await(ctx context.Context, host netip.Addr, name string) (don
 			l.next = l.next.Add(-turn)
 			t.lines[key] = l
 		}
+		return nil
 	}, nil
+}
+
+// takeTurn waits for the next turn, and returns its length. That is 0 while logins take no turns.
+func (t *throttle) takeTurn(ctx context.Context, key uint16) (time.Duration, error) {
+	delay, turn := t.reserve(key)
+	switch {
+	case delay > maxWait:
+		return 0, outcome.New(outcome.Refused, "too many wrong logins have come from this host: try again later")
+	case delay > 0 && !wait.Sleep(ctx, delay):
+		return 0, outcome.Restate(ctx.Err(), outcome.KnownNotCommitted)
+	}
+	return turn, nil
 }
 
 // reserve returns how far off the next turn is, and its length. It takes that turn, unless it is too far off.
