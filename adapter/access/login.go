@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"net/http"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/headwater-log/headwater/outcome"
@@ -134,11 +133,12 @@ func (g *Gate) byPassword(c Client, name, password string) *Session {
 		return nil
 	}
 	user := g.storedUser(name)
-	m := mechanisms[max(slices.IndexFunc(mechanisms, func(m Mechanism) bool { return user.Verifiers[m].StoredKey != nil }), 0)]
-	if v, found := user.Verifiers[m]; !found {
-		g.madeUp(name, m, password)
-	} else if v.matches(m, password) {
-		return g.newSession(c, name, user.ID)
+	for _, m := range mechanisms { // each can have a password of its own
+		if v, found := user.Verifiers[m]; !found {
+			g.madeUp(name, m, password)
+		} else if v.matches(m, password) {
+			return g.newSession(c, name, user.ID)
+		}
 	}
 	return nil
 }

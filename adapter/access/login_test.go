@@ -155,3 +155,18 @@ func TestGuessesThatBeginBeforeAnyHasFailedTakeTurnsToo(t *testing.T) {
 		check.Equal(w, try(append(slices.Repeat([]string{"wrong"}, 500), "right")), 0)
 	})
 }
+
+func TestAPasswordIsTriedOnEachOfAUsersVerifiers(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		update(n, func(p *access.Policy) { // as Kafka's requests do, which set one mechanism at a time
+			var other access.Policy
+			check.OK(w, errors.Join(p.SetPassword("cy", "first"), other.SetPassword("cy", "second")))
+			p.SetVerifier("cy", access.SCRAM512, other.Users["cy"].Verifiers[access.SCRAM512])
+		})
+		g := gateOf(n, access.Options{StoredUsers: true})
+		for password, want := range map[string]bool{"first": true, "second": true, "third": false} {
+			check.Equal(w, check.ErrOf(g.LogIn(w.Context(), access.Credentials{User: "cy", Password: password})) == nil, want, password)
+		}
+	})
+}
