@@ -98,7 +98,11 @@ func (c *conn) subscribe(ctx context.Context, req *wire.Subscribe) (*topic.Consu
 	defer cancel()
 	t, err := c.ownAsUser(ctx, name, orTrue(req.MayCreate))
 	if err == nil {
-		_, err = c.register(ctx, name, req.Schema, true)
+		stores := storeNone
+		if c.session.May(access.Write, access.PulsarTopic, resourceOf(name)) { // the first schema binds every producer
+			stores = storeFirst
+		}
+		_, err = c.register(ctx, name, req.Schema, stores)
 	}
 	if err != nil {
 		return nil, err

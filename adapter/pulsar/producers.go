@@ -125,7 +125,7 @@ func (c *conn) openProducer(ctx context.Context, req *wire.Producer, answered fu
 	success = &wire.ProducerSuccess{Request: req.Request, LastSequence: -1}
 	t, err := c.ownAsUser(call, name, true)
 	if err == nil {
-		success.SchemaVersion, err = c.register(call, name, req.Schema, false)
+		success.SchemaVersion, err = c.register(call, name, req.Schema, storeAny)
 		req.Schema = nil // it would keep the whole command in memory
 	}
 	if err == nil && req.InitialSubscription != "" {

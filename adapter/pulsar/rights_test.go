@@ -266,3 +266,18 @@ func TestPermissionsAndAServerOfTheFirstFormatKeepEachOtherOut(t *testing.T) {
 		check.Class(s, check.ErrOf(join()), outcome.NewerFormat)
 	})
 }
+
+func TestOnlyAConsumerWhoMayWriteGivesATopicItsFirstSchema(t *testing.T) {
+	guardedBubble(t, func(s guarded) {
+		s.must("root", "PUT"+inAB+"t", "")
+		schemaAfterSubscribing := func(subscription string, rules ...access.Rule) int {
+			s.setRules(rules...)
+			frame := wire.Frame(wire.TypeSubscribe, &wire.Subscribe{Topic: "a/b/t", Subscription: subscription, Schema: &stringSchema}, 0)
+			check.Equal(s, s.as("ann").exchangeSlowly(frame)[0], succeeded[0])
+			status, _ := s.rest("root", "GET /admin/v2/schemas/a/b/t/schema", "")
+			return status
+		}
+		check.Equal(s, schemaAfterSubscribing("one", may(access.Read, "a/b/t")), http.StatusNotFound)
+		check.Equal(s, schemaAfterSubscribing("two", may(access.Read, "a/b/t"), may(access.Write, "a/b/t")), http.StatusOK)
+	})
+}

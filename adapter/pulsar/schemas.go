@@ -53,8 +53,17 @@ func versionOf(index int) []byte { return binary.BigEndian.AppendUint64(nil, uin
 // typed reports whether a schema says anything. Raw bytes, and the types that only adapt to what is there, do not.
 func typed(schema *wire.Schema) bool { return schema != nil && schema.Type > 0 && schema.Type <= 20 }
 
+// storing says when a schema that is new is stored.
+type storing int
+
+const (
+	storeNone storing = iota
+	storeFirst
+	storeAny
+)
+
 // register returns a schema's version, and stores it if it is new and the caller has it stored. Its type must be the topic's.
-func (s *Server) register(ctx context.Context, name topic.Name, schema *wire.Schema, onlyIfFirst bool) (version []byte, err error) {
+func (s *Server) register(ctx context.Context, name topic.Name, schema *wire.Schema, stores storing) (version []byte, err error) {
 	for typed(schema) {
 		all, r, err := s.schemasOf(ctx, name)
 		first := all.firstLive()
@@ -66,7 +75,7 @@ func (s *Server) register(ctx context.Context, name topic.Name, schema *wire.Sch
 			return versionOf(first + i), nil
 		case len(live) > 0 && live[0].Type != schema.Type:
 			return nil, outcome.Wrap(outcome.Invalid, wire.IncompatibleSchema, "the topic's schema has type %d, not %d", live[0].Type, schema.Type)
-		case len(live) > 0 && onlyIfFirst:
+		case stores == storeNone || (stores == storeFirst && len(live) > 0):
 			return nil, nil
 		default:
 			err = s.appendSchema(ctx, all, r, *schema)
@@ -140,7 +149,7 @@ func (c *conn) addSchema(ctx context.Context, req *wire.AddSchema) ([]byte, erro
 		_, err = c.store.Open(ctx, name.Stream())
 	}
 	if err == nil {
-		version, err = c.register(ctx, name, &req.Schema, false)
+		version, err = c.register(ctx, name, &req.Schema, storeAny)
 	}
 	if err != nil {
 		return wire.Frame(wire.TypeAddSchemaResponse, failure(req.Request, err), 0), err
