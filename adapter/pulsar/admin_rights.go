@@ -4,6 +4,7 @@ import (
 	"net/http"
 
 	"github.com/headwater-log/headwater/adapter/access"
+	"github.com/headwater-log/headwater/adapter/pulsar/topic"
 	"github.com/headwater-log/headwater/outcome"
 )
 
@@ -92,14 +93,20 @@ func onCluster(op access.Operation) need {
 	return func(r *request) error { return denial(r.session.Check(op, access.Cluster, access.ClusterName)) }
 }
 
-// toSubscribe also needs the right to create a topic that the subscription would create.
+// toSubscribe also needs the right to create a topic or a partition that the subscription would create.
 func toSubscribe(r *request) error {
 	if err := to(access.Read)(r); err != nil || r.session.May(access.Create, access.PulsarTopic, r.resource()) {
 		return err
 	}
+	open := func(_ int, name topic.Name) error {
+		_, err := r.store.Open(r.ctx, name.Stream())
+		return err
+	}
 	partitions, _, err := r.partitions(r.ctx, r.name)
 	if err == nil && partitions == 0 {
-		_, err = r.store.Open(r.ctx, r.name.Stream())
+		err = open(0, r.name)
+	} else if err == nil {
+		err = eachPartition(r.name, partitions, open)
 	}
 	if outcome.ClassOf(err) == outcome.NotFound {
 		return to(access.Create)(r)

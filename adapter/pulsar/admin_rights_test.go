@@ -169,3 +169,15 @@ func TestNoRouteCreatesATopicForAUserWhoMayNot(t *testing.T) {
 		s.must("ann", "PUT"+inAB+"new/subscription/s", "")
 	})
 }
+
+func TestASubscriptionBringsBackNoDeletedPartitionForAUserWhoMayNotCreate(t *testing.T) {
+	guardedBubble(t, func(s guarded) {
+		s.furnish()
+		s.must("root", "DELETE"+inAB+"p-partition-1", "")
+		s.setRules(may(access.Read, "a/b/p"))
+		before := s.streams()
+		status, answer := s.rest("ann", "PUT"+inAB+"p/subscription/s", "")
+		check.Equal(s, status, http.StatusForbidden, answer)
+		check.Equal(s, s.streams(), before)
+	})
+}
