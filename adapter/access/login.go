@@ -50,7 +50,7 @@ func (g *Gate) Admit(c Client) *Session {
 
 // LogIn checks credentials. Wrong ones are class Refused, and make the next that are like them wait.
 func (g *Gate) LogIn(ctx context.Context, c Credentials) (*Session, error) {
-	return g.attempt(ctx, c.Client, c.User, func() *Session {
+	return g.attempt(ctx, c.Client, c.User, c.Token, func() *Session {
 		s := g.byToken(c.Client, c.Token)
 		if name, password, named := strings.Cut(c.Token, ":"); s == nil && named {
 			s = g.byPassword(c.Client, name, password)
@@ -176,7 +176,7 @@ func (g *Gate) Challenge(c Client, name string, m Mechanism) (Verifier, func(ctx
 		v = m.Verifier(g.secret, g.saltOf(name, m), MinIterations)
 	}
 	return v, func(ctx context.Context, proved func() bool) (*Session, error) {
-		return g.attempt(ctx, c, name, func() *Session {
+		return g.attempt(ctx, c, name, "", func() *Session {
 			if proved() && known {
 				return g.newSession(c, name, user.ID)
 			}
@@ -185,9 +185,13 @@ func (g *Gate) Challenge(c Client, name string, m Mechanism) (Verifier, func(ctx
 	}
 }
 
-// attempt makes one check of credentials, in its turn. name is empty for a token.
-func (g *Gate) attempt(ctx context.Context, c Client, name string, check func() *Session) (*Session, error) {
-	done, err := g.throttle.await(ctx, c.Host, name)
+// attempt makes one check of credentials, in its turn.
+func (g *Gate) attempt(ctx context.Context, c Client, name, token string, check func() *Session) (*Session, error) {
+	line := name
+	if token != "" {
+		line = g.throttle.nameOf(token)
+	}
+	done, err := g.throttle.await(ctx, c.Host, line)
 	var s *Session
 	if err == nil {
 		s = check()
@@ -195,6 +199,9 @@ func (g *Gate) attempt(ctx context.Context, c Client, name string, check func() 
 	}
 	if s != nil && err == nil {
 		return s, nil
+	}
+	if err == nil && token != "" {
+		g.throttle.noteStale(token)
 	}
 	// A name that is not known may be a password, typed in the wrong place.
 	if _, own := g.passwords[name]; !own && g.storedUser(name).ID == "" {

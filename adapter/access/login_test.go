@@ -170,3 +170,17 @@ func TestAPasswordIsTriedOnEachOfAUsersVerifiers(t *testing.T) {
 		}
 	})
 }
+
+func TestClientsWithAnOldTokenDoNotHoldUpTheirNeighbours(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		g := gateOf(w.Open(), access.Options{})
+		var wg sync.WaitGroup
+		for range 100 {
+			wg.Go(func() { _, _ = g.LogIn(w.Context(), access.Credentials{Token: "old"}) })
+			time.Sleep(10 * time.Millisecond)
+		}
+		_, err := g.LogIn(w.Context(), access.Credentials{Token: "ann's secret"})
+		check.OK(w, err)
+		wg.Wait()
+	})
+}

@@ -25,7 +25,9 @@ type throttle struct {
 	seed maphash.Seed
 	mu   sync.Mutex
 	// lines are found by a hash, so that made-up names take no memory.
-	lines map[uint16]line
+	lines map[uint32]line
+	// stale has the hashes of some tokens that have been found wrong.
+	stale map[uint64]bool
 }
 
 type line struct {
@@ -34,12 +36,38 @@ type line struct {
 	next, failed time.Time
 }
 
-func (t *throttle) init() { t.seed, t.lines = maphash.MakeSeed(), map[uint16]line{} }
+func (t *throttle) init() {
+	t.seed, t.lines, t.stale = maphash.MakeSeed(), map[uint32]line{}, map[uint64]bool{}
+}
+
+// nameOf returns the name under which a token is tried. One that has been found wrong is no new guess, so
+// it has a line of its own, and clients that keep sending an old token do not hold up their neighbours.
+func (t *throttle) nameOf(token string) string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.stale[maphash.String(t.seed, token)] {
+		return "\x00" + token
+	}
+	return ""
+}
+
+func (t *throttle) noteStale(token string) {
+	const most = 4096
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.stale) == most {
+		clear(t.stale)
+	}
+	t.stale[maphash.String(t.seed, token)] = true
+}
 
 // await waits for a login's turn, and returns the function that takes its result. name is empty for a token.
 // If that fails, the login is refused whatever its result.
 func (t *throttle) await(ctx context.Context, host netip.Addr, name string) (done func(right bool) error, _ error) {
-	key := uint16(maphash.String(t.seed, host.String()+" "+name))
+	key := uint32(uint16(maphash.String(t.seed, host.String()+" "+name)))
+	if name == "" { // no flood of names can fill the tokens' lines
+		key += 1 << 16
+	}
 	turn, err := t.takeTurn(ctx, key)
 	if err != nil {
 		return nil, err
@@ -68,7 +96,7 @@ func (t *throttle) await(ctx context.Context, host netip.Addr, name string) (don
 }
 
 // takeTurn waits for the next turn, and returns its length. That is 0 while logins take no turns.
-func (t *throttle) takeTurn(ctx context.Context, key uint16) (time.Duration, error) {
+func (t *throttle) takeTurn(ctx context.Context, key uint32) (time.Duration, error) {
 	delay, turn := t.reserve(key)
 	switch {
 	case delay > maxWait:
@@ -80,7 +108,7 @@ func (t *throttle) takeTurn(ctx context.Context, key uint16) (time.Duration, err
 }
 
 // reserve returns how far off the next turn is, and its length. It takes that turn, unless it is too far off.
-func (t *throttle) reserve(key uint16) (delay, turn time.Duration) {
+func (t *throttle) reserve(key uint32) (delay, turn time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	l, now := t.lines[key], time.Now()
