@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -178,7 +179,11 @@ func (all storedConsumers) restore(gs *groups) {
 }
 
 // mayCommitAsConsumer is mayCommit for a member of a group of the consumer protocol.
-func (g *group) mayCommitAsConsumer(id string, epoch int32, to commit) int16 {
+func (g *group) mayCommitAsConsumer(id, instance string, epoch int32, to commit) int16 {
+	// Only a classic member's ID begins with its instance. Told that it is unknown, it would join again and take the instance back.
+	if strings.HasPrefix(id, instance+"-") && g.consumer.Replaced(id, instance) {
+		return fencedInstance
+	}
 	var partitions []consumers.Partition
 	for p, o := range to.offsets {
 		partitions = append(partitions, consumers.Partition{Topic: consumers.Topic{Name: p.Topic, ID: o.TopicID}, Index: p.Index})

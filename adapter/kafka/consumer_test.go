@@ -364,6 +364,69 @@ func TestAClassicMemberThatNeverRejoinsAnUpgradedGroupIsRemoved(t *testing.T) {
 	})
 }
 
+// joinRequest is a JoinGroup of a member that reads "t".
+func joinRequest(id string, instance *string) *kmsg.JoinGroupRequest {
+	subscription := kmsg.ConsumerMemberMetadata{Topics: []string{"t"}}
+	return &kmsg.JoinGroupRequest{
+		Version: 5, Group: "g", MemberID: id, InstanceID: instance, SessionTimeoutMillis: 10_000, RebalanceTimeoutMillis: 60_000,
+		ProtocolType: "consumer", Protocols: []kmsg.JoinGroupRequestProtocol{{Name: "cooperative-sticky", Metadata: subscription.AppendTo(nil)}},
+	}
+}
+
+// Only the refusal tells a cooperative member that its partitions are lost. Let in, it would read them and commit for them.
+func TestARemovedClassicMemberCannotRejoinAnUpgradedGroupByItsOldID(t *testing.T) {
+	bubble(t, func(w *world) {
+		s, young := w.start(0), newConsumer("young", "t")
+		join := func(id string, want error) string {
+			res := ask[*kmsg.JoinGroupResponse](s, joinRequest(id, nil))
+			coded(w, res.ErrorCode, want)
+			return res.MemberID
+		}
+		s.create("t", 2)
+		s.settle(young)
+		id, unused := join("", kerr.MemberIDRequired), join("", kerr.MemberIDRequired)
+		join(id, nil)
+		join(id, nil)
+		time.Sleep(11 * time.Second)
+		check.Equal(w, s.settle(young), []int{2})
+		join(id, kerr.UnknownMemberID)
+		join(unused, kerr.UnknownMemberID)
+	})
+}
+
+// Told only that it is unknown, it would join again and take the instance back.
+func TestAReplacedStaticMemberOfAnUpgradedGroupIsFencedWhenItCommits(t *testing.T) {
+	bubble(t, func(w *world) {
+		s, young := w.start(0), newConsumer("young", "t")
+		young.InstanceID = new("i")
+		s.create("t", 1)
+		old := ask[*kmsg.JoinGroupResponse](s, joinRequest("", young.InstanceID))
+		coded(w, old.ErrorCode, nil)
+		s.settle(young)
+		req := kafkatest.Commit("g", "t", 1)
+		req.Version, req.MemberID, req.InstanceID, req.Generation = 8, old.MemberID, young.InstanceID, old.Generation
+		coded(w, ask[*kmsg.OffsetCommitResponse](s, req).Topics[0].Partitions[0].ErrorCode, kerr.FencedInstanceID)
+	})
+}
+
+func TestAnUpgradeWaitsForAClassicMemberWhoseTopicIsCreatedAgain(t *testing.T) {
+	bubble(t, func(w *world) {
+		s, young := w.start(0), newConsumer("young", "t")
+		s.create("t", 2)
+		old, has := s.joinClassic("", nil, []int32{0, 1})
+		s.deleteTopic("t")
+		coded(w, s.beat(young), nil)
+		s.create("t", 2)
+		for range 3 {
+			time.Sleep(5 * time.Second)
+			coded(w, s.beat(young), nil)
+		}
+		check.Equal(w, young.count(), 0)
+		coded(w, ask[*kmsg.LeaveGroupResponse](s, &kmsg.LeaveGroupRequest{Group: "g", MemberID: old.MemberID}).ErrorCode, nil)
+		check.Equal(w, s.settle(young), []int{len(has)})
+	})
+}
+
 func TestAChangeOfProtocolIsAllOrNothingWhereverItIsCutShort(t *testing.T) {
 	var entries []stream.Entry
 	bubble(t, func(w *world) {

@@ -62,10 +62,15 @@ func (g *group) carryOver() ([]*consumers.Member, *refusal) {
 	var owned []consumers.Owned
 	taken := map[consumers.Partition]bool{}
 	take := func(into consumers.Holding, name string, index int32) {
-		if t := g.of.topics.byName(name); t != nil && index >= 0 && index < MaxPartitions && !taken[consumers.ByName(name, index)] {
-			taken[consumers.ByName(name, index)] = true
-			into[consumers.Partition{Topic: consumers.Topic{Name: name, ID: t.ID}, Index: index}] = g.generation
+		p := consumers.ByName(name, index)
+		if index < 0 || index >= MaxPartitions || taken[p] {
+			return
 		}
+		taken[p] = true
+		if t := g.of.topics.byName(name); t != nil { // or it is held by name alone, in case the topic appears
+			p.ID = t.ID
+		}
+		into[p] = g.generation
 	}
 	olds := g.sorted()
 	for _, old := range olds {
@@ -187,14 +192,17 @@ func (c *call) readClassicJoin(gs *groups, m *member, req *kmsg.JoinGroupRequest
 
 // joinAsClassic answers a JoinGroup to a group of the consumer protocol at once, unless the group is empty and so becomes classic.
 func (g *group) joinAsClassic(m *member, req *kmsg.JoinGroupRequest, j *classicJoin) {
-	fresh := m.id == ""
+	fresh, promised := m.id == "", g.redeem(m)
 	switch {
 	case g.consumer.Len() == 0 && fresh:
 		g.downgrade()
 		g.join(m, req)
 		return
-	case g.consumer.Len() == 0 || len(m.id) > 2*maxIDBytes:
-		m.refuseWaiting(unknownMember)
+	case g.consumer.Len() == 0, !fresh && !promised && m.instance == nil && !g.consumer.Has(m.id):
+		m.refuseWaiting(unknownMember) // by which a member that was removed learns that its partitions are lost
+		return
+	case fresh && len(g.promised) >= maxMembers:
+		m.refuseWaiting(groupTooLarge)
 		return
 	case j == nil: // the group has been upgraded since the request was read
 		m.refuseWaiting(rebalanceInProgress)
@@ -206,7 +214,7 @@ func (g *group) joinAsClassic(m *member, req *kmsg.JoinGroupRequest, j *classicJ
 		m.id = cmp.Or(deref(m.instance), m.clientID) + "-" + rand.Text()
 	}
 	if fresh && m.instance == nil && req.Version >= 4 {
-		m.refuseWaiting(memberIDRequired)
+		g.promise(m)
 		return
 	}
 	generation, code := g.consumer.Join(m.id, fresh, j.profile, j.owned, time.Now())

@@ -211,10 +211,7 @@ func (g *group) vote() (winner string) {
 func (g *group) join(m *member, req *kmsg.JoinGroupRequest) {
 	var old *member
 	var code int16
-	if promise := g.promised[m.id]; promise != nil && m.instance == nil {
-		promise.Stop()
-		delete(g.promised, m.id)
-	} else if m.id != "" {
+	if m.id != "" && !g.redeem(m) {
 		old, code = g.check(m.id, m.instance)
 	} else if m.instance != nil {
 		old = g.instances[*m.instance]
@@ -286,6 +283,17 @@ func (g *group) promise(m *member) {
 		g.completeIfAllJoined()
 	})
 	m.refuseWaiting(memberIDRequired)
+}
+
+// redeem reports whether a member joins with an ID that was promised, which it then no longer is.
+func (g *group) redeem(m *member) bool {
+	promise := g.promised[m.id]
+	if promise == nil || m.instance != nil {
+		return false
+	}
+	promise.Stop()
+	delete(g.promised, m.id)
+	return true
 }
 
 func (g *group) answer(m *member) kmsg.JoinGroupResponse {

@@ -51,7 +51,7 @@ func (g *group) mayCommit(id string, instance *string, generation int32, to comm
 	case g == nil:
 		return illegalGeneration
 	case g.consumer != nil:
-		return g.mayCommitAsConsumer(id, generation, to)
+		return g.mayCommitAsConsumer(id, deref(instance), generation, to)
 	}
 	if _, code := g.current(id, instance, generation); code != 0 || to.transactional || g.state != completing {
 		return code

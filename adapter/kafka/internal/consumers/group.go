@@ -116,6 +116,15 @@ func (g *Group) Epochs() (group, assignment int32) { return g.epoch, g.assignmen
 // Len returns the number of members.
 func (g *Group) Len() int { return len(g.members) }
 
+// Has reports whether there is such a member.
+func (g *Group) Has(id string) bool { return g.members[id] != nil }
+
+// Replaced reports whether an instance belongs to another member than the one named.
+func (g *Group) Replaced(id, instance string) bool {
+	_, code := g.find(id, instance)
+	return code == FencedInstance
+}
+
 // Members returns the members in the order of their IDs.
 func (g *Group) Members() []*Member {
 	return slices.SortedFunc(maps.Values(g.members), func(a, b *Member) int { return cmp.Compare(a.ID, b.ID) })
