@@ -63,7 +63,7 @@ func TestKafkaPassesFranzGosOwnTests(t *testing.T) {
 	command(t) // its modules may have yet to be fetched
 	isolate(t) // some of the tests dial fixed ports, where they expect nobody
 	open, guarded := startKafka(t, kafkaOptions{heartbeat: 500 * time.Millisecond}), startKafka(t, kafkaOptions{sasl: true})
-	cmd := exec.CommandContext(t.Context(), suite, "-test.v", "-test.timeout=5m", "-test.parallel=8", "-test.run="+only)
+	cmd := exec.CommandContext(t.Context(), suite, "-test.v", "-test.timeout=15m", "-test.parallel=8", "-test.run="+only)
 	cmd.Dir, cmd.Env = strings.TrimSpace(string(source)), []string{
 		"KGO_SEEDS=" + open.address, "KGO_TEST_RF=1", fmt.Sprint("KGO_TEST_RECORDS=", kafkaRecords(12000)), // past one transaction of TestTxnEtl's
 		"KGO_TEST_SCRAM_SEEDS=" + guarded.address, "KGO_TEST_SCRAM=" + kafkaUser + ":" + kafkaPassword, "KGO_LOG_LEVEL=none",

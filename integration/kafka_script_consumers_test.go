@@ -149,6 +149,7 @@ func scriptConsumers(p *probe) {
 	p.ask("the old epoch with the old partitions", old.owns(id, 0, 1, 2, 3))
 	p.ask("the old epoch with no list", old.beat())
 	p.ask("b gets them", b.beat())
+	p.ask("b acknowledges", b.owns(id, 2, 3))
 	p.ask("describe two members", describeConsumers(group))
 	p.ask("commit what it has kept in the old epoch", old.commitByEpoch(topic, 0, 4))
 	p.ask("commit what it has lost in the old epoch", old.commitByEpoch(topic, 3, 4))

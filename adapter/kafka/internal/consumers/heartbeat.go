@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// maxReminders is for how many heartbeats a member's next step waits for it to confirm the last. One whose topic has been deleted may never.
+const maxReminders = 3
+
 // Beat is a ConsumerGroupHeartbeat. Whatever is nil or empty has not changed.
 type Beat struct {
 	ID                       string
@@ -79,7 +82,18 @@ func (g *Group) Heartbeat(b *Beat, now time.Time) (Answer, int16) {
 		g.update(m, p, now)
 	}
 	g.assignIfDue(now)
-	moved := g.reconcile(m, b.Owned, now)
+	// librdkafka says nothing of an answer that it has missed, so an assignment is repeated until it is confirmed.
+	// Nothing is taken back meanwhile: a client that never got a partition would not acknowledge its loss.
+	reminds := !m.confirmed && b.Owned == nil
+	moved := (!reminds || m.reminders >= maxReminders) && g.reconcile(m, b.Owned, now)
+	if moved {
+		m.confirmed, m.reminders = false, 0
+	} else if reminds {
+		m.reminders++
+	}
+	if b.Owned != nil {
+		m.confirmed = len(b.Owned) == len(m.Assigned) && b.Owned.count(m.Assigned) == len(m.Assigned)
+	}
 	if g.changed[m.ID] {
 		m.Previous = b.Epoch
 	}
@@ -88,7 +102,7 @@ func (g *Group) Heartbeat(b *Beat, now time.Time) (Answer, int16) {
 	a := Answer{Epoch: m.Epoch, Interval: g.timing.Interval}
 	// A client sends every field when it joins, and after any error, when it may have missed an answer.
 	whole := b.Rebalance != 0 && (b.Names != nil || b.Pattern != nil) && b.Owned != nil
-	if moved || whole {
+	if moved || reminds || whole {
 		a.Assigns, a.Assignment = true, m.Assigned.List()
 	}
 	return a, 0

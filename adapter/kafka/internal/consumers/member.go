@@ -157,6 +157,9 @@ type Member struct {
 
 	// target is what it is to have. If Epoch is the group's assignment epoch, then Assigned is within it.
 	target Holding
+	// confirmed is set once it has reported having just what is in Assigned. reminders counts the answers that have repeated that until then.
+	confirmed bool
+	reminders int
 	// It is removed at the first of these that is not zero: when its session ends, when it should have
 	// given up Revoking, and when a classic member should have sent its next JoinGroup or SyncGroup.
 	expires, revokeBy, stepBy time.Time

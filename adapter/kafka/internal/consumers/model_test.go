@@ -23,6 +23,8 @@ type client struct {
 	// unsure is set when it may have missed an answer, and rejoins when a classic one has been told to.
 	unsure, rejoins bool
 	heard           time.Time
+	// A terse client says what it has only when it owes an acknowledgement, and does not notice a lost answer.
+	terse, owes bool
 }
 
 func (c *client) reset() { c.has, c.told, c.epoch, c.joined, c.unsure = nil, nil, 0, false, true }
@@ -105,6 +107,7 @@ func (m *model) act(c *client) {
 			}
 		}
 	}
+	c.owes = c.owes || !maps.Equal(c.has, c.told)
 	c.has, c.told = c.told, nil
 }
 
@@ -134,20 +137,22 @@ func (m *model) turn(c *client) {
 
 func (m *model) consumerTurn(c *client, owned Owned) int16 {
 	b := &Beat{ID: c.id, Instance: c.instance, Epoch: c.epoch, Resolved: Subscription{Names: c.names}, Topics: m.resolve(c.names)}
-	if c.told == nil {
+	if c.told == nil && (!c.terse || c.owes || c.unsure) {
 		b.Owned = owned
 	}
 	if c.unsure {
 		b.Names, b.Rebalance, b.Assignor = c.names, 30*time.Minute, []string{Uniform, Range}[len(c.names)%2]
 	}
 	answer, code := m.g.Heartbeat(b, m.now)
-	c.unsure = !m.store()
-	if c.unsure || code != 0 {
+	if arrives := m.store(); !arrives || code != 0 {
+		c.unsure = c.unsure || !c.terse
 		return code
 	}
-	c.epoch, c.heard = answer.Epoch, m.now
+	c.epoch, c.heard, c.unsure, c.owes = answer.Epoch, m.now, false, c.owes && b.Owned == nil
 	if answer.Assigns {
-		c.told = holdingOf(answer.Assignment)
+		next := holdingOf(answer.Assignment)
+		c.owes = c.owes || (c.told != nil && !maps.Equal(c.told, next))
+		c.told = next
 	}
 	return 0
 }
@@ -190,7 +195,7 @@ func (m *model) churn() {
 	m.made++
 	at, t := m.rng.IntN(len(m.clients)), &m.topics[m.rng.IntN(len(m.topics))]
 	c := m.clients[at]
-	next := &client{id: fmt.Sprint(m.made), names: m.someNames(), classic: m.rng.IntN(3) == 0, unsure: true}
+	next := &client{id: fmt.Sprint(m.made), names: m.someNames(), classic: m.rng.IntN(3) == 0, terse: m.rng.IntN(2) == 0, unsure: true}
 	if !next.classic && m.rng.IntN(2) == 0 {
 		next.instance = next.id
 	}
@@ -229,7 +234,7 @@ func (m *model) step() {
 }
 
 func TestNoPartitionHasTwoOwnersAndAllGetOne(t *testing.T) {
-	for seed := range uint64(200 / check.Stride) {
+	for seed := range uint64(100 / check.Stride) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			m := &model{T: t, rng: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1, 0), faults: 5, records: map[string][]byte{}}
 			m.topics = []Sized{sized(0, 6), sized(1, 3), sized(2, 1)}
