@@ -46,7 +46,7 @@ func TestAnErrorHasOneClassAndKeepsItsCause(t *testing.T) {
 
 func TestEveryValueHasItsOwnName(t *testing.T) {
 	names(t, outcome.MayHaveCommitted, "may_have_committed")
-	names(t, outcome.Refused, "refused")
+	names(t, outcome.KeyConflict, "key_conflict")
 	names(t, outcome.TaskCancelled, "cancelled")
 	names(t, outcome.BlockedByCodec, "missing_codec")
 	names(t, outcome.RootDeleted, "deleted")
