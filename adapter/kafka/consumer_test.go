@@ -535,7 +535,7 @@ func (h *herd) harm() {
 }
 
 func TestNoPartitionHasTwoOwnersWhileMembersAndServersComeAndGo(t *testing.T) {
-	for seed := range uint64(12 / min(check.Stride, 4)) {
+	for seed := range uint64(1 + 11/check.Stride) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			bubble(t, func(w *world) {
 				h := &herd{world: w, rng: rand.New(rand.NewPCG(seed, 0)), servers: []*server{w.start(0), w.start(1)}, heard: map[*consumer]time.Time{}}

@@ -121,7 +121,7 @@ func TestALargeGroupRestsBetweenAssignments(t *testing.T) {
 		check.Equal(t, code == TooLarge, i == MaxMembers)
 	}
 	check.Equal(t, g.State(), Assigning)
-	answer, _ := g.Heartbeat(&Beat{ID: "0", Epoch: 2, Topics: topics}, now.Add(time.Second))
+	answer, _ := g.Heartbeat(&Beat{ID: "0", Epoch: 2, Owned: Owned{}, Topics: topics}, now.Add(time.Second))
 	check.Equal(t, len(answer.Assignment[0].Indexes), 1)
 }
 
