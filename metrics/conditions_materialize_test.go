@@ -91,7 +91,7 @@ var materializeConditions = map[string]func(*gauged){
 			_, _ = s.AppendBatch(g.Context(), storetest.SetIf("k", stream.NoEntry))
 		}
 		g.want(1, "append.requests", "key_conflict", "known_not_committed")
-		check.Must(n.Store.Materialize(g.Context(), materialize.PassOptions{}))(g)
+		check.Must(n.Materialize(g.Context(), materialize.PassOptions{}))(g)
 		g.want(1, "store.operations", "index")
 	},
 	"another process's lag": func(g *gauged) {
