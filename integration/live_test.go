@@ -140,7 +140,7 @@ func TestEachCommandWorksBesideAServerUnderLoad(t *testing.T) {
 	}
 	check.Equal(t, stopFollower(), "")
 	step("read orders --since 1h --tail 2 --limit 1", "", 0, "^paid\n$")
-	step("read --follow --tail 0 --limit 3 --format jsonl "+partition, "", 0, `^(\{"offset":\d+,.*\n){3}$`)
+	step("read --follow --tail 0 --limit 3 --format jsonl "+partition, "", 0, `^.*decodes them\n(\{"offset":\d+,.*\n){3}$`)
 	step("stat", "", 0, `ledgers +[1-9]`)
 	step("stat "+partition, "", 0, `offsets +\[0, [1-9]`)
 	step("cursors list orders", "", 0, `billing +0 +3`)

@@ -62,7 +62,7 @@ var mutants = []mutant{
 	{"keep a joint commit's ranges before it commits", "consume/part.go", "with := c.acks.clone()", "with := c.acks", "is not atomic|said not to have committed is there|not copied exactly once"},
 	{"write a cursor while a joint commit is in doubt", "consume/part.go", "if c.doubt == nil {", "if true {", "is not atomic|is not there|not copied exactly once"},
 	{
-		"judge a condition without the lane's recent keys", "wal/keys.go", "w.recent.versionOf(expected.Key, c.found.Versions[i])", "c.found.Versions[i]",
+		"judge a condition without the lane's recent keys", "wal/keys.go", "w.recent.versionOf(expected.Key, c.found.Versions[i], c.found.End)", "c.found.Versions[i]",
 		"on a key is not linearizable|condition did not hold",
 	},
 	{"take a key's hash for the key", "internal/keyindex/search.go", "bytes.Equal(entry.Key, s.key)", "hashOf(entry.Key) == s.hash", "was not asked for"},
