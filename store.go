@@ -150,6 +150,10 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 	if set, err = guard.Providers(set); err != nil {
 		return nil, err
 	}
+	if set.Meta != nil && set.Meta.Info().Billed { // its calls take as long as a bucket's
+		slow := cmp.Or(opts.Metrics.SlowObjects, time.Second)
+		opts.Metrics.SlowLedger, opts.Metrics.SlowMetadata = cmp.Or(opts.Metrics.SlowLedger, slow), cmp.Or(opts.Metrics.SlowMetadata, slow)
+	}
 	if opts.Metrics.Name == "" { // the ID takes a few calls to find, which go unmetered
 		if s.cat, err = catalog.Open(ctx, set); err != nil {
 			return nil, err

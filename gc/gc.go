@@ -129,6 +129,7 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
+	cat.MakesRoom = true
 	e := &Engine{
 		opts:    opts,
 		cat:     cat,

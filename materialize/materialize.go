@@ -135,6 +135,7 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
+	cat.MakesRoom = true
 	e := &Engine{opts: opts, cat: cat, rec: opts.Recorder, tasksRun: flow.NewMeter(flow.Long)}
 	e.rewriting, e.compacting, e.reclaiming = semaphore.NewWeighted(1), semaphore.NewWeighted(1), semaphore.NewWeighted(1)
 	e.reclaimer.counter, e.reclaimer.wake = space.NewCounter(cat), make(chan struct{}, 1)

@@ -145,6 +145,8 @@ const (
 
 	Denials
 
+	BucketRequests
+
 	instruments
 )
 
@@ -302,6 +304,8 @@ func Catalogue() []Definition {
 		ProviderIO:       {"headwater.provider.io", Counter, "By", by(op, perProvider), "Bytes sent in writes, or received from reads."},
 		ProviderDuration: {"headwater.provider.duration", Histogram, "s", by(op, perProvider), "Time that a call took."},
 		ProviderStall:    {"headwater.provider.stall", Gauge, "s", by(op, perProvider), "Time for which calls have waited with none answered."},
+		BucketRequests: {"headwater.bucket.requests", Counter, "{request}", by(words("request", "object.put", "object.read", "object.stat", "object.delete", "object.list")),
+			"Requests to the bucket of a store that is wholly in one, which are what it is billed for. Retries within the SDK are left out."},
 
 		RecordCommits: {"headwater.coord.commits", Counter, "{transaction}", by(result, class), "Transactions on a host's records."},
 		LeaseEvents:   {"headwater.coord.leases", Counter, "{event}", by(words("lease", "acquired", "released", "lost")), "A host's leases that this process took, gave up or lost."},

@@ -3,6 +3,7 @@ package metrics
 import (
 	"context"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/headwater-log/headwater/diagnosis"
@@ -25,6 +26,7 @@ func (r *Recorder) Wrap(set provider.Set) provider.Set {
 	set = guarded
 	if set.Meta != nil {
 		set.Meta = meta{set.Meta, meter{r, set.Meta.Info().Name}}
+		r.countBucketRequests(set.Meta.Info().Requests)
 	}
 	if set.Objects != nil {
 		set.Objects = objects{set.Objects, meter{r, set.Objects.Info().Name}}
@@ -33,6 +35,23 @@ func (r *Recorder) Wrap(set provider.Set) provider.Set {
 		set.Ledgers = ledgers{set.Ledgers, meter{r, set.Ledgers.Info().Name}}
 	}
 	return set
+}
+
+// countBucketRequests brings a counter up to a provider's own totals, at each collection.
+func (r *Recorder) countBucketRequests(totals func() map[provider.Op]int64) {
+	if totals == nil {
+		return
+	}
+	var mu sync.Mutex
+	counted := map[provider.Op]int64{}
+	r.Observe(func(*Gauges) {
+		mu.Lock()
+		defer mu.Unlock()
+		for op, total := range totals() {
+			r.Add(BucketRequests, total-counted[op], Labels{Kind: op})
+			counted[op] = total
+		}
+	})
 }
 
 type meter struct {

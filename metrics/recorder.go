@@ -52,6 +52,7 @@ type Options struct {
 	Window time.Duration
 	// SlowLedger, SlowMetadata and SlowObjects are the median latencies at which a diagnosis
 	// calls a provider slow, after allowing for 10 MB/s. The defaults are 100 ms, 100 ms and 1 s.
+	// For a store that is wholly in a bucket, the first two default to the third.
 	SlowLedger, SlowMetadata, SlowObjects time.Duration
 }
 

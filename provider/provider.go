@@ -37,6 +37,12 @@ type Info struct {
 	// Cached says that reads come through the machine's own page cache, so that
 	// caching them again or reading ahead gains nothing.
 	Cached bool
+	// Billed, in a Meta or a Ledgers, says that its calls are requests to a bucket, which are slow and cost money,
+	// and that it suits one writing process. A store then spaces its ledger groups by the Linger, and keeps no lease while it is idle.
+	Billed bool
+	// Requests, if a Meta has it, returns how many requests of each kind it and the providers that
+	// go with it have made of a bucket. The counts only rise. It does no I/O.
+	Requests func() map[Op]int64
 	// Journal, when it is the same non-zero value in a Meta and a Ledgers, says
 	// that [LedgerWriter.AppendCommit] commits to that Meta.
 	Journal uint64
@@ -85,8 +91,8 @@ type Info struct {
 
 type reserveKey struct{}
 
-// WithReserve marks a Put whose object will let more space be given back than it takes.
-// A provider that keeps a reserve against a full disk may spend that on it.
+// WithReserve marks a Put or a Commit that will let more space be given back than it takes.
+// A provider that keeps a reserve against being full may spend that on it.
 func WithReserve(ctx context.Context) context.Context {
 	return context.WithValue(ctx, reserveKey{}, true)
 }

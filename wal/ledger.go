@@ -11,8 +11,8 @@ import (
 // ledgerGroupBytes is the size at which a group for a ledger is full.
 const ledgerGroupBytes = 4 << 20
 
-// ledgerPipe writes groups to ledgers, as one frame each. It never waits on a timer: a group is
-// whatever has come while the one before was being written. It works in one of two ways.
+// ledgerPipe writes groups to ledgers, as one frame each. A group is whatever has come while the one before
+// was being written. Only billed ledgers, whose frames are objects, wait for a Linger too. It works in one of two ways.
 //
 // Where the ledgers and the metadata are the same embedded provider, that provider takes a
 // frame and its transactions together, and makes both durable with one flush. A lone caller
@@ -22,7 +22,7 @@ const ledgerGroupBytes = 4 << 20
 // the next is being written. There are two groups' worth of memory, so the writer is never further ahead than that.
 type ledgerPipe struct {
 	readyQueue
-	oneFlush bool
+	oneFlush, billed bool
 	// rolls has the requests of Engine.Roll. Each is a channel to close when it is done.
 	rolls chan chan struct{}
 	// rootChanged asks for a review, because a ledger has been found lost.
@@ -31,6 +31,9 @@ type ledgerPipe struct {
 	steps chan func()
 	// idle has the groups that are not in use.
 	idle chan *group
+	// lastGroup is when a billed group was last begun, and lingered fires when the next may be. Only run uses them.
+	lastGroup time.Time
+	lingered  <-chan time.Time
 
 	// writing is a lock, which is held by whoever writes a group, and guards all the fields below.
 	// It is a channel because a wait for a sync.Mutex stops the clock of package synctest.
@@ -54,6 +57,9 @@ func startLedgerPipe(e *Engine) *ledgerPipe {
 		rotation:    rotation{nextSize: min(firstLedgerBytes, e.opts.LedgerBytes), reviews: time.NewTimer(reviewEvery)},
 	}
 	p.reviews.Stop()
+	if e.cat.Ledgers != nil && e.cat.Ledgers.Info().Billed {
+		p.billed, p.groupBytes = true, e.opts.ObjectBytes
+	}
 	groups := ledgerGroups(p.oneFlush)
 	if !p.oneFlush {
 		e.wg.Go(func() {
@@ -86,9 +92,9 @@ func (p *ledgerPipe) run() {
 	for {
 		select {
 		case <-p.wake:
-			p.lockWriting()
-			p.writeGroup()
-			p.unlockWriting()
+			p.writeWhenDue()
+		case <-p.lingered:
+			p.writeWhenDue()
 		case <-p.reviews.C:
 			p.lockWriting()
 			p.review()
@@ -108,10 +114,28 @@ func (p *ledgerPipe) run() {
 	}
 }
 
+// writeWhenDue writes a group, unless the ledgers are billed and it is too soon for one that is not full.
+func (p *ledgerPipe) writeWhenDue() {
+	if p.billed {
+		appends, bytes := p.backlog()
+		if appends == 0 {
+			return
+		}
+		if left := p.e.opts.Linger - time.Since(p.lastGroup); left > 0 && bytes < p.groupBytes {
+			p.lingered = time.After(left)
+			return
+		}
+		p.lastGroup = time.Now()
+	}
+	p.lockWriting()
+	defer p.unlockWriting()
+	p.writeGroup()
+}
+
 // tryLead lets a lone caller write its own group. That saves two thread wake-ups, which take a quarter
 // as long as a fast flush. The caller holds Engine.mu. If this succeeds, it must release that and call lead.
 func (p *ledgerPipe) tryLead() bool {
-	if !p.oneFlush || !p.isEmpty() {
+	if !p.oneFlush || p.billed || !p.isEmpty() {
 		return false
 	}
 	select {

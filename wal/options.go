@@ -32,7 +32,7 @@ type Options struct {
 
 	// LedgerBytes is the size that ledgers grow to under load. The default is 64 MiB.
 	LedgerBytes int64
-	// Linger is the least time between WAL objects that are not full. The default is 50 ms.
+	// Linger is the least time between WAL objects that are not full. The frames of ledgers in a bucket count as such. The default is 50 ms.
 	Linger time.Duration
 	// ObjectBytes is the size at which a WAL object is full. The default is 8 MiB.
 	ObjectBytes int64

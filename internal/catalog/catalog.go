@@ -23,6 +23,8 @@ type Catalog struct {
 	Opener format.Opener
 	// Now is the wall clock as records hold it: Unix nanoseconds. It may jump, and differ between processes.
 	Now func() int64
+	// MakesRoom says that the catalog's user gives space back, so that its commits may spend a full provider's reserve.
+	MakesRoom bool
 
 	witness        *witness
 	futureRenewals futureRenewals
@@ -273,6 +275,9 @@ func Collect[T any](seq iter.Seq2[T, error]) (list []T, err error) {
 func (c *Catalog) Commit(ctx context.Context, txns []provider.Txn) []error {
 	if len(txns) == 0 {
 		return nil
+	}
+	if c.MakesRoom {
+		ctx = provider.WithReserve(ctx)
 	}
 	results := Results(len(txns), c.Meta.Commit(ctx, txns), nil)
 	for i, err := range results {

@@ -20,11 +20,18 @@ type Share struct {
 	others []uint64
 }
 
+// DividesWork reports whether processes share out their background work. On billed metadata
+// they do not: it is meant for one, and the leases would cost more than all else that an idle store does.
+func (c *Catalog) DividesWork() bool {
+	info := c.Meta.Info()
+	return info.Shared && !info.Billed
+}
+
 // Share divides a role among the lease own and the other live ones that have it. If the
-// metadata is not shared, or the leases cannot be read, there are no others.
+// work is not divided, or the leases cannot be read, there are no others.
 func (c *Catalog) Share(ctx context.Context, role Role, own uint64) Share {
 	s := Share{own: own}
-	if c.Meta.Info().Shared {
+	if c.DividesWork() {
 		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 		defer cancel()
 		leases, _ := c.Leases(ctx)

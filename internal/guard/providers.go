@@ -56,6 +56,12 @@ func guarded(info provider.Info) provider.Info {
 			return n
 		}
 	}
+	if requests := info.Requests; requests != nil {
+		info.Requests = func() (totals map[provider.Op]int64) {
+			_ = Do("a provider's Requests", func() { totals = requests() }) // they are counted when it next answers
+			return totals
+		}
+	}
 	info.Probe = optional("a provider's Probe", info.Probe)
 	info.Shrink = optional("a provider's Shrink", info.Shrink)
 	info.Erase = optional("a provider's Erase", info.Erase)

@@ -100,9 +100,9 @@ func (h *Holder) Unreserve(ctx context.Context, roots []catalog.Root) {
 	}
 }
 
-// Offer has the lease claim a share of a role from now on, if the metadata is shared.
+// Offer has the lease claim a share of a role from now on, if the store's processes divide their work.
 func (h *Holder) Offer(role catalog.Role) {
-	if h.cat.Meta.Info().Shared {
+	if h.cat.DividesWork() {
 		h.mu.Lock()
 		h.role = role
 		h.mu.Unlock()

@@ -120,7 +120,7 @@ func (n *node) erase() error {
 
 // stored lists the store's objects and ledgers, past the faults.
 func (r *run) stored() (objects []string, ledgers []provider.LedgerID) {
-	listed, _, _ := r.Set.Objects.List(r.ctx, "", "", 1000) // a failure only has less checked
+	listed, _ := r.listObjects() // a failure only has less checked
 	for _, object := range listed {
 		if strings.Contains(object.Key, "/object-") {
 			objects = append(objects, object.Key)

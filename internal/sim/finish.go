@@ -226,7 +226,7 @@ func (r *run) leftovers() error {
 	if err != nil || len(records) != 1 {
 		return fmt.Errorf("records %q (%w)", records, err)
 	}
-	objects, _, err := r.Set.Objects.List(r.ctx, "", "", 10)
+	objects, err := r.listObjects()
 	// One snapshot of the catalog stays.
 	if i := slices.IndexFunc(objects, func(o provider.Object) bool { return strings.HasPrefix(o.Key, snapshot.Prefix) }); i >= 0 {
 		objects = slices.Delete(objects, i, i+1)

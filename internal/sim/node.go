@@ -16,6 +16,7 @@ import (
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/bucketlog"
 	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/wal"
@@ -41,6 +42,9 @@ type node struct {
 	skew      atomic.Int64
 	down      chan struct{} // closed by a crash
 	cut, once sync.Once
+	// beneath has the faults of log, if the run is on a bucket alone.
+	beneath *faults.Faulty
+	log     *bucketlog.Provider
 
 	mu          sync.Mutex
 	d           dice
@@ -60,7 +64,8 @@ type outage struct {
 
 // start opens a store, however many tries that takes.
 func (r *run) start(role role) *node {
-	n := &node{r: r, role: role, faulty: faults.Wrap(r.Set), down: make(chan struct{}), handles: map[string]*headwater.Stream{}}
+	n := &node{r: r, role: role, beneath: faults.Wrap(provider.Set{Objects: r.Bucket}), down: make(chan struct{}), handles: map[string]*headwater.Stream{}}
+	n.faulty = faults.Wrap(n.providers())
 	r.mu.Lock()
 	n.name, n.d = fmt.Sprint("n", len(r.started)), r.dice(1000+uint64(len(r.started)))
 	r.started = append(r.started, n)
@@ -68,6 +73,7 @@ func (r *run) start(role role) *node {
 	opts := n.options()
 	if role == worker || role == teller {
 		n.faulty.Inject(n.fault)
+		n.beneath.Inject(n.meet)
 	}
 	ctx := catalog.WithClock(r.ctx, func() int64 { return time.Now().UnixNano() + n.skew.Load() })
 	var err error
@@ -127,10 +133,10 @@ func isClosed(c chan struct{}) bool {
 	}
 }
 
-// fault holds a call while the node is paused, refuses it once the node has crashed, and otherwise draws.
+// fault decides a store's call of its providers.
 func (n *node) fault(c faults.Call) faults.Fault {
 	n.mu.Lock()
-	wait, putsHeld := time.Until(n.pausedUntil), n.putsHeld
+	putsHeld := n.putsHeld
 	n.mu.Unlock()
 	if c.Op == provider.ObjectPut && putsHeld != nil {
 		select {
@@ -138,6 +144,17 @@ func (n *node) fault(c faults.Call) faults.Fault {
 		case <-n.down:
 		}
 	}
+	if n.log != nil && !isClosed(n.down) {
+		return faults.Fault{}
+	}
+	return n.meet(c)
+}
+
+// meet holds a call while the node is paused, refuses it once the node has crashed, and otherwise draws.
+func (n *node) meet(c faults.Call) faults.Fault {
+	n.mu.Lock()
+	wait := time.Until(n.pausedUntil)
+	n.mu.Unlock()
 	if wait > 0 {
 		select {
 		case <-time.After(wait):
@@ -166,8 +183,9 @@ func (n *node) randomFault(c faults.Call) (f faults.Fault) {
 		f.Delay = d.upTo(time.Second)
 	}
 	f.Delay = r.scale(f.Delay)
-	if o := n.outage; time.Now().Before(o.until) && strings.HasPrefix(c.Op.String(), o.prefix) {
-		f.Kind = o.kind
+	inOutage := time.Now().Before(n.outage.until) && strings.HasPrefix(c.Op.String(), n.outage.prefix)
+	if inOutage {
+		f.Kind = n.outage.kind
 	} else if len(r.kinds) > 0 && d.chance(r.odds) {
 		f.Kind = pick(d, r.kinds...)
 		if spared := d.Uint64(); len(c.Txns) > 1 && d.chance(2) { // part of a batch
@@ -178,7 +196,7 @@ func (n *node) randomFault(c faults.Call) (f faults.Fault) {
 	if stores(c) && d.chance(5) {
 		f.Class = outcome.NoSpace
 	}
-	if !r.allows(c, f.Kind) {
+	if !r.allows(c, f.Kind) || !logSurvives(c, f.Kind, inOutage) {
 		f.Kind = 0
 	}
 	if f.Kind == faults.Vanish && (c.Op == provider.ObjectStat || c.Op == provider.LedgerStat) {
@@ -246,6 +264,7 @@ func (n *node) crash() {
 		if n.Store != nil {
 			_ = n.Close(gone)
 		}
+		n.closeLog(gone)
 	})
 }
 
@@ -254,6 +273,7 @@ func (n *node) stop() {
 		if n.Store != nil {
 			_ = n.Close(n.r.ctx) // appends that it left undecided have been told so
 		}
+		n.closeLog(n.r.ctx)
 	})
 }
 
@@ -261,7 +281,7 @@ func (n *node) stop() {
 func (r *run) land(d dice, odds int) {
 	r.mu.Lock()
 	for _, n := range r.started {
-		r.late = append(r.late, n.faulty.Late()...)
+		r.late = slices.Concat(r.late, n.faulty.Late(), n.beneath.Late())
 	}
 	late := r.late
 	d.Shuffle(len(late), func(i, j int) { late[i], late[j] = late[j], late[i] })

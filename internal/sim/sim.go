@@ -21,6 +21,7 @@ import (
 	sdk "go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/bucketlog"
 	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -30,6 +31,8 @@ type Config struct {
 	Seed uint64
 	// Set is empty at first.
 	Set provider.Set
+	// Bucket, in place of Set, is all that the stores have. Each keeps a log in it, and its faults are beneath that.
+	Bucket provider.Objects
 	// RealTime is for a run outside a synctest bubble. It shortens every wait, and
 	// at the end calls for the passes that the background would get to minutes later.
 	RealTime bool
@@ -39,6 +42,14 @@ type Config struct {
 
 // Run plays one seed. Its error lists the broken promises, then the plan and the history.
 func Run(ctx context.Context, config Config) error {
+	if config.Bucket != nil { // the checker reads through a log of its own
+		log, err := bucketlog.Open(ctx, config.Bucket, bucketlog.Options{})
+		if err != nil {
+			return err
+		}
+		defer log.Close(ctx)
+		config.Set = log.Set()
+	}
 	r := newRun(ctx, config)
 	r.plan = newPlan(r.dice(0), config.Set.Ledgers != nil)
 	r.draw = (*node).randomFault

@@ -37,6 +37,17 @@ func bubble(t *testing.T, seed uint64, play func(*testing.T, provider.Set) error
 	})
 }
 
+// The bucket's requests make each seed several times as long.
+func TestSeedsOnABucket(t *testing.T) {
+	for seed := *first; seed < *first+max(*seeds/10, 1); seed++ {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			bubble(t, seed, func(t *testing.T, _ provider.Set) error {
+				return Run(t.Context(), Config{Seed: seed, Bucket: sharedObjects{memory.New().Objects}})
+			})
+		})
+	}
+}
+
 func TestSeeds(t *testing.T) {
 	counts, played := map[string]int{}, 0
 	for seed := *first; seed < *first+*seeds; seed++ {

@@ -83,6 +83,9 @@ func (r *run) workload() {
 		loop(20*time.Second, func(d dice) { _ = r.nodes[d.IntN(len(r.nodes))].Load().erase() }) // under faults it may fail
 		loop(20*time.Second, r.moveAnyView)
 	}
+	if r.Bucket != nil {
+		loop(2*time.Second, r.trimLog)
+	}
 	time.Sleep(time.Until(end))
 	close(r.calm)
 	wg.Wait()
@@ -258,6 +261,9 @@ func (r *run) nemesis(d dice) {
 		slot.Store(r.start(worker))
 	case roll == 2 && r.outages:
 		o := outage{pick(d, "meta", "meta.commit", "object", "ledger"), pick(d, faults.Fail, faults.LoseRequest, faults.LoseReply, faults.LandLate), time.Now().Add(r.scale(d.upTo(8 * time.Second)))}
+		if r.Bucket != nil {
+			o.prefix = pick(d, "object", "object.put", "object.read")
+		}
 		if r.lies && d.chance(2) { // so that sound generations are quarantined, and reads fall back
 			o.prefix, o.kind = "object.read", faults.Vanish
 		}

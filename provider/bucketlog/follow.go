@@ -1,0 +1,225 @@
+package bucketlog
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/parallel"
+	"github.com/headwater-log/headwater/outcome"
+)
+
+// maxUnchecked bounds the objects that are fetched between two checks of the floor.
+const maxUnchecked = 1024
+
+// catchUp brings the replica to where the log ended at some moment during the call.
+func (p *Provider) catchUp(ctx context.Context) error {
+	if p.replica.Load().log == 0 {
+		if found, err := p.findLog(ctx); err != nil || !found {
+			return err
+		}
+	}
+	for {
+		headers, atEnd, fetchErr := p.fetchOnward(ctx, p.replica.Load())
+		// This comes even after a failure, because beneath the floor an object that is missing or foreign is no damage.
+		loaded, err := p.takeIn(ctx, headers)
+		if err != nil {
+			return err
+		}
+		if !loaded && (atEnd || fetchErr != nil) {
+			p.caughtUp = time.Now()
+			return fetchErr
+		}
+	}
+}
+
+// findLog starts the replica from the latest floor, if the bucket has a log.
+func (p *Provider) findLog(ctx context.Context) (found bool, err error) {
+	log, err := p.bucket.findLog(ctx)
+	if err != nil || log == 0 {
+		return false, err
+	}
+	f, err := p.bucket.guessFloor(ctx, log, &floor{})
+	if err != nil {
+		return false, err
+	}
+	p.learnFloor(f)
+	p.install(emptyReplica(log), nil)
+	p.ahead = fanOut / 8
+	_, err = p.takeIn(ctx, nil)
+	return true, err
+}
+
+// fetchOnward returns the objects that follow a replica, as far as they chain. atEnd says that the next was not found.
+// It fetches ever more at once, or it would never overtake a busy writer.
+func (p *Provider) fetchOnward(ctx context.Context, r *replica) (headers []*header, atEnd bool, err error) {
+	type fetch struct {
+		seq    uint64
+		header *header
+		err    error
+	}
+	defer func() { p.ahead = min(len(headers), fanOut) }()
+	last := r.at
+	for width := 1 + p.ahead; len(headers) < maxUnchecked; width = min(4*width, fanOut) {
+		wave := make([]*fetch, width)
+		for i := range wave {
+			wave[i] = &fetch{seq: last.Seq + 1 + uint64(i)}
+		}
+		err := p.vouched(ctx, r.log, func() error {
+			parallel.Each(width, wave, func(f *fetch) { f.header, f.err = p.bucket.fetchHeader(ctx, r.log, f.seq) })
+			return nil
+		})
+		if err != nil {
+			return headers, false, err
+		}
+		for _, f := range wave {
+			switch {
+			case isAbsent(f.err):
+				return headers, true, nil
+			case f.err != nil:
+				return headers, false, f.err
+			case f.header.Previous != last.Hash:
+				return headers, false, damaged(r.log.key(objectsFolder, f.seq), "does not follow the object before it")
+			}
+			headers, last = append(headers, f.header), f.header.position()
+		}
+	}
+	return headers, false, nil
+}
+
+// takeIn checks the floor, and then adds to the replica some objects that follow it. If the floor
+// has passed them, they may have been deleted and created again. It then loads the snapshot instead, and says so.
+func (p *Provider) takeIn(ctx context.Context, headers []*header) (loaded bool, err error) {
+	r := p.replica.Load()
+	f, err := p.checkFloor(ctx, r.log)
+	if err != nil {
+		return false, err
+	}
+	// Those after the floor's own object had not been deleted, and its hash vouches for those before.
+	if f.At.Seq > r.at.Seq && !slices.ContainsFunc(headers, func(h *header) bool { return h.position() == f.At }) {
+		return true, p.loadAt(ctx, r.log, f)
+	}
+	if len(headers) == 0 {
+		return false, nil
+	}
+	next := r.fork()
+	for _, h := range headers {
+		for _, c := range h.changes {
+			next.apply(c)
+		}
+		next.advance(&h.preamble)
+	}
+	p.install(next, headers)
+	return false, nil
+}
+
+// loadAt replaces the replica by a floor's snapshot, or by a later one's if that has been deleted meanwhile.
+func (p *Provider) loadAt(ctx context.Context, log logID, f *floor) error {
+	for {
+		r, loadErr := p.bucket.load(ctx, log, f)
+		if loadErr == nil {
+			p.install(r, nil)
+			return nil
+		}
+		latest, err := p.checkFloor(ctx, log)
+		if err != nil || latest.Number == f.Number {
+			return cmp.Or(err, loadErr)
+		}
+		f = latest
+	}
+}
+
+// checkFloor returns a floor that was the latest at some moment during the call.
+func (p *Provider) checkFloor(ctx context.Context, log logID) (*floor, error) {
+	for steps := 1; ; steps++ {
+		known := p.floor.Load()
+		var next *floor
+		err := p.vouched(ctx, log, func() (err error) {
+			next, err = p.bucket.fetchFloor(ctx, log, known.Number+1)
+			return err
+		})
+		if isAbsent(err) {
+			return known, nil
+		}
+		if err == nil && steps%8 == 2 { // it may be far behind
+			next, err = p.bucket.guessFloor(ctx, log, next)
+		}
+		if err != nil {
+			return nil, err
+		}
+		p.learnFloor(next)
+	}
+}
+
+// vouched makes some requests that rest on an absence, and beside them reads the log's ID. While
+// that is missing the provider writes nothing either: the bucket has been emptied, or is not the same.
+func (p *Provider) vouched(ctx context.Context, log logID, do func() error) error {
+	var vouchErr error
+	var wg sync.WaitGroup
+	wg.Go(func() { vouchErr = p.bucket.vouch(ctx, log) })
+	err := do()
+	wg.Wait()
+	if vouchErr == nil || isLogGone(vouchErr) {
+		p.logGone.Store(vouchErr != nil)
+	}
+	return cmp.Or(vouchErr, err)
+}
+
+func (p *Provider) learnFloor(f *floor) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if f.Number > p.floor.Load().Number {
+		p.floor.Store(f)
+		p.loggedAtFloor = p.replica.Load().logged
+	}
+}
+
+// guessFloor skips from a floor to the latest that a snapshot is listed for.
+func (b *bucket) guessFloor(ctx context.Context, log logID, f *floor) (*floor, error) {
+	keys, err := b.list(ctx, log.path(snapshotsFolder))
+	if err != nil || len(keys) == 0 {
+		return f, err
+	}
+	// A snapshot is stored before its floor, and after the floor before that.
+	highest := numberOf(slices.Max(keys))
+	for number := highest; number > f.Number; number-- {
+		found, err := b.fetchFloor(ctx, log, number)
+		if number < highest || !isAbsent(err) {
+			return found, mustExist(log.key(floorsFolder, number), err)
+		}
+	}
+	return f, nil
+}
+
+// checkForHole refuses a log that goes on beyond a missing object, which would otherwise pass for its end.
+// It lists the objects whose names begin as the next one's does, and as many again.
+func (p *Provider) checkForHole(ctx context.Context) error {
+	const digits = 3
+	r := p.replica.Load()
+	if r.log == 0 {
+		return nil
+	}
+	var highest uint64
+	for _, seq := range []uint64{r.at.Seq + 1, r.at.Seq + 1 + 1<<(4*digits)} {
+		key := r.log.key(objectsFolder, seq)
+		keys, err := p.bucket.list(ctx, key[:len(key)-digits])
+		if err != nil {
+			return err
+		}
+		if len(keys) > 0 {
+			highest = numberOf(slices.Max(keys))
+		}
+	}
+	if highest <= r.at.Seq {
+		return nil
+	}
+	if err := p.catchUp(ctx); err != nil { // a writer may have gone on
+		return err
+	}
+	if end := p.replica.Load().at.Seq; end < highest {
+		return outcome.New(outcome.Damaged, "%s is missing, and the log goes on after it", r.log.key(objectsFolder, end+1))
+	}
+	return nil
+}
