@@ -56,9 +56,9 @@ type Store struct {
 
 	mu     sync.Mutex
 	shared idmap.Map[*sharedWriter]
-	// beforeClose is what Close calls first, and closing says that it has taken the list.
-	beforeClose []func(context.Context)
-	closing     bool
+	// Close calls beforeClose first and afterClose last. closing says that it has begun, after which neither changes.
+	beforeClose, afterClose []func(context.Context)
+	closing                 bool
 
 	closed    atomic.Bool
 	closeOnce sync.Once
@@ -228,7 +228,10 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 // appended, and up to 10 s to store a snapshot of the catalog, for a salvage. It may be repeated; other calls then fail as class Closed.
 func (s *Store) Close(ctx context.Context) error {
 	s.closeOnce.Do(func() {
-		s.callBeforeClose(ctx)
+		s.mu.Lock()
+		s.closing = true
+		s.mu.Unlock()
+		s.callAtClose(ctx, "BeforeClose", s.beforeClose)
 		s.closed.Store(true)
 		note := func(err error) { s.closeErr = cmp.Or(s.closeErr, err) }
 		if s.eraser != nil { // first, because it drives the others
@@ -264,6 +267,7 @@ func (s *Store) Close(ctx context.Context) error {
 		if s.dir != nil {
 			note(s.dir.Close())
 		}
+		s.callAtClose(ctx, "AfterClose", s.afterClose)
 	})
 	return s.closeErr
 }
@@ -272,22 +276,27 @@ func (s *Store) Close(ctx context.Context) error {
 // the store ends with it. The last to be added is called first. stop must not call Close.
 // It is class Closed once Close has begun.
 func (s *Store) BeforeClose(stop func(context.Context)) error {
+	return s.addAtClose(&s.beforeClose, stop)
+}
+
+// AfterClose is BeforeClose for what the store is built on, such as its providers. Close calls stop last.
+func (s *Store) AfterClose(stop func(context.Context)) error {
+	return s.addAtClose(&s.afterClose, stop)
+}
+
+func (s *Store) addAtClose(stops *[]func(context.Context), stop func(context.Context)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closing {
 		return outcome.New(outcome.Closed, "the store is closed")
 	}
-	s.beforeClose = append(s.beforeClose, stop)
+	*stops = append(*stops, stop)
 	return nil
 }
 
-func (s *Store) callBeforeClose(ctx context.Context) {
-	s.mu.Lock()
-	s.closing = true
-	stops := s.beforeClose
-	s.mu.Unlock()
+func (s *Store) callAtClose(ctx context.Context, name string, stops []func(context.Context)) {
 	for _, stop := range slices.Backward(stops) {
-		if err := guard.Do("BeforeClose", func() { stop(ctx) }); err != nil {
+		if err := guard.Do(name, func() { stop(ctx) }); err != nil {
 			s.closeErr = cmp.Or[error](s.closeErr, err)
 		}
 	}

@@ -24,6 +24,9 @@ type Options struct {
 	// LeaseTTL is how long after a server's last sign of life the others take over its work. The default is 6 s.
 	// In a directory, which no other process can open, it is 30 s.
 	LeaseTTL time.Duration
+	// Preempt has the server take its Node's place as it starts, without waiting for the lease of
+	// the last one there to run out. It is for a host that elects one server for each Node itself.
+	Preempt bool
 
 	// TLS, if set, is required of every connection.
 	TLS *tls.Config

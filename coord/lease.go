@@ -19,6 +19,8 @@ type LeaseOptions struct {
 	TTL time.Duration
 	// Value says who holds it, such as by an address.
 	Value []byte
+	// Preempt takes the lease at once, from whoever has it. That holder finds out at its next renewal, and its term is fenced meanwhile.
+	Preempt bool
 }
 
 // Lease is one term of a named lease, which renews itself three times a TTL. It is safe for concurrent use.
@@ -65,7 +67,7 @@ func (n *Namespace) Acquire(ctx context.Context, name string, opts LeaseOptions)
 			seen, seenAt = beat.KV.Value, time.Now()
 		}
 		// It is ours already if the reply to an earlier try was lost.
-		dead := e.opts.Alone && term.Holder>>31 != e.id
+		dead := opts.Preempt || (e.opts.Alone && term.Holder>>31 != e.id)
 		if start := time.Now(); err == nil && (term.Holder == 0 || dead || term.Holder == nonce || start.Sub(seenAt) >= time.Duration(term.TTL)) {
 			err = e.cat.Apply(call, stored.Take(nonce, int64(ttl), opts.Value, e.cat.Now()))
 			if err == nil {
@@ -176,7 +178,7 @@ func (l *Lease) superseded(ctx context.Context) error {
 func (l *Lease) Term() uint64 { return l.term.Number }
 
 // Lost is closed when the lease is released, has been taken, or could not be renewed in time.
-// Unless this process is paused, that is before anyone else can have it.
+// Unless this process is paused or the lease is preempted, that is before anyone else can have it.
 func (l *Lease) Lost() <-chan struct{} { return l.lost }
 
 // Release gives the lease up. After an error it runs out by itself. It may be repeated.

@@ -6,8 +6,8 @@
 // It reads four things, each as far as it can:
 //
 //	the snapshot  names, settings, trims, ends, cursors and the host's records, as they were at one time
-//	the tables    a directory's metadata, as it was at one sequence
-//	the logs      a directory's commit records, each with its sequence
+//	the tables    a directory's metadata, or that in a bucket's log, as it was at one sequence
+//	the logs      the commit records of either, each with its sequence
 //	containers    which stream, epoch and offsets each part of an object or a ledger holds
 //
 // Whatever the first three hold was once true. So for each record the latest statement counts, and
@@ -30,7 +30,7 @@
 //
 //	salvage.go      the calls, and the steps of a salvage
 //	report.go       what they return
-//	source.go       reading the source
+//	source.go       reading the source, with bucketlog.go for the log in a bucket
 //	evidence.go     what its records say
 //	stream.go       what is known of one stream, and what that proves
 //	pieces.go       the places that entries may be read from, sorted by stream and offset

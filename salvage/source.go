@@ -27,9 +27,9 @@ import (
 // source is the old store's bytes. Its catalog has no metadata, and serves only to read roots.
 type source struct {
 	*catalog.Catalog
-	// wreck is nil for a bucket alone. inBucket says that the objects are not the directory's.
-	wreck    *local.Wreck
-	inBucket bool
+	// wreck is nil for a bucket alone, and bucket if the objects are the directory's.
+	wreck  *local.Wreck
+	bucket provider.Objects
 	// objects has the size of each object that the listing showed.
 	objects map[catalog.RootID]int64
 }
@@ -38,8 +38,8 @@ func openSource(from Source) (s *source, err error) {
 	if from.Dir == "" && from.Objects == nil {
 		return nil, outcome.New(outcome.Invalid, "a salvage needs a directory or a bucket to read")
 	}
-	s = &source{Catalog: &catalog.Catalog{}, inBucket: from.Objects != nil}
-	if s.inBucket {
+	s = &source{Catalog: &catalog.Catalog{}, bucket: from.Objects}
+	if s.bucket != nil {
 		s.Set, err = guard.Providers(provider.Set{Objects: from.Objects})
 	}
 	if err == nil && from.Dir != "" {
@@ -108,6 +108,8 @@ func (s *salvaging) examine(ctx context.Context) error {
 	var movedOn bool
 	if s.from.wreck != nil {
 		movedOn, err = s.readDirectory(ctx, taken)
+	} else {
+		movedOn, err = s.readBucketLog(ctx, taken)
 	}
 	if err != nil {
 		return err
@@ -162,7 +164,7 @@ func (s *salvaging) learnSnapshot(ctx context.Context, taken *snapshot.Snapshot)
 
 // lacksObjects reports whether a listing has failed because the directory's objects/ is gone.
 func (s *source) lacksObjects(err error) bool {
-	return !s.inBucket && outcome.ClassOf(err) == outcome.NotFound
+	return s.bucket == nil && outcome.ClassOf(err) == outcome.NotFound
 }
 
 // learn adds a record to the evidence, and counts it.
@@ -177,13 +179,14 @@ func (s *salvaging) learn(kv provider.KV, at moment) error {
 // readDirectory reads the tables and the logs, and reports whether they show, or may hide, a change after the snapshot.
 func (s *salvaging) readDirectory(ctx context.Context, taken *snapshot.Snapshot) (movedOn bool, err error) {
 	known := s.known
-	known.tables, err = s.from.wreck.ReadTables(ctx, func(sequence uint64, kv provider.KV) error {
+	read, err := s.from.wreck.ReadTables(ctx, func(sequence uint64, kv provider.KV) error {
 		return s.learn(kv, moment{sequence, fromTables})
 	})
 	if err != nil {
 		return false, err
 	}
-	logs, err := s.from.wreck.ReadLogs(ctx, known.tables, func(r *local.LogRecord) error {
+	known.tables = &tables{read.Sequence, read.Err, read.Covers}
+	logs, err := s.from.wreck.ReadLogs(ctx, read, func(r *local.LogRecord) error {
 		for _, change := range r.Changes {
 			if err := s.learn(change, moment{r.Sequence, fromLogs}); err != nil {
 				return err
@@ -230,6 +233,9 @@ func (s *salvaging) identify(ctx context.Context, taken *snapshot.Snapshot) erro
 	} else {
 		ofObjects, err = from.MarkedStore(ctx, catalog.Object)
 	}
+	if from.wreck == nil && from.Ledgers != nil { // its log is among the objects, and may be all that there is
+		ofObjects = cmp.Or(s.known.store, ofObjects, 1)
+	}
 	if err == nil && from.wreck != nil {
 		ofLedgers, err = from.MarkedStore(ctx, catalog.Ledger)
 	}
@@ -241,9 +247,9 @@ func (s *salvaging) identify(ctx context.Context, taken *snapshot.Snapshot) erro
 		return err
 	case ofObjects == 0 && len(listed) > 1 && from.objects == nil:
 		return outcome.New(outcome.WrongStore, "the objects are those of %d stores, and nothing says which is meant", len(listed))
-	case ofObjects == 0 && from.inBucket:
+	case ofObjects == 0 && from.bucket != nil:
 		return outcome.New(outcome.NotFound, "there is nothing of a store in the bucket")
-	case from.inBucket && ofDirectory != 0 && ofDirectory != ofObjects:
+	case from.bucket != nil && ofDirectory != 0 && ofDirectory != ofObjects:
 		return outcome.New(outcome.WrongStore, "the directory is of store %016x, and the bucket of store %016x", ofDirectory, ofObjects)
 	case from.Store == 0 && len(s.known.streams) == 0:
 		return outcome.New(outcome.NotFound, "there is nothing of a store in the directory")

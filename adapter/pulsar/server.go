@@ -107,7 +107,7 @@ func Serve(ctx context.Context, store *headwater.Store, listener net.Listener, o
 		return nil, err
 	}
 	self := cluster.Member{ID: opts.Node, Host: s.front.Host, Port: s.front.Port, Format: format}
-	s.node, err = cluster.Join(ctx, store, cluster.Config{Protocol: protocol, Self: self, TTL: s.front.LeaseTTL, FirstFormat: firstFormat})
+	s.node, err = cluster.Join(ctx, store, cluster.Config{Protocol: protocol, Self: self, TTL: s.front.LeaseTTL, Preempt: opts.Preempt, FirstFormat: firstFormat})
 	if err != nil {
 		return nil, err
 	}

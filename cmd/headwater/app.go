@@ -51,7 +51,7 @@ func (a *app) command(use, short string, args cobra.PositionalArgs, do func(ctx 
 			return do(cmd.Context(), args)
 		},
 	}
-	cmd.Flags().StringVar(&a.dir, "store", "", "the store's `directory`")
+	cmd.Flags().StringVar(&a.dir, "store", "", "the store's `directory`, or the s3://, gs:// or azblob:// URL of a store that is wholly in a bucket")
 	cmd.Flags().StringVar(&a.meta, "meta", "", "in place of --store, share the store through this etcd:// or postgres:// `URL` (default $HEADWATER_META)")
 	cmd.Flags().StringVar(&a.objects, "objects", "", "keep objects in this bucket: an s3://, gs:// or azblob:// `URL`")
 	cmd.Flags().StringVar(&a.ledgers, "ledgers", "", "with --meta, keep ledgers in the cluster at this bookkeeper:// `URL`")

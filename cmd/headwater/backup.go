@@ -108,10 +108,8 @@ func parsePlace(flag, text string) (live.Place, error) {
 	if !strings.Contains(text, "://") {
 		return live.Place{Dir: live.Text(text)}, nil
 	}
-	if _, _, err := parseBucket(text); err != nil {
-		refusal := outcome.Restate(err, outcome.KnownNotCommitted)
-		refusal.Detail = strings.ReplaceAll(refusal.Detail, "--objects", flag)
-		return live.Place{}, refusal
+	if _, err := parseBucket(flag, text); err != nil {
+		return live.Place{}, err
 	}
 	return live.Place{Bucket: live.Text(text)}, nil
 }
@@ -191,7 +189,7 @@ func (a *app) restore(ctx context.Context, place provider.Objects, opts backup.R
 	bar := a.progress()
 	opts.OnProgress = showCopying(bar)
 	var result backup.Report
-	if a.dir != "" {
+	if a.inDirectory() {
 		opts.Objects = set.Objects
 		result, err = backup.RestoreDir(ctx, place, a.dir, opts)
 	} else {

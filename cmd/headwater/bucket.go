@@ -1,77 +1,69 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"net/url"
-	"strconv"
-	"time"
+	"strings"
 
 	"gocloud.dev/blob"
 	_ "gocloud.dev/blob/azureblob"
 	_ "gocloud.dev/blob/gcsblob"
 	_ "gocloud.dev/blob/s3blob"
 
+	"github.com/headwater-log/headwater/internal/bucketurl"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/blobstore"
 	"github.com/headwater-log/headwater/provider/blobstore/azurebucket"
 	"github.com/headwater-log/headwater/provider/blobstore/gcsbucket"
 	"github.com/headwater-log/headwater/provider/blobstore/s3bucket"
+	"github.com/headwater-log/headwater/provider/bucketlog"
 )
 
-// clouds has the provider for each scheme of --objects.
+// clouds has the provider for each scheme of a bucket's URL.
 var clouds = map[string]func(context.Context, *blob.Bucket, blobstore.Options) (provider.Objects, error){
 	"s3": s3bucket.New, "gs": gcsbucket.New, "azblob": azurebucket.New,
 }
 
-// openBucket opens a bucket with the credentials that its cloud's SDK finds.
-func openBucket(ctx context.Context, address string) (objects provider.Objects, done func(), err error) {
-	u, opts, err := parseBucket(address)
-	if err != nil {
-		return nil, nil, err
+// parseBucket reads the URL that a flag was given.
+func parseBucket(flag, address string) (bucketurl.Bucket, error) {
+	address = lowerScheme(address)
+	if scheme, _, _ := strings.Cut(address, "://"); clouds[scheme] == nil {
+		return bucketurl.Bucket{}, outcome.New(outcome.Invalid, "%s takes s3://BUCKET, gs://BUCKET or azblob://CONTAINER", flag)
 	}
-	bucket, err := blob.OpenBucket(ctx, u.String())
-	if err != nil {
-		return nil, nil, err
-	}
-	done = func() { _ = bucket.Close() } // every write has been answered by then
-	objects, err = clouds[u.Scheme](ctx, bucket, opts)
-	if err != nil {
-		done()
-		return nil, nil, err
-	}
-	return objects, done, nil
+	return bucketurl.Parse(flag, address)
 }
 
-// parseBucket splits an address into the driver's URL and the provider's options.
-// Its errors do not repeat the address, which may hold a secret.
-func parseBucket(address string) (u *url.URL, opts blobstore.Options, err error) {
-	u, err = url.Parse(lowerScheme(address))
-	switch {
-	case err != nil || clouds[u.Scheme] == nil || u.Host == "":
-		return nil, opts, outcome.New(outcome.Invalid, "--objects takes s3://BUCKET, gs://BUCKET or azblob://CONTAINER")
-	case u.User != nil:
-		return nil, opts, outcome.New(outcome.Invalid, "--objects takes no credentials: give them as the cloud's SDK expects")
-	case u.Path != "" && u.Path != "/":
-		return nil, opts, outcome.New(outcome.Invalid, "--objects takes no path: use ?prefix=NAME/ to share a bucket")
-	}
-	query := u.Query()
-	opts.KeepsDeleted, err = strconv.ParseBool(cmp.Or(query.Get("keeps_deleted"), "false"))
+func openBucket(ctx context.Context, address string) (objects provider.Objects, done func(), err error) {
+	bucket, err := parseBucket("--objects", address)
 	if err != nil {
-		return nil, opts, outcome.New(outcome.Invalid, "keeps_deleted in --objects takes true or false")
+		return nil, nil, err
 	}
-	opts.Timeout, err = time.ParseDuration(cmp.Or(query.Get("timeout"), "0"))
-	if err != nil || opts.Timeout < 0 {
-		return nil, opts, outcome.New(outcome.Invalid, "timeout in --objects takes a duration, such as 30s")
+	return bucket.Open(ctx, clouds[bucket.Driver.Scheme])
+}
+
+// inBucket reports whether --store is a URL, and so names a store that is wholly in a bucket.
+func (a *app) inBucket() bool { return strings.Contains(a.dir, "://") }
+
+// inDirectory reports whether --store is a path.
+func (a *app) inDirectory() bool { return a.dir != "" && !a.inBucket() }
+
+// openBucketStore opens the providers of a store that is wholly in a bucket. Call done after an error too.
+// One that must exist may only be read, with credentials that cannot write.
+func openBucketStore(ctx context.Context, flag, address string, mustExist bool) (set provider.Set, done func(), err error) {
+	bucket, err := parseBucket(flag, address)
+	if err != nil {
+		return set, func() {}, err
 	}
-	query.Del("keeps_deleted")
-	query.Del("timeout")
-	// S3 has no checksum for a range, and the SDK would say so on standard error at every read. Blocks have their own.
-	const s3Checksums = "response_checksum_validation"
-	if u.Scheme == "s3" && !query.Has(s3Checksums) {
-		query.Set(s3Checksums, "when_required")
+	objects, closeBucket, err := bucket.Open(ctx, clouds[bucket.Driver.Scheme])
+	if err != nil {
+		return set, func() {}, err
 	}
-	u.RawQuery = query.Encode()
-	return u, opts, nil
+	log, err := bucketlog.Open(ctx, objects, bucketlog.Options{MaxBytes: bucket.MaxCatalogBytes, ProbeLate: mustExist})
+	if err != nil {
+		return set, closeBucket, err
+	}
+	return log.Set(), func() {
+		log.Close(context.WithoutCancel(ctx))
+		closeBucket()
+	}, nil
 }

@@ -57,7 +57,7 @@ func (a *app) complete(cmd *cobra.Command) {
 
 // streamNames looks only in a directory that is free or served now: a key press must not wait, or reach for a network.
 func (a *app) streamNames(cmd *cobra.Command, prefix string) (found []string) {
-	if a.dir == "" {
+	if !a.inDirectory() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), time.Second)

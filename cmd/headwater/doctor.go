@@ -146,7 +146,7 @@ func (a *app) describe(r *diagnosis.Report, running, limits bool) string {
 	switch {
 	case running:
 		text += "\n" + describeFindings(r) + "\n" + describeActivity(&r.Activity) + describeLag(&r.Lag)
-	case a.meta != "":
+	case !a.inDirectory():
 		text += "\n" + describeFindings(r) + "\n" + sharedRates
 	default:
 		text += " (not running, so it has no rates)\n" + describeFindings(r)

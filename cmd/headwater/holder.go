@@ -26,7 +26,7 @@ func (a *app) holder(ctx context.Context) *live.Client {
 }
 
 func (a *app) dial(ctx context.Context) (*live.Client, error) {
-	namesDirectory := a.dir != "" && a.checkStoreFlags() == nil
+	namesDirectory := a.inDirectory() && a.checkStoreFlags() == nil
 	if !namesDirectory {
 		return nil, nil
 	}

@@ -20,7 +20,9 @@ import (
 func (a *app) checkStoreFlags() error {
 	switch {
 	case (a.dir == "") == (a.meta == ""):
-		return outcome.New(outcome.Invalid, "name one store: --store DIR, or --meta URL with --objects URL")
+		return outcome.New(outcome.Invalid, "name one store: --store DIR, --store URL, or --meta URL with --objects URL")
+	case a.inBucket() && a.objects+a.ledgers != "":
+		return outcome.New(outcome.Invalid, "a store in a bucket keeps everything there, so it takes neither --objects nor --ledgers")
 	case a.meta != "" && a.objects == "":
 		return outcome.New(outcome.Invalid, "--meta needs --objects, because other machines must reach the data too")
 	case a.meta == "" && a.ledgers != "":
@@ -29,8 +31,11 @@ func (a *app) checkStoreFlags() error {
 	return nil
 }
 
-// connect opens the providers that --ledgers, --meta and --objects name. Call done after an error too.
+// connect opens the providers that the flags name, other than a directory. Call done after an error too.
 func (a *app) connect(ctx context.Context, mustExist bool) (set provider.Set, done func(), err error) {
+	if a.inBucket() {
+		return openBucketStore(ctx, "a URL in --store", a.dir, mustExist)
+	}
 	var closers []func()
 	done = func() {
 		for _, closeOne := range slices.Backward(closers) {
@@ -72,7 +77,7 @@ func (a *app) withOwnStore(ctx context.Context, opts headwater.Options, enough f
 	if err != nil {
 		return false, err
 	}
-	if a.dir != "" && a.wrap != nil {
+	if a.inDirectory() && a.wrap != nil {
 		dir, err := local.Open(ctx, a.dir, local.Options{})
 		if err != nil {
 			return false, err
@@ -81,6 +86,11 @@ func (a *app) withOwnStore(ctx context.Context, opts headwater.Options, enough f
 		own := dir.Set()
 		set = provider.Set{Meta: own.Meta, Objects: cmp.Or(set.Objects, own.Objects), Ledgers: own.Ledgers}
 	}
+	return a.withStoreOn(ctx, set, opts, enough, do)
+}
+
+// withStoreOn is withOwnStore for providers that are open.
+func (a *app) withStoreOn(ctx context.Context, set provider.Set, opts headwater.Options, enough func() bool, do func(*headwater.Store) error) (opened bool, err error) {
 	store, err := a.open(ctx, set, opts, enough)
 	if err != nil {
 		return false, err

@@ -21,7 +21,7 @@ func (a *app) salvageCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "salvage --store SOURCE DEST", Short: "Make a new store of whatever is left of one", Args: cobra.ExactArgs(1),
 		Long: `SOURCE is a directory that will not open, or a bucket's URL if only that is left. It is only read. If the directory
-kept its objects in a bucket, name that with --objects. DEST is a directory that is empty or missing.
+kept its objects in a bucket, name that with --objects. DEST is a directory that is empty or missing, or the URL of an empty bucket.
 It does not open as a store until the salvage is complete. Running the command again resumes it.
 
 The command exits with 0 only if all has come back for certain. Otherwise its report says what has not, or may not have.`,
@@ -45,8 +45,10 @@ func (a *app) salvage(ctx context.Context, dest, toObjects string, opts salvage.
 	switch {
 	case from.Dir == "" && a.objects == "":
 		return outcome.New(outcome.Invalid, "name what is left of the store: --store DIR, --objects URL, or both")
-	case strings.Contains(from.Dir, "://") || strings.Contains(dest, "://"):
-		return outcome.New(outcome.Invalid, "DEST is a directory, and so is --store beside --objects; --to-objects names a bucket for the new store")
+	case strings.Contains(from.Dir, "://"):
+		return outcome.New(outcome.Invalid, "beside --objects, --store is a directory")
+	case strings.Contains(dest, "://") && toObjects != "":
+		return outcome.New(outcome.Invalid, "beside --to-objects, DEST is a directory")
 	}
 	for _, bucket := range []struct {
 		url  string
@@ -70,7 +72,7 @@ func (a *app) salvage(ctx context.Context, dest, toObjects string, opts salvage.
 			bar.show("%d of %d streams, %s copied", p.Done, p.Streams, size(p.Copied))
 		}
 	}
-	result, err := salvage.IntoDir(ctx, from, dest, opts)
+	result, err := salvageInto(ctx, from, dest, opts)
 	bar.clear()
 	if err != nil {
 		return resumable(err)
@@ -79,6 +81,18 @@ func (a *app) salvage(ctx context.Context, dest, toObjects string, opts salvage.
 		err = outcome.New(outcome.Damaged, "%s is a sound store, but not all has come back for certain", display(dest))
 	}
 	return cmp.Or(report(a, salvagedOf(&result), describeSalvage(&result, dest, opts.IncludeUnproved)), err)
+}
+
+func salvageInto(ctx context.Context, from salvage.Source, dest string, opts salvage.Options) (salvage.Report, error) {
+	if !strings.Contains(dest, "://") {
+		return salvage.IntoDir(ctx, from, dest, opts)
+	}
+	set, done, err := openBucketStore(ctx, "DEST", dest, false)
+	defer done()
+	if err != nil {
+		return salvage.Report{}, err
+	}
+	return salvage.Into(ctx, from, set, opts)
 }
 
 // salvaged is what salvage reports.

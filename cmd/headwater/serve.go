@@ -36,7 +36,7 @@ type serving struct {
 	kafkaAddress, pulsarAddress, httpAddress string
 	pulsarAdvertise                          string
 	certFile, keyFile, usersFile             string
-	pulsarRetention, eraseWithin             time.Duration
+	pulsarRetention, eraseWithin, linger     time.Duration
 	pulsarNoDeduplication                    bool
 	verbose, consoleEntries                  bool
 	scrubEvery                               time.Duration
@@ -63,11 +63,12 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.DurationVar(&s.ConsumerSessionTimeout, "kafka-consumer-session-timeout", 0, "how long a member of Kafka's consumer protocol may be silent (default 45s)")
 	flags.DurationVar(&s.ConsumerHeartbeatInterval, "kafka-consumer-heartbeat-interval", 0, "how often a member of Kafka's consumer protocol sends a heartbeat (default 5s)")
 	flags.StringArrayVar(&s.OfferPrefixes, "kafka-streams", nil, "offer the streams whose names have this `prefix` as Kafka topics, to be read; may be repeated")
-	flags.Int32Var(&s.Node, "node", 0, "this server's `ID`, which must differ from the others' on a shared store")
+	flags.Int32Var(&s.Node, "node", 0, "this server's `ID`, which must differ from the others' on a shared store; in a bucket, a second server with one ID is a standby")
 	flags.Int32Var(&s.Partitions, "partitions", 1, "the partitions of a Kafka topic that does not ask for a `number`")
 	flags.BoolVar(&s.NoAutoCreate, "no-auto-create", false, "do not create a topic on its first use")
 	flags.Var(textFlag{&s.Profile, "profile"}, "profile", "the profile of the streams that it creates")
 	flags.DurationVar(&s.eraseWithin, "erase-within", 0, "leave no byte of deleted or trimmed data in the store for longer than this, such as 24h")
+	flags.DurationVar(&s.linger, "linger", 0, "the least time between two writes of appends to a bucket, unless one is full (default 50ms)")
 	flags.DurationVar(&s.scrubEvery, "scrub-every", scrub.DefaultInterval, "verify all stored bytes in the background this often; 0 turns that off")
 	flags.Int64Var(&s.scrubRate, "scrub-rate", scrub.DefaultRate, "read at most this many `bytes` a second for that")
 	flags.StringVar(&s.certFile, "tls-cert", "", "require TLS, with the certificate in this PEM `file`, which is read again when it changes")
@@ -100,8 +101,8 @@ func (s *serving) loadCredentials(log *slog.Logger) (err error) {
 	return nil
 }
 
-// listen refuses an open door before it opens one.
-func (s *serving) listen(ctx context.Context, address string) (net.Listener, error) {
+// resolve refuses an open door before one is opened.
+func (s *serving) resolve(address string) (*net.TCPAddr, error) {
 	at, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
 		return nil, outcome.Wrap(outcome.Invalid, err, "%q is not a host:port", address)
@@ -109,7 +110,27 @@ func (s *serving) listen(ctx context.Context, address string) (net.Listener, err
 	if !at.IP.IsLoopback() && !s.NeedsLogin() && !s.Unauthenticated {
 		return nil, outcome.New(outcome.Invalid, "%q is beyond loopback: give --users, --stored-users or --permissions, or else --allow-unauthenticated", address)
 	}
-	return new(net.ListenConfig).Listen(ctx, "tcp", at.String())
+	return at, nil
+}
+
+// door is an address at which the server is to listen.
+type door struct {
+	name string
+	at   *net.TCPAddr
+}
+
+func (s *serving) doors() (doors []door, err error) {
+	names := []string{"kafka", "pulsar", "http"}
+	for i, address := range []string{s.kafkaAddress, s.pulsarAddress, s.httpAddress} {
+		if address != "" {
+			at, err := s.resolve(address)
+			if err != nil {
+				return nil, err
+			}
+			doors = append(doors, door{names[i], at})
+		}
+	}
+	return doors, nil
 }
 
 func (a *app) serve(ctx context.Context, s *serving) error {
@@ -132,18 +153,38 @@ func (a *app) serve(ctx context.Context, s *serving) error {
 	if len(s.OfferPrefixes) > 0 && s.kafkaAddress == "" {
 		return outcome.New(outcome.Invalid, "--kafka-streams needs --kafka, which is where the streams are offered")
 	}
-	names, listeners := []string{"kafka", "pulsar", "http"}, map[string]net.Listener{}
-	for i, address := range []string{s.kafkaAddress, s.pulsarAddress, s.httpAddress} {
-		if address != "" {
-			listener, err := s.listen(ctx, address)
-			if err != nil {
-				return err
-			}
-			defer func() { _ = listener.Close() }() // its server may have closed it
-			listeners[names[i]] = listener
+	if s.linger < 0 {
+		return outcome.New(outcome.Invalid, "--linger is negative")
+	}
+	doors, err := s.doors()
+	if err != nil {
+		return err
+	}
+	serve := func(ctx context.Context, withStore storeOpener) error {
+		return a.serveAt(ctx, s, doors, log, withStore)
+	}
+	if a.inBucket() {
+		return a.serveInTurn(ctx, s, log, serve)
+	}
+	return serve(ctx, a.withStore)
+}
+
+// storeOpener opens a store, and closes it after do.
+type storeOpener func(ctx context.Context, opts headwater.Options, do func(*headwater.Store) error) error
+
+// serveAt listens, opens the store, and serves it until ctx ends.
+func (a *app) serveAt(ctx context.Context, s *serving, doors []door, log *slog.Logger, withStore storeOpener) error {
+	listeners := map[string]net.Listener{}
+	for _, d := range doors {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", d.at.String())
+		if err != nil {
+			return err
 		}
+		defer func() { _ = listener.Close() }() // its server may have closed it
+		listeners[d.name] = listener
 	}
 	opts := headwater.Options{Logger: log, EraseWithin: s.eraseWithin}
+	opts.Append.Linger = s.linger
 	opts.Scrub = scrub.Options{Interval: s.scrubEvery, Rate: s.scrubRate, Off: s.scrubEvery == 0}
 	var metrics http.Handler
 	if listeners["http"] != nil {
@@ -155,11 +196,11 @@ func (a *app) serve(ctx context.Context, s *serving) error {
 		opts.MeterProvider = sdk.NewMeterProvider(sdk.WithReader(reader))
 		metrics = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	}
-	return a.withStore(ctx, opts, func(store *headwater.Store) error {
+	return withStore(ctx, opts, func(store *headwater.Store) error {
 		stop, err := s.start(ctx, store, listeners, metrics)
-		for _, name := range names {
-			if err == nil && listeners[name] != nil {
-				_, err = fmt.Fprintln(a.stdout, name, "listening on", listeners[name].Addr())
+		for _, d := range doors {
+			if err == nil {
+				_, err = fmt.Fprintln(a.stdout, d.name, "listening on", listeners[d.name].Addr())
 			}
 		}
 		if err == nil {

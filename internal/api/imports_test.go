@@ -15,11 +15,11 @@ var layers = []string{
 	`adapter|adapter/(kafka|pulsar|internal)(/.*)?|control`,
 	`internal/live`,
 	`adapter/access`,
-	`consume`,
+	`consume|bucketstore`,
 	`headwater`,
 	`wrap|erase|scrub|inspect|backup|salvage|internal/keyindex`,
 	engines,
-	`internal/(catalog|format|lease|space|findings|idmap|limit|build|dump|spool|snapshot)`,
+	`internal/(catalog|format|lease|space|findings|idmap|limit|build|dump|spool|snapshot|bucketurl)`,
 	`provider/.*|metrics(/.*)?|internal/(guard|remains|flow|nest)`,
 	`provider|stream|diagnosis|internal/(parallel|wait|check|owner|inside)`,
 	`outcome`,
@@ -79,7 +79,7 @@ func TestABucketProviderLinksOnlyItsOwnCloud(t *testing.T) {
 	sdks := map[string]string{"s3bucket": "github.com/aws/", "gcsbucket": "cloud.google.com/", "azurebucket": "github.com/Azure/"}
 	var checked int
 	for _, p := range packages(t) {
-		if !matches(`provider/blobstore(/.*)?`, p.ImportPath) {
+		if !matches(`provider/blobstore(/.*)?|bucketstore`, p.ImportPath) {
 			continue
 		}
 		checked++
@@ -90,7 +90,7 @@ func TestABucketProviderLinksOnlyItsOwnCloud(t *testing.T) {
 			}
 		}
 	}
-	if checked != len(sdks)+1 {
+	if checked != len(sdks)+2 {
 		t.Errorf("%d packages were checked", checked)
 	}
 }

@@ -109,6 +109,9 @@ func (o *objects) Read(ctx context.Context, key string, off int64, p []byte) err
 			return outcome.New(outcome.OutOfRange, "%d bytes at %d of %d", len(p), off, stat.Size)
 		}
 	}
+	if classOf(err) == outcome.NotFound && !lacksKey(err) {
+		return outcome.Wrap(outcome.Unavailable, err, "reading an object")
+	}
 	return failure(err, "reading an object")
 }
 

@@ -25,7 +25,7 @@ func (o *objects) check(ctx context.Context) []*outcome.Error {
 		return nil
 	}
 	return []*outcome.Error{outcome.New(outcome.Unavailable,
-		"the bucket keeps what GC deletes: %s. If that is intended, set KeepsDeleted, or add keeps_deleted=true to --objects", retention)}
+		"the bucket keeps what GC deletes: %s. If that is intended, set KeepsDeleted, or add keeps_deleted=true to the bucket's URL", retention)}
 }
 
 // probe refuses a server that ignores the condition of a PUT, as older likes of S3 do. On one of

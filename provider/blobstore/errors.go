@@ -54,6 +54,17 @@ func unresolved(err error) bool {
 	return failedLookup
 }
 
+// lacksKey reports whether the "not found" of a GET is the service's own, and is about the key. The drivers say the same
+// of a missing bucket, a redirect, an archived object and a proxy's 404. GCS's errors do not tell those apart.
+func lacksKey(err error) bool {
+	if _, fromS3 := errors.AsType[awsResponseError](err); fromS3 {
+		e, coded := errors.AsType[s3Error](err)
+		return coded && e.ErrorCode() == "NoSuchKey"
+	}
+	code := errorField(err, "ErrorCode", reflect.String)
+	return !code.IsValid() || code.String() == "BlobNotFound"
+}
+
 // s3Error is an error that has one of S3's codes.
 type s3Error interface {
 	error
@@ -88,26 +99,29 @@ func httpStatus(err error) int {
 	if e, ok := errors.AsType[*googleapi.Error](err); ok {
 		return e.Code
 	}
-	return statusField(err)
+	if code := errorField(err, "StatusCode", reflect.Int); code.IsValid() {
+		return int(code.Int())
+	}
+	return 0
 }
 
-// statusField finds the status in Azure's ResponseError. That is an exported field
-// which no method returns, so reflection is the only way to it without Azure's SDK.
-func statusField(err error) int {
+// errorField finds a field of Azure's ResponseError, or returns the zero Value. No method
+// returns those fields, so reflection is the only way to them without Azure's SDK.
+func errorField(err error, name string, kind reflect.Kind) reflect.Value {
 	if v := reflect.Indirect(reflect.ValueOf(err)); v.Kind() == reflect.Struct {
-		if field, ok := v.Type().FieldByName("StatusCode"); ok && len(field.Index) == 1 && field.Type.Kind() == reflect.Int {
-			return int(v.Field(field.Index[0]).Int())
+		if field, ok := v.Type().FieldByName(name); ok && len(field.Index) == 1 && field.Type.Kind() == kind {
+			return v.Field(field.Index[0])
 		}
 	}
 	switch wrapper := err.(type) { //nolint:errorlint // this is the walk through the causes
 	case interface{ Unwrap() error }:
-		return statusField(wrapper.Unwrap())
+		return errorField(wrapper.Unwrap(), name, kind)
 	case interface{ Unwrap() []error }:
 		for _, cause := range wrapper.Unwrap() {
-			if code := statusField(cause); code != 0 {
-				return code
+			if found := errorField(cause, name, kind); found.IsValid() {
+				return found
 			}
 		}
 	}
-	return 0
+	return reflect.Value{}
 }

@@ -106,10 +106,7 @@ func (p *Provider) takeIn(ctx context.Context, headers []*header) (loaded bool, 
 	}
 	next := r.fork()
 	for _, h := range headers {
-		for _, c := range h.changes {
-			next.apply(c)
-		}
-		next.advance(&h.preamble)
+		next.takeIn(h)
 	}
 	p.install(next, headers)
 	return false, nil

@@ -139,6 +139,13 @@ func footprint(key string, value []byte) int64 {
 	return int64(len(key) + len(value) + recordOverhead)
 }
 
+func (r *replica) takeIn(h *header) {
+	for _, c := range h.changes {
+		r.apply(c)
+	}
+	r.advance(&h.preamble)
+}
+
 // advance ends the taking in of an object, whose changes have been applied.
 func (r *replica) advance(p *preamble) {
 	r.at = p.position()

@@ -30,6 +30,8 @@ type Config struct {
 	// Self needs no term.
 	Self Member
 	TTL  time.Duration
+	// Preempt has Join take the lease from whoever has it. A server that joins again always waits.
+	Preempt bool
 	// FirstFormat is that of a new cluster, until [Node.Raise]. The default is the latest that Self understands.
 	FirstFormat int
 }
@@ -77,7 +79,7 @@ func Join(ctx context.Context, store *headwater.Store, config Config) (*Node, er
 	}
 	n.halted, n.halt = context.WithCancelCause(context.Background())
 	n.view.Store(&View{Epoch: -1, replaced: make(chan struct{})})
-	if err := n.activate(ctx); err != nil {
+	if err := n.activate(ctx, n.Preempt); err != nil {
 		return nil, err
 	}
 	n.ctx, n.cancel = context.WithCancel(context.Background())
@@ -106,13 +108,13 @@ func (n *Node) Err() error { return context.Cause(n.halted) }
 func leaseName(id int32) string { return fmt.Sprint("node/", id) }
 
 // activate takes the lease, and enters the view if this server understands its format.
-func (n *Node) activate(ctx context.Context) (err error) {
+func (n *Node) activate(ctx context.Context, preempt bool) (err error) {
 	defer func() {
 		n.rec.Add(metrics.Activations, 1, metrics.Labels{Protocol: n.Protocol, Class: outcome.ClassOf(err)})
 	}()
 	ctx, cancel := context.WithTimeout(ctx, 3*n.TTL+10*time.Second)
 	defer cancel()
-	lease, err := n.ns.Acquire(ctx, leaseName(n.Self.ID), coord.LeaseOptions{TTL: n.TTL})
+	lease, err := n.ns.Acquire(ctx, leaseName(n.Self.ID), coord.LeaseOptions{TTL: n.TTL, Preempt: preempt})
 	if err != nil {
 		return outcome.Wrap(outcome.ClassOf(err), err, "node %d did not get its lease, which another server with that ID may have", n.Self.ID)
 	}
@@ -182,7 +184,7 @@ func (n *Node) rejoin(err error) bool {
 		if !wait.Sleep(n.ctx, n.TTL/10) {
 			return false
 		}
-		err = n.activate(n.ctx)
+		err = n.activate(n.ctx, false)
 	}
 	return true
 }

@@ -1,0 +1,231 @@
+package bucketlog
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+)
+
+// Wreck is a log that has been read as far as it can be, whatever is missing or damaged in it. It is for package salvage.
+type Wreck struct {
+	// Sequence is the write as of which Records yields the catalog. It is 0 if the catalog cannot be read.
+	// Last is the last write that was found.
+	Sequence, Last uint64
+	// Err is nil if Records has every write. Otherwise it says what is wrong.
+	Err error
+
+	bucket *bucket
+	log    logID
+	// whole is the replica at Sequence, and also has the frames of the objects in beyond.
+	whole *replica
+	// beyond has the objects that it has not taken in. Only those that are known to be the log's own have their changes.
+	beyond map[uint64]*header
+}
+
+// Frame is a place in a ledger.
+type Frame struct {
+	Ledger    provider.LedgerID
+	Pos, Size int64
+}
+
+// OpenWreck reads the log in a bucket, and writes nothing. It returns nil if the bucket shows
+// no sign of one. Damage is not an error. No process may be using the log.
+func OpenWreck(ctx context.Context, objects provider.Objects) (*Wreck, error) {
+	b, err := newBucket(objects)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := b.list(ctx, Prefix)
+	if err != nil || len(keys) == 0 {
+		return nil, err
+	}
+	w := &Wreck{bucket: b, beyond: map[uint64]*header{}}
+	if err := w.identify(ctx, keys); err != nil || w.log == 0 {
+		return nil, err
+	}
+	w.whole = emptyReplica(w.log)
+	f, err := w.loadFloor(ctx, w.numbersIn(floorsFolder, keys))
+	if err != nil {
+		return nil, err
+	}
+	listed := w.numbersIn(objectsFolder, keys)
+	if err := w.fetch(ctx, slices.DeleteFunc(listed, func(seq uint64) bool { return seq <= w.whole.at.Seq })); err != nil {
+		return nil, err
+	}
+	if w.Err == nil {
+		w.replay()
+	}
+	w.distrust(f)
+	return w, nil
+}
+
+// excuse keeps damage for the report, and returns any other error.
+func (w *Wreck) excuse(err error) error {
+	if outcome.ClassOf(err) != outcome.Damaged {
+		return err
+	}
+	w.Err = cmp.Or(w.Err, err)
+	return nil
+}
+
+// identify reads the log's ID, or else takes it from the keys.
+func (w *Wreck) identify(ctx context.Context, keys []string) (err error) {
+	w.log, err = w.bucket.findLog(ctx)
+	if outcome.ClassOf(err) != outcome.Damaged {
+		return err
+	}
+	for _, key := range keys {
+		folder, _, nested := strings.Cut(strings.TrimPrefix(key, Prefix), "/")
+		id, err := strconv.ParseUint(folder, 16, 64)
+		if err != nil || !nested {
+			continue
+		}
+		if w.log != 0 && w.log != logID(id) {
+			return outcome.New(outcome.WrongStore, "%s holds several logs, and %s does not say which is meant", Prefix, idKey)
+		}
+		w.log = logID(id)
+	}
+	return nil
+}
+
+func (w *Wreck) numbersIn(folder string, keys []string) (numbers []uint64) {
+	for _, key := range keys {
+		if n := numberOf(key); key == w.log.key(folder, n) {
+			numbers = append(numbers, n)
+		}
+	}
+	return numbers
+}
+
+// loadFloor loads the latest snapshot if it can. It returns that floor, or nil if even that cannot be read.
+func (w *Wreck) loadFloor(ctx context.Context, listed []uint64) (*floor, error) {
+	f := &floor{}
+	for number := slices.Max(append(listed, 1)); ; number++ { // a listing can be short
+		next, err := w.bucket.fetchFloor(ctx, w.log, number)
+		if isAbsent(err) {
+			break
+		}
+		if err != nil {
+			return nil, w.excuse(err)
+		}
+		f = next
+	}
+	if f.Number == 0 {
+		return f, nil
+	}
+	r, err := w.bucket.load(ctx, w.log, f)
+	if err == nil {
+		w.whole = r
+	}
+	return f, w.excuse(err)
+}
+
+// fetch reads some objects, and any that follow the last of them. One whose changes are damaged may still say where its frame is.
+func (w *Wreck) fetch(ctx context.Context, listed []uint64) error {
+	var mu sync.Mutex // guards beyond
+	one := func(ctx context.Context, seq uint64) error {
+		h, err := w.bucket.fetchHeader(ctx, w.log, seq)
+		if outcome.ClassOf(err) == outcome.Damaged {
+			data, _ := w.bucket.get(ctx, w.log.key(objectsFolder, seq), 0, preambleBytes) // without it, the frame is lost too
+			h, err = &header{}, nil
+			if p, sound := decodePreamble(data); sound && p.Seq == seq {
+				h.Seq, h.Ledger, h.FramePos, h.FrameBytes, h.ChangesBytes = p.Seq, p.Ledger, p.FramePos, p.FrameBytes, p.ChangesBytes
+			}
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if err == nil {
+			w.beyond[seq], w.Last = h, max(w.Last, seq)
+		}
+		if isAbsent(err) {
+			return nil
+		}
+		return err
+	}
+	w.Last = w.whole.at.Seq
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(fanOut)
+	for _, seq := range listed {
+		group.Go(func() error { return one(groupCtx, seq) })
+	}
+	err := group.Wait()
+	for next := w.Last + 1; err == nil && next == w.Last+1; next++ {
+		err = one(ctx, next)
+	}
+	return err
+}
+
+// replay takes in the objects that follow the snapshot, as far as they chain.
+func (w *Wreck) replay() {
+	for r := w.whole; r.at.Seq < w.Last; {
+		h := w.beyond[r.at.Seq+1]
+		if h == nil || h.Writer == 0 || h.Previous != r.at.Hash {
+			w.Err = damaged(w.log.key(objectsFolder, r.at.Seq+1), "is missing, damaged or foreign")
+			break
+		}
+		r.takeIn(h)
+		delete(w.beyond, h.Seq)
+	}
+	w.Sequence = w.whole.at.Seq
+}
+
+// distrust drops the changes of each object that may never have been in the log. Beneath the floor, that may
+// be a PUT which lost its race and landed late. There, an object counts only if the one after it vouches for it.
+func (w *Wreck) distrust(f *floor) {
+	var after *header
+	for _, seq := range slices.Backward(slices.Sorted(maps.Keys(w.beyond))) {
+		h := w.beyond[seq]
+		w.whole.noteFrame(&h.preamble)
+		vouched := after != nil && after.Previous == h.position().Hash
+		if vouched || (f != nil && (seq > f.At.Seq || h.position() == f.At)) || (f == nil && seq == w.Last) {
+			after = h
+		} else {
+			h.changes = nil
+		}
+	}
+}
+
+// Records yields the catalog as it was at Sequence.
+func (w *Wreck) Records() iter.Seq[provider.KV] { return w.whole.records }
+
+// Changes yields those of the other writes that could be read, each with its number, in no order. A nil value is a deletion. Sweeps are left out.
+func (w *Wreck) Changes() iter.Seq2[uint64, provider.KV] {
+	return func(yield func(uint64, provider.KV) bool) {
+		for seq, h := range w.beyond {
+			for _, c := range h.changes {
+				if key, isRecord := strings.CutPrefix(c.key, recordKind); isRecord && c.end == "" && !yield(seq, provider.KV{Key: key, Value: c.value}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Frames returns those of the other writes. Any may be one that never committed.
+func (w *Wreck) Frames() (frames []Frame) {
+	for _, h := range w.beyond {
+		if h.FrameBytes > 0 {
+			frames = append(frames, Frame{provider.LedgerID(h.Ledger), int64(h.FramePos), int64(h.FrameBytes)})
+		}
+	}
+	return frames
+}
+
+// ReadLedger is [provider.Ledgers.Read] for all the frames that were found.
+func (w *Wreck) ReadLedger(ctx context.Context, id provider.LedgerID, pos int64, p []byte) error {
+	frames, whole := w.whole.framesFor(id, pos, len(p))
+	if !whole {
+		return errNoLedger(id)
+	}
+	return w.bucket.readFrames(ctx, w.log, frames, pos, p)
+}
