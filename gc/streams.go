@@ -16,9 +16,10 @@ const maxRetire = 90
 // collectStreams works through all streams, a page at a time. What it trims and purges
 // makes refs dead, which the same pass then finds when it comes to the roots.
 func (p *pass) collectStreams(ctx context.Context) error {
+	ctx = p.e.cat.FromNow(ctx)
 	for after := stream.ID(0); ; {
 		layouts, snapshots, err := p.readStreamPage(ctx, after)
-		parallel.Each(concurrency, snapshots, func(s *catalog.Snapshot) {
+		parallel.Each(p.e.cat.Width(concurrency), snapshots, func(s *catalog.Snapshot) {
 			err := p.collectStream(ctx, s)
 			// These two classes mean a race with other work on the stream. The next pass tries again.
 			if class := outcome.ClassOf(err); class != outcome.Conflict && class != outcome.NotFound {

@@ -145,6 +145,7 @@ func (p *pass) locked(ctx context.Context, work func() error) error {
 // survey lists all streams, and runs the pass on those that are assigned to it, or whose
 // lag this engine's gauges show.
 func (p *pass) survey(ctx context.Context) error {
+	ctx = p.e.cat.FromNow(ctx)
 	var ids []stream.ID
 	number := p.e.progress.beginSurvey()
 	began := time.Now()
@@ -181,6 +182,7 @@ func (p *pass) survey(ctx context.Context) error {
 
 // run plans streams and runs their jobs, again and again, until none of the streams changes any more.
 func (p *pass) run(ctx context.Context, ids []stream.ID) error {
+	ctx = p.e.cat.FromNow(ctx)
 	p.targets = map[stream.ID]stream.Offset{}
 	p.otherTasks = map[workKey]*catalog.Task{}
 	switch p.scope {

@@ -66,7 +66,7 @@ type retirement struct {
 // The streams share calls. Each has transactions of its own, which are conditional on its layout. Every
 // quarantine changes that, so they are conditional on the replacements being healthy too.
 func (p *pass) retire(ctx context.Context, all []*retirement) {
-	parallel.Each(concurrency, all, func(r *retirement) { r.err = p.retireGenerations(ctx, r) })
+	parallel.Each(p.e.cat.Width(concurrency), all, func(r *retirement) { r.err = p.retireGenerations(ctx, r) })
 	ctx, cancel := context.WithTimeout(ctx, sharedTimeout(len(all)))
 	defer cancel()
 	p.saveLayouts(ctx, slices.DeleteFunc(slices.Clone(all), func(r *retirement) bool { return !r.unsaved }))

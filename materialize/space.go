@@ -56,7 +56,7 @@ type standing struct {
 
 func (e *Engine) takeCensus(ctx context.Context, opts space.Options) (*space.Census, standing, error) {
 	began := time.Now()
-	census, err := e.reclaimer.counter.Take(ctx, opts)
+	census, err := e.reclaimer.counter.Take(e.cat.FromNow(ctx), opts)
 	if err != nil {
 		return nil, standing{}, err
 	}

@@ -100,6 +100,15 @@ func WithReserve(ctx context.Context) context.Context {
 // MayUseReserve reports whether ctx comes from [WithReserve].
 func MayUseReserve(ctx context.Context) bool { return ctx.Value(reserveKey{}) != nil }
 
+type lagKey struct{}
+
+// WithLag marks reads that need show only what this process has already read or written. A Meta that
+// keeps a replica may answer them from that. Engines mark the later reads of background work, whose first was not.
+func WithLag(ctx context.Context) context.Context { return context.WithValue(ctx, lagKey{}, true) }
+
+// MayLag reports whether ctx comes from [WithLag].
+func MayLag(ctx context.Context) bool { return ctx.Value(lagKey{}) != nil }
+
 // OneFlush reports whether a frame and its transactions can be written together.
 func (s Set) OneFlush() bool {
 	if s.Ledgers == nil {

@@ -223,7 +223,7 @@ func (c *carrying) whyLost(active []*piece) string {
 		return slices.MaxFunc(active, func(a, b *piece) int { return cmp.Compare(a.trust, b.trust) }).why
 	case c.known.current:
 		return "nothing that is left holds them"
-	case c.from.wreck == nil:
+	case c.from.Ledgers == nil:
 		return "no object holds them: they were only in ledgers, or were trimmed, or their object is gone"
 	}
 	return "nothing that is left holds them: they were trimmed, or their file is gone"

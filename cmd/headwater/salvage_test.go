@@ -15,7 +15,7 @@ func TestSalvageSaysWhatHasComeBackAndFailsUnlessAllHas(t *testing.T) {
 	s.ok("c\n", "append", "gone")
 	s.ok("", "delete", "gone")
 	s.fails("", "never writes to its source", "salvage", filepath.Join(s.dir, "new"))
-	s.fails("", "DEST is a directory", "salvage", "s3://bucket")
+	s.fails("", "DEST is a directory", "salvage", "--to-objects", "s3://other", "s3://bucket")
 	check.OK(t, os.RemoveAll(filepath.Join(s.dir, "meta")))
 	s.fails("", "salvage it to a new directory", "streams")
 

@@ -53,6 +53,11 @@ func (c *Catalog) Fetch(ctx context.Context, root RootID, pos int64, p []byte) e
 		if err := c.Reachable(ctx, root.Kind()); err != nil {
 			return err
 		}
+		if ctx.Value(fromNowKey{c}) != nil { // another process may have just deleted the root, which the caller's next read must show
+			if err := c.catchUp(ctx); err != nil {
+				return err
+			}
+		}
 		return outcome.Wrap(outcome.Damaged, err, "the bytes are missing")
 	}
 	return notWritten(err)

@@ -45,6 +45,7 @@
 //	survey.go     which records a backup keeps, with uses.go for the bytes that they need
 //	restore.go    filling empty providers from a backup
 //	clock.go      wall clocks that are wrong
+//	billed.go     spending fewer requests on metadata in a bucket
 //	hints.go      the provider's hints of changes
 //	suspects.go   bounding the work of a diagnosis
 package catalog

@@ -247,6 +247,7 @@ const StreamPage = 500
 
 // VisitAll is Visit for every stream.
 func (c *Catalog) VisitAll(ctx context.Context, visit func(*Snapshot), damaged func(stream.ID, error)) error {
+	ctx = c.FromNow(ctx)
 	for after := stream.ID(0); ; {
 		ids, err := c.StreamIDs(ctx, after, StreamPage)
 		if err == nil {

@@ -18,6 +18,7 @@ import (
 //   - Heads come last, so that none is behind a cursor, a trim or a host's record.
 func (c *Catalog) Essentials(ctx context.Context) iter.Seq2[provider.KV, error] {
 	return func(yield func(provider.KV, error) bool) {
+		ctx := c.FromNow(ctx)
 		for _, kind := range []byte{kindRoot, kindLease, kindHost, kindTerm, kindHold, kindKeyIndex, kindLayout, kindEpoch, kindHead} {
 			for kv, err := range c.scan(ctx, under(kind)) {
 				if err != nil {

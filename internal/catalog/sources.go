@@ -288,7 +288,7 @@ func (c *Catalog) SweepCommitsOfEach(ctx context.Context, snapshots []*Snapshot)
 			unswept = append(unswept, i)
 		}
 	}
-	parallel.Each(streamsAtOnce, unswept, func(i int) { errs[i] = c.sweepToCheckpoint(ctx, &snapshots[i].Layout) })
+	parallel.Each(c.Width(streamsAtOnce), unswept, func(i int) { errs[i] = c.sweepToCheckpoint(ctx, &snapshots[i].Layout) })
 	swept := slices.DeleteFunc(unswept, func(i int) bool { return errs[i] != nil })
 	changes := make([]*Change, len(swept))
 	for n, i := range swept {

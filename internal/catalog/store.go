@@ -43,6 +43,9 @@ func Open(ctx context.Context, set provider.Set) (*Catalog, error) {
 		return nil, err
 	}
 	c := &Catalog{Set: set, Now: clockOf(ctx), witness: witnessOf(ctx)}
+	if set.Meta.Info().Billed {
+		c.Meta = billedMeta{set.Meta, c}
+	}
 	c.Store = c.witness.store.Load()
 	if c.Store != 0 {
 		return c, nil

@@ -263,6 +263,7 @@ func (e *Engine) settleWritten(ctx context.Context) {
 func (e *Engine) survey() error {
 	ctx, cancel := context.WithTimeout(e.ctx, changeTimeout)
 	defer cancel()
+	ctx = e.cat.FromNow(ctx)
 	var indexes []catalog.KeyIndex
 	listed := map[stream.ID]bool{}
 	for index, err := range e.cat.AllKeyIndexes(ctx) {

@@ -29,9 +29,10 @@ const (
 	renewEvery = TTL / 3
 	// renewOfferEvery is for a lease that only offers a role. If that is late, some work is merely done twice.
 	renewOfferEvery = 2 * TTL / 3
-	// changeDelay lets releases share a write. While they keep coming, the writes are changeSpacing apart.
+	// changeDelay lets releases share a write. While they keep coming, the writes are changeSpacing apart, or billedSpacing.
 	changeDelay   = 100 * time.Millisecond
 	changeSpacing = 500 * time.Millisecond
+	billedSpacing = renewEvery / 2
 	// MaxListed keeps the record within a metadata value. Roots beyond it are left off the list.
 	MaxListed = 4096
 
@@ -189,11 +190,15 @@ func (h *Holder) renew(ctx context.Context) {
 	defer close(h.done)
 	var due <-chan time.Time
 	var last time.Time
+	spacing := changeSpacing
+	if h.cat.Meta.Info().Billed {
+		spacing = billedSpacing
+	}
 	for {
 		select {
 		case <-due:
 		case <-h.changed:
-			wait.Sleep(ctx, max(changeDelay, changeSpacing-time.Since(last)))
+			wait.Sleep(ctx, max(changeDelay, spacing-time.Since(last)))
 		case <-ctx.Done():
 			return
 		}

@@ -7,16 +7,21 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 )
 
 // One goroutine advances the replica, a round at a time. A round writes all the commits that are waiting, or else catches up
 // for the reads that are. The holder's reads need only a look for the next object, which runs beside the rounds and holds no commit up.
+
+// maxLag bounds how long a read that may lag is answered with no request. It is not for safety: it keeps a long pass from planning in vain.
+const maxLag = 10 * time.Second
 
 // reads are counted as they come. Whatever finds the end of the log answers those that had come when it began.
 type reads struct {
 	// Those up to proved may see the replica, and the others up to failed get failure.
 	asked, proved, failed uint64
 	failure               error
+	provedAt              time.Time
 	// answered is closed, and replaced, when proved or failed rises.
 	answered chan struct{}
 	// looking says that a look is under way.
@@ -40,6 +45,10 @@ func (p *Provider) current(ctx context.Context) (*replica, error) {
 		return nil, outcome.Restate(err, outcome.KnownNotCommitted)
 	}
 	p.mu.Lock()
+	if provider.MayLag(ctx) && time.Since(p.reads.provedAt) < maxLag && p.ctx.Err() == nil {
+		defer p.mu.Unlock()
+		return p.replica.Load(), nil
+	}
 	p.reads.asked++
 	ticket := p.reads.asked
 	p.mu.Unlock()
@@ -78,7 +87,7 @@ func (p *Provider) answerReads(ticket uint64, err error) {
 	defer p.mu.Unlock()
 	r := &p.reads
 	if err == nil {
-		r.proved = max(r.proved, ticket)
+		r.proved, r.provedAt = max(r.proved, ticket), time.Now()
 	} else {
 		r.failed, r.failure = max(r.failed, ticket), err
 	}
