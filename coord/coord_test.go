@@ -320,3 +320,16 @@ func TestNothingIsSentAfterClose(t *testing.T) {
 		}
 	})
 }
+
+func TestAPreemptedHolderIsFencedAtOnce(t *testing.T) {
+	withTwo(t, func(t testing.TB, a, b process) {
+		first, _ := a.acquire("a")
+		began := time.Now()
+		second := check.Must(b.Acquire(t.Context(), "leader", coord.LeaseOptions{Preempt: true}))(t)
+		check.True(t, time.Since(began) == 0 && second.Term() > first.Term())
+		_, err := a.Commit(t.Context(), coord.Txn{Changes: []coord.Change{{Old: a.get("k")}}, Lease: first})
+		check.Class(t, err, outcome.Fenced)
+		<-first.Lost()
+		check.Equal(t, time.Since(began), time.Second)
+	})
+}

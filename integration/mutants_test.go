@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -72,21 +73,39 @@ var mutants = []mutant{
 	{"never forget a root", "gc/decide.go", "return step{forget: true}", "return step{veto: outcome.VetoGrace}", "garbage stays"},
 }
 
+// These break the log in a bucket, and are caught by the seeds whose faults lie beneath it.
+var bucketMutants = []mutant{
+	{"delete a fence", "provider/bucketlog/replica.go", "kept[nth(last, 0)+1] = true", "_ = last", lostOrStale},
+	{"skip the floor", "provider/bucketlog/follow.go", "if f.At.Seq > r.at.Seq &&", "if r.at.Seq == 0 && f.At.Seq > 0 &&", lostOrStale},
+	{"take a failed PUT for lost", "provider/bucketlog/write.go", "case r.lastBy(p.writer) == d.Seq:", "case false:", lostOrStale},
+	{"write without a nonce", "provider/bucketlog/bucketlog.go", "writer: newID()", "writer: 1", lostOrStale},
+	{"take any failure for the log's end", "provider/bucketlog/follow.go", "case isAbsent(f.err):", "case f.err != nil:", lostOrStale},
+	{"believe a bucket that has nothing", "provider/bucketlog/follow.go", "vouchErr = p.bucket.vouch(ctx, log)", "_ = log", lostOrStale},
+}
+
+const lostOrStale = "not linearizable|two appends|disagree|said not to have committed|live data is gone|counter"
+
 func TestTheSimulatorCatchesEachBrokenProtocol(t *testing.T) {
-	simulator := buildWithMutants(t, "./internal/sim", mutants)
-	for _, m := range mutants {
+	simulator := buildWithMutants(t, "./internal/sim", slices.Concat(mutants, bucketMutants))
+	hunt := func(m mutant, test, seedsFlag string) {
 		t.Run(m.name, func(t *testing.T) {
 			t.Parallel()
 			// A mutant may crash the simulator, so each process runs only a few seeds.
 			const batch = 10
 			for seed := 0; seed < 2000; seed += batch {
-				if line := m.complaintOf(t, simulator, "-test.run", "TestSeeds", "-seed", strconv.Itoa(seed), "-seeds", strconv.Itoa(batch)); line != "" {
+				if line := m.complaintOf(t, simulator, "-test.run", test, "-seed", strconv.Itoa(seed), seedsFlag, strconv.Itoa(batch)); line != "" {
 					t.Logf("caught within %d seeds: %.120s", seed+batch, line)
 					return
 				}
 			}
 			t.Error("it was not caught")
 		})
+	}
+	for _, m := range mutants {
+		hunt(m, "TestSeeds", "-seeds")
+	}
+	for _, m := range bucketMutants {
+		hunt(m, "TestOnABucket", "-bucket-seeds")
 	}
 }
 

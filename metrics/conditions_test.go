@@ -71,7 +71,7 @@ func conforms(t testing.TB, p storetest.Point) {
 
 func TestEveryInstrumentAndEveryLabelValueHasItsCondition(t *testing.T) {
 	proved, all := map[string]bool{}, map[string]func(*gauged){}
-	for _, conditions := range []map[string]func(*gauged){appendConditions, readConditions, materializeConditions, gcConditions, consumeConditions, kafkaConditions, pulsarConditions, accessConditions, storeConditions} {
+	for _, conditions := range []map[string]func(*gauged){appendConditions, readConditions, materializeConditions, gcConditions, consumeConditions, kafkaConditions, pulsarConditions, accessConditions, bucketConditions, storeConditions} {
 		maps.Copy(all, conditions)
 	}
 	ran := 0

@@ -15,6 +15,8 @@ import (
 var (
 	first = flag.Uint64("seed", 0, "the first seed")
 	seeds = flag.Uint64("seeds", 200/slowdown, "how many seeds to run")
+	// The bucket's requests make each of these several times as long.
+	bucketSeeds = flag.Uint64("bucket-seeds", max(8/slowdown, 1), "how many seeds to run on a bucket alone")
 )
 
 // bubble runs one simulation on fake time. One processor and seeded IDs make it as repeatable as Go allows.
@@ -37,9 +39,8 @@ func bubble(t *testing.T, seed uint64, play func(*testing.T, provider.Set) error
 	})
 }
 
-// The bucket's requests make each seed several times as long.
-func TestSeedsOnABucket(t *testing.T) {
-	for seed := *first; seed < *first+max(*seeds/10, 1); seed++ {
+func TestOnABucket(t *testing.T) {
+	for seed := *first; seed < *first+*bucketSeeds; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			bubble(t, seed, func(t *testing.T, _ provider.Set) error {
 				return Run(t.Context(), Config{Seed: seed, Bucket: sharedObjects{memory.New().Objects}})

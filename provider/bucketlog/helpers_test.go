@@ -3,7 +3,10 @@ package bucketlog_test
 import (
 	"context"
 	"fmt"
+	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -76,4 +79,76 @@ func createStreams(t testing.TB, store *headwater.Store, n int, config stream.Co
 	}
 	check.OK(t, group.Wait())
 	return streams
+}
+
+// inBubble runs a test on fake time, with an empty bucket.
+func inBubble(t *testing.T, test func(t *testing.T, bucket provider.Objects)) {
+	synctest.Test(t, func(t *testing.T) { test(t, newBucket()) })
+}
+
+// swap changes a key from one value to another. "" is absence.
+func (p *process) swap(key, from, to string) error {
+	kv := func(value string) []provider.KV {
+		if value == "" {
+			return []provider.KV{{Key: key}}
+		}
+		return []provider.KV{{Key: key, Value: []byte(value)}}
+	}
+	return p.Meta.Commit(p.t.Context(), []provider.Txn{{If: kv(from), Then: kv(to)}})[0]
+}
+
+func (p *process) get(key string) string {
+	p.t.Helper()
+	return string(check.Must(p.Meta.Get(p.t.Context(), key))(p.t)[0])
+}
+
+// count raises the key "n", which is absent at first, from one number to another, with one object for each step.
+func (p *process) count(from, to int) {
+	p.t.Helper()
+	text := func(n int) string { return strings.TrimPrefix(fmt.Sprint(n), "0") }
+	for n := from; n < to; n++ {
+		check.OK(p.t, p.swap("n", text(n), text(n+1)))
+	}
+}
+
+func (p *process) trim() {
+	p.t.Helper()
+	check.OK(p.t, p.Meta.Info().Shrink(p.t.Context()))
+}
+
+// once has the next request of a kind, for a key that has some text, go wrong. during runs while that request waits.
+func (p *process) once(op provider.Op, text string, fault faults.Fault, during func()) {
+	var done atomic.Bool
+	p.beneath.Inject(func(c faults.Call) faults.Fault {
+		if c.Op != op || !strings.Contains(c.Key, text) || done.Swap(true) {
+			return faults.Fault{}
+		}
+		if during != nil {
+			during()
+		}
+		return fault
+	})
+}
+
+// keysIn returns in order the keys that have some text.
+func keysIn(t testing.TB, bucket provider.Objects, text string) (keys []string) {
+	page, _, err := bucket.List(t.Context(), "", "", 1<<30)
+	check.OK(t, err)
+	for _, object := range page {
+		if strings.Contains(object.Key, text) {
+			keys = append(keys, object.Key)
+		}
+	}
+	return keys
+}
+
+func contents(t testing.TB, bucket provider.Objects, key string) []byte {
+	data := make([]byte, check.Must(bucket.Stat(t.Context(), key))(t).Size)
+	check.OK(t, bucket.Read(t.Context(), key, 0, data))
+	return data
+}
+
+func replace(t testing.TB, bucket provider.Objects, key string, data []byte) {
+	check.OK(t, bucket.Delete(t.Context(), key))
+	check.OK(t, bucket.Put(t.Context(), key, provider.Body(data)))
 }

@@ -1,0 +1,127 @@
+package bucketlog_test
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/storetest"
+	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/bucketlog"
+	"github.com/headwater-log/headwater/provider/faults"
+)
+
+func TestTheLogStaysShort(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		p := start(t, bucket)
+		p.beneath.Inject(delayed)
+		p.count(0, 5000)
+		check.True(t, len(keysIn(t, bucket, "/log/")) < 2048)
+		time.Sleep(time.Hour)
+		check.True(t, len(keysIn(t, bucket, "/log/")) < 256)
+		check.Equal(t, len(keysIn(t, bucket, "/snapshot/")), 1)
+		check.True(t, len(keysIn(t, bucket, "/floor/")) <= 6, "one a minute")
+		check.Equal(t, start(t, bucket).get("n"), "5000")
+	})
+}
+
+func TestProcessesThatLiveForAMomentTrimToo(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		for n := 0; n < 1000; n += 10 {
+			p := start(t, bucket)
+			p.count(n, n+10)
+			p.log.Close(t.Context())
+		}
+		check.True(t, len(keysIn(t, bucket, bucketlog.Prefix)) < 300)
+	})
+}
+
+func TestAFenceStaysUntilItsWriterClosesOrWritesAgain(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		first, second, last := start(t, bucket), start(t, bucket), start(t, bucket)
+		first.count(0, 1)
+		second.count(1, 2)
+		last.count(2, 3)
+		last.trim()
+		check.Equal(t, len(keysIn(t, bucket, "/log/")), 2)
+		second.log.Close(t.Context())
+		last.trim()
+		check.Equal(t, len(keysIn(t, bucket, "/log/")), 1)
+		check.Equal(t, keysIn(t, bucket, "/left/"), nil)
+		last.log.Close(t.Context())
+		first.count(3, 4)
+		first.trim()
+		check.Equal(t, keysIn(t, bucket, "/log/"), nil)
+	})
+}
+
+func TestFramesStayUntilTheirLedgerGoes(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		p := start(t, bucket)
+		w := check.Must(p.Ledgers.Create(t.Context(), 1, 1<<20))(t)
+		data := storetest.Noise(1, 6<<20)
+		for frame := range slices.Chunk(data, 1<<20) {
+			check.OK(t, w.Append(t.Context(), frame))
+		}
+		p.trim()
+		check.Equal(t, len(keysIn(t, bucket, "/log/")), 6)
+		got := make([]byte, 3<<20)
+		check.OK(t, start(t, bucket).Ledgers.Read(t.Context(), 1, 1000, got))
+		check.True(t, bytes.Equal(got, data[1000:][:len(got)]))
+		check.Class(t, p.Ledgers.Read(t.Context(), 1, 4<<20, got), outcome.OutOfRange)
+		check.OK(t, p.Ledgers.Delete(t.Context(), 1))
+		time.Sleep(2 * time.Minute)
+		check.Equal(t, keysIn(t, bucket, "/log/"), nil)
+	})
+}
+
+func TestASnapshotThatReadsBackWrongIsNotPublished(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		p := start(t, bucket)
+		p.count(0, 5)
+		p.once(provider.ObjectPut, "/snapshot/", faults.Fault{Kind: faults.Corrupt}, nil)
+		check.Class(t, p.Meta.Info().Shrink(t.Context()), outcome.Damaged)
+		check.Equal(t, start(t, bucket).get("n"), "5")
+	})
+}
+
+func TestTwoProcessesRaceForAFloor(t *testing.T) {
+	for _, at := range []string{"/snapshot/", "/floor/"} {
+		inBubble(t, func(t *testing.T, bucket provider.Objects) {
+			slow, quick := start(t, bucket), start(t, bucket)
+			quick.count(0, 2)
+			check.Equal(t, quick.get("n"), "2")
+			slow.once(provider.ObjectPut, at, faults.Fault{}, func() {
+				quick.count(2, 4)
+				quick.trim()
+			})
+			slow.trim()
+			check.Equal(t, len(keysIn(t, bucket, "/snapshot/")), 1)
+			check.Equal(t, start(t, bucket).get("n"), "4")
+		})
+	}
+}
+
+func TestALogThatCannotBeTrimmedIsAFinding(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		p := start(t, bucket)
+		p.beneath.Inject(func(c faults.Call) faults.Fault {
+			if c.Op == provider.ObjectDelete {
+				return faults.Fault{Kind: faults.Fail, Class: outcome.Denied}
+			}
+			return faults.Fault{}
+		})
+		p.count(0, 300)
+		time.Sleep(time.Minute)
+		troubles := p.Meta.Info().Check(t.Context())
+		check.True(t, len(troubles) == 1 && strings.Contains(troubles[0].Detail, "cannot be trimmed"))
+		p.beneath.Inject(nil)
+		time.Sleep(2 * time.Minute)
+		check.Equal(t, p.Meta.Info().Check(t.Context()), nil)
+		check.Equal(t, keysIn(t, bucket, "/log/"), nil)
+	})
+}
