@@ -77,13 +77,13 @@ var mutants = []mutant{
 var bucketMutants = []mutant{
 	{"delete a fence", "provider/bucketlog/replica.go", "kept[nth(last, 0)+1] = true", "_ = last", lostOrStale},
 	{"skip the floor", "provider/bucketlog/follow.go", "if f.At.Seq > r.at.Seq &&", "if r.at.Seq == 0 && f.At.Seq > 0 &&", lostOrStale},
-	{"take a failed PUT for lost", "provider/bucketlog/write.go", "case r.lastBy(p.writer) == d.Seq:", "case false:", lostOrStale},
+	{"take a failed PUT for lost", "provider/bucketlog/write.go", "case r.lastBy(p.writer) == d.Seq:", "case true:\np.decide(commits, outcome.Restate(err, outcome.KnownNotCommitted))\ncase false:", lostOrStale},
 	{"write without a nonce", "provider/bucketlog/bucketlog.go", "writer: newID()", "writer: 1", lostOrStale},
 	{"take any failure for the log's end", "provider/bucketlog/follow.go", "case isAbsent(f.err):", "case f.err != nil:", lostOrStale},
 	{"believe a bucket that has nothing", "provider/bucketlog/follow.go", "vouchErr = p.bucket.vouch(ctx, log)", "_ = log", lostOrStale},
 }
 
-const lostOrStale = "not linearizable|two appends|disagree|said not to have committed|live data is gone|counter"
+const lostOrStale = "not linearizable|two appends|disagree|said not to have committed|live data is gone|found the counter at|two swaps"
 
 func TestTheSimulatorCatchesEachBrokenProtocol(t *testing.T) {
 	simulator := buildWithMutants(t, "./internal/sim", slices.Concat(mutants, bucketMutants))

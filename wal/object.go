@@ -29,7 +29,10 @@ type objectPipe struct {
 	readyQueue
 	roots rootSupply
 	// slots has an element for each group between forming and commit.
-	slots chan struct{}
+	// A group that is not full waits until fewer than partSlots are taken. committed is signalled when one comes free.
+	slots     chan struct{}
+	partSlots int
+	committed chan struct{}
 	// puts has a channel for each of those groups, in order. It delivers the group when its PUT has ended.
 	puts chan chan *group
 	// average is the recent latency of PUTs, in nanoseconds.
@@ -44,6 +47,11 @@ func startObjectPipe(e *Engine) *objectPipe {
 		roots:      rootSupply{e: e, unused: time.NewTimer(unusedFor)},
 		slots:      make(chan struct{}, objectsInFlight),
 		puts:       make(chan chan *group, objectsInFlight),
+		partSlots:  objectsInFlight + 1,
+		committed:  make(chan struct{}, 1),
+	}
+	if e.cat.Meta.Info().Billed { // a commit takes as long as a PUT, so more would only queue for their turn
+		p.partSlots = 2
 	}
 	e.wg.Go(p.run)
 	e.wg.Go(p.commitInOrder)
@@ -71,14 +79,17 @@ func (p *objectPipe) linger(lastGroup time.Time) bool {
 		left := p.e.opts.Linger - time.Since(lastGroup)
 		var timeout <-chan time.Time
 		if appends > 0 {
-			if bytes >= p.groupBytes || left <= 0 {
+			if bytes >= p.groupBytes || (left <= 0 && len(p.slots) < p.partSlots) {
 				return true
 			}
-			timeout = time.After(left)
+			if left > 0 {
+				timeout = time.After(left)
+			}
 		}
 		select {
 		case <-p.wake:
 		case <-timeout:
+		case <-p.committed:
 		case <-p.roots.unused.C:
 			p.roots.giveBack()
 		case <-p.e.ctx.Done():
@@ -129,6 +140,10 @@ func (p *objectPipe) commitInOrder() {
 			p.roots.drop() // they were reserved under the same lease
 		}
 		<-p.slots
+		select {
+		case p.committed <- struct{}{}:
+		default:
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -48,20 +49,40 @@ func (a *app) serveInTurn(ctx context.Context, s *serving, log *slog.Logger, ser
 			return unlessStopped(ctx, err)
 		}
 		lost, err := a.takeTurn(ctx, lease, set, serve)
-		if !lost || ctx.Err() != nil {
-			return unlessStopped(ctx, err)
+		switch {
+		case ctx.Err() != nil && mayPass(err):
+			log.Warn("the server has stopped before its work on the bucket had ended", "error", err)
+			return nil
+		case ctx.Err() != nil, !lost && !mayPass(err):
+			return unlessCancelled(err)
+		case lost:
+			log.Warn("this server could not renew its lease in time, and is a standby until it gets it again", "error", err)
+		default:
+			log.Warn("this server could not start, and is a standby until it can", "error", err)
 		}
-		log.Warn("this server could not renew its lease in time, and is a standby until it gets it again", "error", err)
 		wait.Sleep(ctx, time.Second)
 	}
 }
 
-// unlessStopped drops the error of work that was only cut short by the signal to stop.
+// unlessStopped drops the error of a wait, if the server has been told to stop.
 func unlessStopped(ctx context.Context, err error) error {
-	if ctx.Err() != nil && outcome.ClassOf(err) == outcome.Canceled {
+	if ctx.Err() != nil {
 		return nil
 	}
 	return err
+}
+
+func unlessCancelled(err error) error {
+	if outcome.ClassOf(err) == outcome.Canceled {
+		return nil
+	}
+	return err
+}
+
+// mayPass reports whether an error is the store's, and transient. An address that is in use, say, is neither.
+func mayPass(err error) bool {
+	ours, found := errors.AsType[*outcome.Error](err)
+	return found && ours.Class.Transient()
 }
 
 func (a *app) awaitTurn(ctx context.Context, turns *coord.Namespace, node int32) (*coord.Lease, error) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
@@ -51,24 +52,33 @@ func offer(t testing.TB, streams []*headwater.Stream, rate int, length time.Dura
 
 // load is a store's work, on fake time. limit is the most that it may cost in a month.
 type load struct {
-	streams, rate int
-	linger        time.Duration
-	profile       stream.Profile
-	limit         float64
+	streams, rate    int
+	linger, interval time.Duration
+	profile          stream.Profile
+	limit            float64
+}
+
+// length is long enough for merges to count, if the whole table is asked for.
+func (l load) length() time.Duration {
+	if *costTable {
+		return 3 * time.Hour / time.Duration(l.rate)
+	}
+	return 30 * time.Minute / time.Duration(l.rate)
 }
 
 func (l load) run(t *testing.T) {
 	inBubble(t, func(t *testing.T, bucket provider.Objects) {
 		p := start(t, bucket)
 		p.beneath.Inject(delayed)
-		streams := createStreams(t, p.store(headwater.Options{Append: wal.Options{Linger: l.linger}}), l.streams, stream.Config{Profile: l.profile})
+		opts := headwater.Options{Append: wal.Options{Linger: l.linger}, Materialize: materialize.Options{Interval: l.interval}}
+		streams := createStreams(t, p.store(opts), l.streams, stream.Config{Profile: l.profile})
 		time.Sleep(30 * time.Minute)
 		var median time.Duration
 		cost := p.bill(func() {
 			if l.rate == 0 {
 				time.Sleep(2 * time.Hour)
 			} else {
-				median = offer(t, streams, l.rate, max(30*time.Minute/time.Duration(l.rate), 5*time.Minute), []byte("v"))
+				median = offer(t, streams, l.rate, max(l.length(), 5*time.Minute), []byte("v"))
 			}
 		})
 		t.Logf("%+v: $%.2f a month, median latency %v", l, cost, median)
@@ -91,6 +101,7 @@ func TestTheTableOfCosts(t *testing.T) {
 			load{streams: 10_000, limit: 1},
 			load{streams: 10, rate: 1, limit: 35},
 			load{streams: 10_000, rate: 1, limit: 55},
+			load{streams: 10_000, rate: 1, interval: 5 * time.Minute, limit: 35},
 			load{streams: 10, rate: 100, limit: 330},
 			load{streams: 10, rate: 100, linger: 250 * time.Millisecond, limit: 100},
 			load{streams: 10, rate: 100, profile: stream.ObjectAsync, limit: 700})

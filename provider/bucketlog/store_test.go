@@ -195,3 +195,13 @@ func TestAReaderWritesNothing(t *testing.T) {
 		check.Equal(t, p.Meta.Info().Requests()[provider.ObjectPut], 0)
 	})
 }
+
+// Each commit of a WAL object takes a PUT too, so objects that were formed a linger apart would queue for theirs.
+func TestWALObjectsDoNotQueueForTheirCommits(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		p := start(t, bucket)
+		p.beneath.Inject(delayed)
+		streams := createStreams(t, p.store(headwater.Options{}), 10, storetest.ObjectWAL)
+		check.True(t, offer(t, streams, 100, 30*time.Second, []byte("v")) <= 3*requestTime)
+	})
+}
