@@ -89,7 +89,7 @@ func (p *Provider) answerReads(ticket uint64, err error) {
 	if err == nil {
 		r.proved, r.provedAt = max(r.proved, ticket), time.Now()
 	} else {
-		r.failed, r.failure = max(r.failed, ticket), err
+		r.failed, r.failure = max(r.failed, ticket), ofBucket(err)
 	}
 	close(r.answered)
 	r.answered = make(chan struct{})

@@ -139,11 +139,24 @@ func (p *Provider) write(ctx context.Context) {
 
 // failure explains a PUT whose number the replica has not reached after catching up.
 func failure(putErr, refreshErr error) error {
-	switch outcome.ClassOf(putErr) {
-	case outcome.Exists, outcome.NotFound, outcome.Conflict: // callers would take these for answers about their records
-		return cmp.Or[error](refreshErr, outcome.New(outcome.Unavailable, "the bucket refused an object of the log that it does not show: %v", putErr))
+	if seemsAnAnswer(putErr) {
+		return cmp.Or[error](ofBucket(refreshErr), outcome.New(outcome.Unavailable, "the bucket refused an object of the log that it does not show: %v", putErr))
 	}
 	return putErr
+}
+
+// seemsAnAnswer reports whether callers would take an error of the bucket for an answer about their records.
+func seemsAnAnswer(err error) bool {
+	class := outcome.ClassOf(err)
+	return class == outcome.Exists || class == outcome.NotFound || class == outcome.Conflict
+}
+
+// ofBucket returns an error of the bucket as callers may see it.
+func ofBucket(err error) error {
+	if seemsAnAnswer(err) {
+		return outcome.New(outcome.Unavailable, "the bucket refused a request for the log: %v", err)
+	}
+	return err
 }
 
 // wrote starts what is due after the holder has stored an object.
@@ -166,7 +179,7 @@ func (p *Provider) takeOver(ctx context.Context) {
 	p.mu.Unlock()
 	won, err := p.claim(ctx)
 	if err != nil {
-		p.decide(waiting, outcome.Restate(err, outcome.KnownNotCommitted))
+		p.decide(waiting, outcome.Restate(ofBucket(err), outcome.KnownNotCommitted))
 		return
 	}
 	p.contend(ctx, won)

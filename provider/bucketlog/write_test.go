@@ -248,3 +248,17 @@ func TestHintsTellOfAnotherProcess(t *testing.T) {
 		check.True(t, time.Since(began) <= time.Second)
 	})
 }
+
+// Engines take Conflict for a failed condition, and NotFound and Exists for answers about their records.
+func TestTheBucketsRefusalIsNoAnswerAboutRecords(t *testing.T) {
+	for _, class := range []outcome.Class{outcome.Conflict, outcome.NotFound} {
+		inBubble(t, func(t *testing.T, bucket provider.Objects) {
+			p := start(t, bucket)
+			p.once(provider.ObjectPut, "/id", faults.Fault{Kind: faults.Fail, Class: class}, nil)
+			check.Refused(t, p.swap("n", "", "1"), outcome.Unavailable)
+			p.once(provider.ObjectList, "", faults.Fault{Kind: faults.Fail, Class: class}, nil)
+			check.Refused(t, check.ErrOf(p.Meta.Get(t.Context(), "n")), outcome.Unavailable)
+			p.count(0, 1)
+		})
+	}
+}
