@@ -180,6 +180,12 @@ func (p *Provider) takeOver(ctx context.Context) {
 	won, err := p.claim(ctx)
 	if err != nil {
 		p.decide(waiting, outcome.Restate(ofBucket(err), outcome.KnownNotCommitted))
+		p.mu.Lock()
+		reads := p.reads.waiting()
+		p.mu.Unlock()
+		if reads { // commits come first in a round, and more may be waiting already
+			_ = p.refresh(ctx)
+		}
 		return
 	}
 	p.contend(ctx, won)

@@ -11,6 +11,7 @@ import (
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/bucketlog"
 	"github.com/headwater-log/headwater/provider/faults"
 )
 
@@ -261,4 +262,33 @@ func TestTheBucketsRefusalIsNoAnswerAboutRecords(t *testing.T) {
 			p.count(0, 1)
 		})
 	}
+}
+
+// readOnly is a bucket whose probe is slow, and is denied.
+type readOnly struct{ provider.Objects }
+
+func (readOnly) Info() provider.Info {
+	return provider.Info{Shared: true, Probe: func(context.Context) error {
+		time.Sleep(requestTime)
+		return outcome.New(outcome.Denied, "these credentials may only read")
+	}}
+}
+
+func TestCommitsThatAreRefusedDoNotStarveReads(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		start(t, bucket).count(0, 1)
+		p := &process{Set: open(t, readOnly{bucket}, bucketlog.Options{ProbeLate: true}).Set(), t: t}
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		wg.Go(func() {
+			for range 200 {
+				wg.Go(func() { check.Refused(t, p.swap("n", "1", "2"), outcome.Denied) })
+				time.Sleep(requestTime / 3)
+			}
+		})
+		time.Sleep(requestTime)
+		began := time.Now()
+		check.Equal(t, p.get("n"), "1")
+		check.True(t, time.Since(began) <= 2*requestTime, time.Since(began).String())
+	})
 }
