@@ -171,12 +171,27 @@ func (w *Wreck) replay() {
 		h := w.beyond[r.at.Seq+1]
 		if h == nil || h.Writer == 0 || h.Previous != r.at.Hash {
 			w.Err = damaged(w.log.key(objectsFolder, r.at.Seq+1), "is missing, damaged or foreign")
+			if h != nil && h.Writer != 0 {
+				w.dropForeign(h)
+			}
 			break
 		}
 		r.takeIn(h)
 		delete(w.beyond, h.Seq)
 	}
 	w.Sequence = w.whole.at.Seq
+}
+
+// dropForeign forgets an object that does not follow the log's own, and those that follow from it.
+func (w *Wreck) dropForeign(h *header) {
+	for {
+		delete(w.beyond, h.Seq)
+		next := w.beyond[h.Seq+1]
+		if next == nil || next.Previous != h.position().Hash {
+			return
+		}
+		h = next
+	}
 }
 
 // distrust drops the changes of each object that may never have been in the log. Beneath the floor, that may
