@@ -220,3 +220,38 @@ func (p *Provider) checkForHole(ctx context.Context) error {
 	}
 	return nil
 }
+
+// checkForRollback refuses a bucket that has neither the replica's last object nor a floor that covers it. A claim
+// would start a second log beyond the bucket's end, whose first snapshot would replace all that others have written since.
+func (p *Provider) checkForRollback(ctx context.Context) error {
+	r := p.replica.Load()
+	if r.at.Seq == 0 {
+		return nil
+	}
+	var last *header
+	err := p.vouched(ctx, r.log, func() (err error) {
+		last, err = p.bucket.fetchHeader(ctx, r.log, r.at.Seq)
+		return err
+	})
+	switch {
+	case outcome.ClassOf(err) == outcome.Damaged, err == nil && last.position() == r.at: // this replica's next snapshot mends damage
+		return nil
+	case err != nil && !isAbsent(err):
+		return err
+	}
+	f, err := p.checkFloor(ctx, r.log)
+	if err != nil {
+		return err
+	}
+	if f.At.Seq >= r.at.Seq { // it may be known only from before
+		stored, err := p.bucket.fetchFloor(ctx, r.log, f.Number)
+		if isAbsent(err) {
+			err = p.bucket.vouch(ctx, r.log)
+		}
+		if err != nil || (stored != nil && *stored == *f) {
+			return err
+		}
+	}
+	return outcome.New(outcome.RolledBack, "the bucket no longer has %s as this process saw it, so it has been put back to an earlier state: restart this process",
+		r.log.key(objectsFolder, r.at.Seq))
+}

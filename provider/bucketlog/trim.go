@@ -69,6 +69,9 @@ func (p *Provider) compact(ctx context.Context) error {
 	if err := p.probe(ctx); err != nil {
 		return err
 	}
+	if err := p.checkForRollback(ctx); err != nil {
+		return ofBucket(err)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.ctx, cancel)()

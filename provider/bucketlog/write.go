@@ -215,10 +215,15 @@ func (p *Provider) claim(ctx context.Context) (won bool, err error) {
 	return p.holds(), err
 }
 
-// prepare makes sure that the server keeps the condition of a PUT, that there is a log, and that the replica is likely to be at its end.
+// prepare makes sure that the server keeps the condition of a PUT, that there is a log which has not gone back, and that the replica is likely to be at its end.
 func (p *Provider) prepare(ctx context.Context) error {
 	if err := p.probe(ctx); err != nil {
 		return err
+	}
+	if p.losses == 0 { // later tries are in a race, and must be quick
+		if err := p.checkForRollback(ctx); err != nil {
+			return err
+		}
 	}
 	if p.replica.Load().log == 0 {
 		if err := p.bucket.put(ctx, idKey, p.newLog.text()); err != nil && outcome.ClassOf(err) != outcome.Exists {

@@ -292,3 +292,44 @@ func TestCommitsThatAreRefusedDoNotStarveReads(t *testing.T) {
 		check.True(t, time.Since(began) <= 2*requestTime, time.Since(began).String())
 	})
 }
+
+func TestAStandbyDoesNotWriteToABucketThatHasGoneBack(t *testing.T) {
+	for _, c := range []struct {
+		name    string
+		trimmed bool
+		// overtaken says that the log has grown again to where the standby saw it end.
+		overtaken bool
+	}{{name: "objects"}, {name: "a floor", trimmed: true}, {name: "overtaken", overtaken: true}} {
+		t.Run(c.name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, bucket provider.Objects) {
+				first, standby := start(t, bucket), start(t, bucket)
+				first.count(0, 5)
+				earlier := map[string][]byte{}
+				for _, key := range keysIn(t, bucket, "") {
+					earlier[key] = contents(t, bucket, key)
+				}
+				first.count(5, 20)
+				if c.trimmed {
+					first.trim()
+				}
+				check.Equal(t, standby.get("n"), "20")
+				first.log.Close(t.Context())
+				for _, key := range keysIn(t, bucket, "") {
+					check.OK(t, bucket.Delete(t.Context(), key))
+				}
+				for key, data := range earlier {
+					replace(t, bucket, key, data)
+				}
+
+				end := 6
+				if c.overtaken {
+					end = 19
+				}
+				start(t, bucket).count(5, end)
+				check.Refused(t, standby.swap("n", "20", "21"), outcome.RolledBack)
+				check.Refused(t, standby.Meta.Info().Shrink(t.Context()), outcome.RolledBack)
+				check.Equal(t, start(t, bucket).get("n"), fmt.Sprint(end))
+			})
+		})
+	}
+}
