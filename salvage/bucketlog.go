@@ -42,7 +42,7 @@ func (s *salvaging) readBucketLog(ctx context.Context, taken *snapshot.Snapshot)
 			return false, err
 		}
 	}
-	behind := taken != nil && taken.From > log.Last
+	behind := taken != nil && taken.To > log.Last
 	if log.Err != nil {
 		s.note("the bucket's log cannot all be read: %v", log.Err)
 	} else if behind {

@@ -9,7 +9,9 @@ import (
 	"testing/synctest"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/snapshot"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/bucketlog"
@@ -129,4 +131,26 @@ func TestABucketsLogIsSalvaged(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(newBucketStore(t)) }) })
 	}
+}
+
+// A process that has been idle learns of the log's end only while it reads the catalog for its snapshot.
+func TestASnapshotShowsThatABucketsLogHasLostItsEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBucketStore(t)
+		openLog := func() provider.Set {
+			log := check.Must(bucketlog.Open(t.Context(), b.bucket, bucketlog.Options{}))(t)
+			t.Cleanup(func() { log.Close(context.Background()) })
+			return log.Set()
+		}
+		idle := check.Must(catalog.Open(t.Context(), openLog()))(t)
+		before := b.keys("/log/")
+		n := (&storetest.World{TB: t, Set: openLog()}).Open(small, func(o *headwater.Options) { o.SnapshotInterval = -1 })
+		n.Stream("s", stream.Config{}).Add("e")
+		n.Crash()
+		snapshot.First(t.Context(), idle)
+		check.Equal(t, len(check.Must(snapshot.List(t.Context(), b.bucket))(t)), 1)
+		b.remove(slices.DeleteFunc(b.keys("/log/"), func(key string) bool { return slices.Contains(before, key) })...)
+		_, report, _ := b.salvage()
+		check.False(t, report.Whole() || report.Current)
+	})
 }
