@@ -74,7 +74,8 @@ type Info struct {
 	Shrink func(ctx context.Context) error
 	// Erase, if a provider has it, returns nil once its files hold no byte of a record, object or ledger
 	// that was deleted or replaced before the call. Other calls go on meanwhile.
-	// A ledger that is still there may keep the changes that [LedgerWriter.AppendCommit] wrote into it.
+	// A ledger that is still there may keep the changes that [LedgerWriter.AppendCommit] wrote into it,
+	// and those of any other commit that shared a write with one of its frames.
 	Erase func(ctx context.Context) error
 	// Snapshot, if a Meta has it, calls visit with every record in order, as they all were at one moment during the
 	// call. Commits go on meanwhile. It stops at visit's first error, and returns it. What visit was given counts
