@@ -92,7 +92,8 @@ func (a *app) awaitTurn(ctx context.Context, turns *coord.Namespace, node int32)
 			return nil, err
 		}
 	}
-	return turns.Acquire(ctx, name, coord.LeaseOptions{TTL: turnTTL})
+	// Only the server that has the turn materializes and collects, which is what empties a full catalog.
+	return turns.Acquire(provider.WithReserve(ctx), name, coord.LeaseOptions{TTL: turnTTL})
 }
 
 // takeTurn serves until ctx ends or the lease is lost, and then releases it.
