@@ -39,13 +39,45 @@ import (
 
 // bucketServer stands in for one cloud. Its clients are built from explicit options, so that no credential chain runs.
 type bucketServer struct {
-	address string
-	// open returns the driver for a bucket, and create makes that bucket.
-	open    func(t *testing.T, b *testBucket) *blob.Bucket
-	create  func(ctx context.Context, driver *blob.Bucket, name string) error
-	provide func(context.Context, *blob.Bucket, blobstore.Options) (provider.Objects, error)
+	// cloud is a key of bucketClouds.
+	cloud, address string
+	create         func(ctx context.Context, driver *blob.Bucket, name string) error
 	// refuse answers as the cloud does when a permission is missing.
 	refuse func(w http.ResponseWriter, status int)
+}
+
+// bucketClouds has each cloud's driver and provider. They take no test, so that a child process can use them.
+var bucketClouds = map[string]struct {
+	open    func(context.Context, *testBucket) (*blob.Bucket, error)
+	provide func(context.Context, *blob.Bucket, blobstore.Options) (provider.Objects, error)
+}{"s3": {openS3, s3bucket.New}, "gcs": {openGCS, gcsbucket.New}, "azure": {openAzure, azurebucket.New}}
+
+func openS3(ctx context.Context, b *testBucket) (*blob.Bucket, error) {
+	return s3blob.OpenBucket(ctx, s3.New(b.s3Options()), b.name, nil)
+}
+
+func openGCS(ctx context.Context, b *testBucket) (*blob.Bucket, error) {
+	c, err := storage.NewClient(ctx,
+		option.WithoutAuthentication(), option.WithEndpoint("http://"+b.server.address+"/storage/v1/"), option.WithHTTPClient(b.http))
+	if err != nil {
+		return nil, err
+	}
+	return gcsblob.OpenBucket(ctx, nil, b.name, &gcsblob.Options{Client: c})
+}
+
+func azureKey(secret string) string { return base64.StdEncoding.EncodeToString([]byte(secret)) }
+
+func openAzure(ctx context.Context, b *testBucket) (*blob.Bucket, error) {
+	credential, err := container.NewSharedKeyCredential(b.user, azureKey(b.secret))
+	if err != nil {
+		return nil, err
+	}
+	c, err := container.NewClientWithSharedKeyCredential("http://"+b.server.address+"/"+b.user+"/"+b.name, credential,
+		&container.ClientOptions{ClientOptions: azcore.ClientOptions{Transport: b.http}})
+	if err != nil {
+		return nil, err
+	}
+	return azureblob.OpenBucket(ctx, c, nil)
 }
 
 const bucketAdmin, bucketUser, bucketSecret = "admin", "user", "testsecret"
@@ -91,19 +123,16 @@ func startVersitygw(t *testing.T) *bucketServer {
 		"--port", address, "--access", bucketAdmin, "--secret", bucketSecret, "--iam-dir", users, "--quiet", "--keep-alive",
 		"posix", "--versioning-dir", t.TempDir(), t.TempDir())
 	return &bucketServer{
-		address: address, provide: s3bucket.New,
-		open: func(t *testing.T, b *testBucket) *blob.Bucket {
-			driver, err := s3blob.OpenBucket(t.Context(), s3.New(b.s3Options()), b.name, nil)
-			check.OK(t, err)
-			return driver
-		},
+		cloud: "s3", address: address,
 		create: func(ctx context.Context, driver *blob.Bucket, name string) error {
 			return check.ErrOf(sdkOf[*s3.Client](driver).CreateBucket(ctx, &s3.CreateBucketInput{Bucket: &name}))
 		},
-		refuse: func(w http.ResponseWriter, status int) {
-			http.Error(w, "<Error><Code>AccessDenied</Code></Error>", status)
-		},
+		refuse: refuseAsS3,
 	}
+}
+
+func refuseAsS3(w http.ResponseWriter, status int) {
+	http.Error(w, "<Error><Code>AccessDenied</Code></Error>", status)
 }
 
 func startFakeGCS(t *testing.T) *bucketServer {
@@ -114,15 +143,7 @@ func startFakeGCS(t *testing.T) *bucketServer {
 		"-host", host, "-port", port, "-scheme", "http", "-backend", "memory", "-log-level", "error",
 		"-public-host", address, "-external-url", "http://"+address)
 	return &bucketServer{
-		address: address, provide: gcsbucket.New,
-		open: func(t *testing.T, b *testBucket) *blob.Bucket {
-			c, err := storage.NewClient(t.Context(),
-				option.WithoutAuthentication(), option.WithEndpoint("http://"+address+"/storage/v1/"), option.WithHTTPClient(b.http))
-			check.OK(t, err)
-			driver, err := gcsblob.OpenBucket(t.Context(), nil, b.name, &gcsblob.Options{Client: c})
-			check.OK(t, err)
-			return driver
-		},
+		cloud: "gcs", address: address,
 		create: func(ctx context.Context, driver *blob.Bucket, name string) error {
 			return sdkOf[*storage.Client](driver).Bucket(name).Create(ctx, "project", nil)
 		},
@@ -137,21 +158,10 @@ func startAzurite(t *testing.T) *bucketServer {
 	host, port, err := net.SplitHostPort(address)
 	check.OK(t, err)
 	program, _ := exec.LookPath("azurite-blob") // empty if it is missing
-	key := func(secret string) string { return base64.StdEncoding.EncodeToString([]byte(secret)) }
-	serveBuckets(t, program, address, []string{"AZURITE_ACCOUNTS=" + bucketAdmin + ":" + key(bucketSecret)},
+	serveBuckets(t, program, address, []string{"AZURITE_ACCOUNTS=" + bucketAdmin + ":" + azureKey(bucketSecret)},
 		"--blobHost", host, "--blobPort", port, "--disableTelemetry", "--skipApiVersionCheck", "--inMemoryPersistence", "--silent")
 	return &bucketServer{
-		address: address, provide: azurebucket.New,
-		open: func(t *testing.T, b *testBucket) *blob.Bucket {
-			credential, err := container.NewSharedKeyCredential(b.user, key(b.secret))
-			check.OK(t, err)
-			c, err := container.NewClientWithSharedKeyCredential("http://"+address+"/"+b.user+"/"+b.name, credential,
-				&container.ClientOptions{ClientOptions: azcore.ClientOptions{Transport: b.http}})
-			check.OK(t, err)
-			driver, err := azureblob.OpenBucket(t.Context(), c, nil)
-			check.OK(t, err)
-			return driver
-		},
+		cloud: "azure", address: address,
 		create: func(ctx context.Context, driver *blob.Bucket, _ string) error {
 			return check.ErrOf(sdkOf[*container.Client](driver).Create(ctx, nil))
 		},
@@ -173,15 +183,23 @@ type bucketTrap func(w http.ResponseWriter, r *http.Request, server http.Handler
 
 // testBucket is a bucket as one user reaches it. Whatever its URL, each request goes to a proxy in front of the server.
 type testBucket struct {
-	server             *bucketServer
-	name, user, secret string
-	http               *http.Client
-	trap               *atomic.Pointer[bucketTrap]
+	server                     *bucketServer
+	name, prefix, user, secret string
+	http                       *http.Client
+	trap                       *atomic.Pointer[bucketTrap]
 }
 
 func (s *bucketServer) newBucket(t *testing.T) *testBucket {
-	b := &testBucket{server: s, name: fresh(), user: bucketAdmin, secret: bucketSecret, trap: new(atomic.Pointer[bucketTrap])}
-	server := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.address})
+	b := (&testBucket{server: s, name: fresh(), prefix: bucketPrefix, user: bucketAdmin, secret: bucketSecret}).proxied(t)
+	check.OK(t, s.create(t.Context(), b.driver(t), b.name))
+	return b
+}
+
+// proxied returns the bucket behind a proxy, and so a trap, of its own.
+func (b *testBucket) proxied(t *testing.T) *testBucket {
+	b = new(*b)
+	b.trap = new(atomic.Pointer[bucketTrap])
+	server := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: b.server.address})
 	// A connection for each request, because one that the server closes while idle would be answered with a 502.
 	server.Transport, server.ErrorLog = &http.Transport{DisableKeepAlives: true}, log.New(io.Discard, "", 0)
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -198,7 +216,6 @@ func (s *bucketServer) newBucket(t *testing.T) *testBucket {
 	b.http = &http.Client{Transport: &http.Transport{DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, network, front.Listener.Addr().String())
 	}}}
-	check.OK(t, s.create(t.Context(), b.driver(t), b.name))
 	return b
 }
 
@@ -223,13 +240,13 @@ func (b *testBucket) s3Options() s3.Options {
 const bucketPrefix = "app/"
 
 func (b *testBucket) driver(t *testing.T) *blob.Bucket {
-	driver := blob.PrefixedBucket(b.server.open(t, b), bucketPrefix)
+	driver := blob.PrefixedBucket(check.Must(bucketClouds[b.server.cloud].open(t.Context(), b))(t), b.prefix)
 	t.Cleanup(func() { _ = driver.Close() })
 	return driver
 }
 
 func (b *testBucket) provide(t *testing.T, opts blobstore.Options) (provider.Objects, error) {
-	return b.server.provide(t.Context(), b.driver(t), opts)
+	return bucketClouds[b.server.cloud].provide(t.Context(), b.driver(t), opts)
 }
 
 func (b *testBucket) objects(t *testing.T) provider.Objects {
@@ -240,10 +257,14 @@ func (b *testBucket) objects(t *testing.T) provider.Objects {
 
 // keys returns all that the store's prefix holds.
 func (b *testBucket) keys(t *testing.T) (keys []string) {
-	page, _, err := b.driver(t).ListPage(t.Context(), blob.FirstPageToken, 1000, nil)
-	check.OK(t, err)
-	for _, object := range page {
-		keys = append(keys, object.Key)
+	driver := b.driver(t)
+	for token := blob.FirstPageToken; len(token) > 0; {
+		page, next, err := driver.ListPage(t.Context(), token, 1000, nil)
+		check.OK(t, err)
+		for _, object := range page {
+			keys = append(keys, object.Key)
+		}
+		token = next
 	}
 	return keys
 }

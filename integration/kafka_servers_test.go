@@ -83,6 +83,7 @@ type daemon struct {
 
 	address string
 	process *os.Process
+	out     *printed
 	ended   chan struct{}
 	killed  *atomic.Bool
 }
@@ -98,7 +99,7 @@ func (d *daemon) start() {
 		}
 	}
 	check.OK(t, cmd.Start())
-	d.process, d.ended, d.killed = cmd.Process, ended, killed
+	d.process, d.out, d.ended, d.killed = cmd.Process, out, ended, killed
 	var early bool
 	go func() {
 		defer close(ended)
