@@ -11,7 +11,7 @@ import (
 func TestMain(m *testing.M) {
 	if dir := os.Getenv(tracedDir); dir != "" {
 		traced(dir)
-	} else if !actAs(brokerEnv, broker) && !actAs(followerEnv, follower) && !actAs(tellerEnv, teller) {
+	} else if !actAs(brokerEnv, broker) && !actAs(followerEnv, follower) && !actAs(tellerEnv, teller) && !actAs(scribeEnv, scribe) {
 		os.Exit(m.Run())
 	}
 }
