@@ -147,7 +147,7 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	}
 	for _, kind := range cat.RootKinds() {
 		// The store works without this, and each pass tries again.
-		if err := e.mayDelete(ctx, kind, catalog.Bind, 0); err != nil {
+		if err := e.mayDelete(ctx, kind, catalog.Bind, 0); err != nil && ctx.Err() == nil {
 			e.rec.Log().Warn("GC may not delete", "storage", kind.String(), "error", err)
 		}
 	}

@@ -1,7 +1,9 @@
 package gc_test
 
 import (
+	"context"
 	"fmt"
+	"log/slog"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -18,6 +20,7 @@ import (
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
+	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
@@ -480,4 +483,30 @@ func TestACollectorThatSeesALayoutGoBackStops(t *testing.T) {
 		check.Equal(w, after, before, "the roots in storage")
 		check.Equal(w, len(collector.Findings(diagnosis.RolledBack)), 1, "findings")
 	})
+}
+
+// cancelsAtList has its caller give up during a listing.
+type cancelsAtList struct {
+	provider.Objects
+	cancel context.CancelFunc
+}
+
+func (o cancelsAtList) List(ctx context.Context, prefix, token string, limit int) ([]provider.Object, string, error) {
+	o.cancel()
+	return o.Objects.List(ctx, prefix, token, limit)
+}
+
+func TestAStartThatIsCancelledWarnsOfNoRefusal(t *testing.T) {
+	var logged strings.Builder
+	recorder := check.Must(metrics.New(metrics.Sinks{Logger: slog.New(slog.NewTextHandler(&logged, nil))}, metrics.Options{}))(t)
+	defer recorder.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	set := memory.New()
+	check.Must(catalog.Open(ctx, set))(t)
+	set.Objects = cancelsAtList{set.Objects, cancel}
+	e := check.Must(gc.New(ctx, set, gc.Options{Manual: true, Recorder: recorder}))(t)
+	check.OK(t, e.Close(t.Context()))
+	check.True(t, ctx.Err() != nil, "the start was cancelled")
+	check.Equal(t, logged.String(), "")
 }
