@@ -35,6 +35,7 @@ func TestAWholeBucketTakesCommandsBesideABusyServer(t *testing.T) {
 	o.run("streams", "", 1, "no store")
 	o.run("append orders", "placed\npaid\n", 0, `committed \[0, 2\)`)
 	o.run("append secrets", "a secret\n", 0, `committed \[0, 1\)`)
+	o.run("doctor", "", 0, "is healthy")
 
 	server := startWhole(t, o.dir)
 	producer := franz(t, server.kafka)
@@ -68,7 +69,6 @@ func TestAWholeBucketTakesCommandsBesideABusyServer(t *testing.T) {
 	sent := stopLoad()
 	expectNumbers(t, franzConsume(ctx, t, franz(t, server.kafka, kgo.ConsumeTopics("load")), sent), 0)
 	server.terminate()
-	o.run("doctor", "", 0, "healthy")
 
 	holds := func(o operator, records int64) {
 		t.Helper()

@@ -163,7 +163,7 @@ func (p *scribeProcess) notes() (notes []note) {
 	return notes
 }
 
-// await waits for a note that matches, among those from some number on.
+// await waits until the notes from some number on match.
 func (p *scribeProcess) await(what string, from int, matches func([]note) bool) {
 	p.t.Helper()
 	eventually(p.t, p.name+" "+what, func() bool {
@@ -223,9 +223,11 @@ func wholeProcesses(t *testing.T, b *testBucket) {
 	check.OK(t, paused.cmd.Process.Signal(syscall.SIGSTOP))
 	endAtPause := slices.Max(b.logNumbers(t))
 	eachWrites("while one is paused", steady, killed)
-	killed.trim()
-	later := slices.DeleteFunc(b.logNumbers(t), func(n uint64) bool { return n <= endAtPause })
-	check.True(t, uint64(len(later)) < slices.Max(later)-endAtPause, "objects that the paused one has yet to read are deleted")
+	eventually(t, "objects that the paused one has yet to read are deleted", func() bool { // fences and frames are kept
+		killed.trim()
+		later := slices.DeleteFunc(b.logNumbers(t), func(n uint64) bool { return n <= endAtPause })
+		return uint64(len(later)) < slices.Max(later)-endAtPause
+	})
 
 	check.OK(t, killed.cmd.Process.Kill())
 	<-killed.ended

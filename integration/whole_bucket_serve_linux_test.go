@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -194,7 +195,8 @@ func BenchmarkStandbyTakeover(b *testing.B) {
 		client := check.Must(kgo.NewClient(kgo.SeedBrokers(primary.kafka, standby.kafka), kgo.DefaultProduceTopic("topic")))(b)
 		ctx, cancel := context.WithTimeout(b.Context(), 4*time.Minute)
 		produce := func() error { return client.ProduceSync(ctx, kgo.StringRecord("value")).FirstErr() }
-		for start := time.Now(); time.Since(start) < 6*time.Second; { // past the client's least time between two requests for metadata
+		// The kill comes at any phase of the lease's renewals, and after the client's least time between two requests for metadata.
+		for until := time.Now().Add(6*time.Second + rand.N(2*time.Second)); time.Now().Before(until); {
 			check.OK(b, produce())
 		}
 		b.StartTimer()
@@ -202,9 +204,10 @@ func BenchmarkStandbyTakeover(b *testing.B) {
 		primary.kill()
 		go func() { done <- produce() }()
 		standby.awaitTurn()
-		listening += time.Since(start)
+		listened := time.Since(start)
 		check.OK(b, <-done)
-		worst, primary = max(worst, time.Since(start)), standby
+		b.Logf("it listened after %.1f s, and acknowledged after %.1f s", listened.Seconds(), time.Since(start).Seconds())
+		listening, worst, primary = listening+listened, max(worst, time.Since(start)), standby
 		cancel()
 		client.Close()
 	}
