@@ -31,13 +31,13 @@ func TestAWholeBucketTakesCommandsBesideABusyServer(t *testing.T) {
 		b := onSeaweedFS(t)
 		return b.url(b.server.address)
 	}
-	ctx, o, backups := patiently(t), operator{t, command(t), t.TempDir(), place()}, place()
+	o, backups, ctx := operator{t, command(t), t.TempDir(), place()}, place(), patiently(t)
 	o.run("streams", "", 1, "no store")
 	o.run("append orders", "placed\npaid\n", 0, `committed \[0, 2\)`)
 	o.run("append secrets", "a secret\n", 0, `committed \[0, 1\)`)
 	o.run("doctor", "", 0, "is healthy")
 
-	server := startWhole(t, o.dir)
+	server := startWhole(t, o.call, o.dir)
 	producer := franz(t, server.kafka)
 	createServed(ctx, t, producer, "load", 1, nil)
 	acknowledged, stopLoad := produceNumbers(ctx, t, producer, "load")

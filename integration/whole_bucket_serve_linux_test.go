@@ -23,16 +23,16 @@ import (
 	"github.com/headwater-log/headwater/internal/check"
 )
 
-// wholeServer is the command, serving every protocol from a bucket. It shares no file and no address with another.
+// wholeServer is the command, serving every protocol from a bucket. It shares no address with another, and keeps no file.
 type wholeServer struct {
 	*pulsarServer
 	kafka string
 }
 
 // startWhole returns once the server listens, or stands by.
-func startWhole(t testing.TB, store string) wholeServer {
+func startWhole(t testing.TB, call func(...string) *exec.Cmd, store string) wholeServer {
 	address := func() string { return fmt.Sprint("127.0.0.1:", steadyPort(t)) }
-	kafka, pulsarAt, httpAt, call := address(), address(), address(), command(t)
+	kafka, pulsarAt, httpAt := address(), address(), address()
 	s := wholeServer{&pulsarServer{url: "pulsar://" + pulsarAt, httpURL: "http://" + httpAt}, kafka}
 	s.daemon = &daemon{
 		t: t, name: "headwater", stopsCleanly: true,
@@ -87,14 +87,14 @@ func expectNumbers(t *testing.T, records []*kgo.Record, from int) {
 func TestAWholeBucketResumesConsumersOnAServerThatHasOnlyItsURL(t *testing.T) {
 	t.Parallel()
 	const topic, consumed = "numbers", 70
-	b, ctx := onSeaweedFS(t), patiently(t)
+	call, b, ctx := command(t), onSeaweedFS(t), patiently(t)
 	store := b.url(b.server.address)
 	member := func(s wholeServer) *kgo.Client { // a static one, which need not wait for its former self to be missed
 		return franz(t, s.kafka, kgo.ConsumeTopics(topic), kgo.ConsumerGroup("group"), kgo.InstanceID("member"), kgo.DisableAutoCommit())
 	}
 	subscription, values := pulsar.ConsumerOptions{Type: pulsar.Shared, AckWithResponse: true}, numbered("m", 5)
 
-	first := startWhole(t, store)
+	first := startWhole(t, call, store)
 	producer := franz(t, first.kafka)
 	createServed(ctx, t, producer, topic, 1, nil)
 	acknowledged, stop := produceNumbers(ctx, t, producer, topic)
@@ -113,7 +113,7 @@ func TestAWholeBucketResumesConsumersOnAServerThatHasOnlyItsURL(t *testing.T) {
 	u.client.Close()
 	first.kill()
 
-	second := startWhole(t, store).awaitTurn()
+	second := startWhole(t, command(t), store).awaitTurn() // with another home directory
 	after := member(second)
 	defer after.Close()
 	last := &kgo.Record{Topic: topic, Key: []byte(strconv.Itoa(sent))}
@@ -126,7 +126,7 @@ func TestAWholeBucketResumesConsumersOnAServerThatHasOnlyItsURL(t *testing.T) {
 
 func TestAWholeBucketIsServedInTurn(t *testing.T) {
 	t.Parallel()
-	b, ctx := onSeaweedFS(t), patiently(t)
+	call, b, ctx := command(t), onSeaweedFS(t), patiently(t)
 	store := b.url(b.server.address)
 	client := func(servers ...wholeServer) *kgo.Client {
 		var seeds []string
@@ -137,11 +137,11 @@ func TestAWholeBucketIsServedInTurn(t *testing.T) {
 		t.Cleanup(cl.Close)
 		return cl
 	}
-	first := startWhole(t, store)
+	first := startWhole(t, call, store)
 	for _, topic := range []string{"early", "late"} {
 		createServed(ctx, t, client(first), topic, 1, nil)
 	}
-	second := startWhole(t, store).awaitStandby()
+	second := startWhole(t, call, store).awaitStandby()
 	producer := client(first, second)
 	acknowledged, stopEarly := produceNumbers(ctx, t, producer, "early")
 	awaitMore(t, "the first server acknowledges", acknowledged)
@@ -151,7 +151,7 @@ func TestAWholeBucketIsServedInTurn(t *testing.T) {
 	awaitMore(t, "the standby acknowledges", acknowledged)
 
 	// This producer's request is in the paused server, and is answered or sent again after another has taken over.
-	third := startWhole(t, store).awaitStandby()
+	third := startWhole(t, call, store).awaitStandby()
 	check.OK(t, producer.UpdateSeedBrokers(second.kafka, third.kafka))
 	check.OK(t, second.process.Signal(syscall.SIGSTOP))
 	third.awaitTurn()
@@ -162,7 +162,7 @@ func TestAWholeBucketIsServedInTurn(t *testing.T) {
 	awaitMore(t, "the paused server's producer goes on", acknowledged)
 	sent := map[string]int{"early": stopEarly(), "late": stopLate()}
 
-	startWhole(t, store).awaitStandby().terminate()
+	startWhole(t, call, store).awaitStandby().terminate()
 	third.terminate()
 	second.awaitTurn()
 	for topic, n := range sent {
@@ -176,7 +176,7 @@ func TestAWholeBucketIsServedInTurn(t *testing.T) {
 // BenchmarkStandbyTakeover measures from the kill of a busy primary to the first append that its
 // standby acknowledges to the same client, which has franz-go's defaults. Each request to the bucket takes 50 ms more.
 func BenchmarkStandbyTakeover(b *testing.B) {
-	bucket := onSeaweedFS(b)
+	call, bucket := command(b), onSeaweedFS(b)
 	server := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: bucket.server.address})
 	server.Transport = bucket.http.Transport
 	server.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
@@ -186,12 +186,12 @@ func BenchmarkStandbyTakeover(b *testing.B) {
 	}))
 	b.Cleanup(slow.Close)
 	store := bucket.url(slow.Listener.Addr().String())
-	primary := startWhole(b, store)
+	primary := startWhole(b, call, store)
 	createServed(patiently(b), b, franz(b, primary.kafka), "topic", 1, nil)
 	var listening, worst time.Duration
 	for b.Loop() {
 		b.StopTimer()
-		standby := startWhole(b, store).awaitStandby()
+		standby := startWhole(b, call, store).awaitStandby()
 		client := check.Must(kgo.NewClient(kgo.SeedBrokers(primary.kafka, standby.kafka), kgo.DefaultProduceTopic("topic")))(b)
 		ctx, cancel := context.WithTimeout(b.Context(), 4*time.Minute)
 		produce := func() error { return client.ProduceSync(ctx, kgo.StringRecord("value")).FirstErr() }
