@@ -18,7 +18,9 @@ import (
 )
 
 func (s wholeServer) get(path string) string {
-	res := check.Must(http.DefaultClient.Do(check.Must(http.NewRequestWithContext(s.t.Context(), http.MethodGet, s.httpURL+path, nil))(s.t)))(s.t)
+	req := check.Must(http.NewRequestWithContext(s.t.Context(), http.MethodGet, s.httpURL+path, nil))(s.t)
+	res, err := http.DefaultClient.Do(req)
+	check.OK(s.t, err)
 	defer func() { _ = res.Body.Close() }()
 	body := string(check.Must(io.ReadAll(res.Body))(s.t))
 	check.Equal(s.t, res.StatusCode, http.StatusOK, path, body)
