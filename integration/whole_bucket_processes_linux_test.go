@@ -103,6 +103,7 @@ func scribe(config scribeConfig) error {
 
 // scribble appends to a stream until running ends, and takes it back whenever it has been taken.
 func scribble(running context.Context, s *headwater.Stream, by string, tell func(note)) {
+	rest := time.Second
 	for i := 0; wait.Sleep(running, 20*time.Millisecond); i++ {
 		n, patience := note{What: "sending", Stream: s.Name(), ID: fmt.Sprint(by, ".", s.Name(), ".", i)}, time.Minute
 		if i%3 == 2 {
@@ -117,8 +118,10 @@ func scribble(running context.Context, s *headwater.Stream, by string, tell func
 			n.Attempt = &res.Attempt
 		}
 		tell(n)
-		if errors.Is(err, outcome.Fenced) && wait.Sleep(running, rand.N(time.Second)) {
+		if errors.Is(err, outcome.Fenced) && wait.Sleep(running, rand.N(rest)) {
+			start := time.Now()
 			_ = s.Reclaim(context.WithoutCancel(running)) // or the next append is fenced too
+			rest = time.Second + 4*time.Since(start)      // so that a slow machine leaves the others time to append
 		}
 	}
 }
@@ -176,7 +179,7 @@ func (p *scribeProcess) await(what string, from int, matches func([]note) bool) 
 	})
 }
 
-// eachWrites waits until each scribe has had appends acknowledged, in both of its streams, that it sent after the call.
+// eachWrites waits until each scribe has had appends to its own stream acknowledged that it sent after the call.
 func eachWrites(when string, scribes ...*scribeProcess) {
 	from := map[*scribeProcess]int{}
 	for _, p := range scribes {
@@ -184,16 +187,20 @@ func eachWrites(when string, scribes ...*scribeProcess) {
 	}
 	for _, p := range scribes {
 		p.await("writes "+when, from[p], func(notes []note) bool {
-			sent, acknowledged := map[string]bool{}, map[string]int{}
+			sent, acknowledged := map[string]bool{}, 0
 			for _, n := range notes {
-				if n.Told == outcome.KnownCommitted && sent[n.ID] {
-					acknowledged[n.Stream]++
+				if n.Told == outcome.KnownCommitted && n.Stream == p.name && sent[n.ID] {
+					acknowledged++
 				}
 				sent[n.ID] = true
 			}
-			return acknowledged[p.name] >= 3 && acknowledged[commonStream] >= 1
+			return acknowledged >= 5
 		})
 	}
+}
+
+func (p *scribeProcess) wroteInCommon() bool {
+	return slices.ContainsFunc(p.notes(), func(n note) bool { return n.Stream == commonStream && n.Told == outcome.KnownCommitted })
 }
 
 func (p *scribeProcess) trim() {
@@ -223,6 +230,7 @@ func wholeProcesses(t *testing.T, b *testBucket) {
 	check.OK(t, paused.cmd.Process.Signal(syscall.SIGSTOP))
 	endAtPause := slices.Max(b.logNumbers(t))
 	eachWrites("while one is paused", steady, killed)
+	eventually(t, "the common stream changes hands", func() bool { return steady.wroteInCommon() && killed.wroteInCommon() })
 	eventually(t, "objects that the paused one has yet to read are deleted", func() bool { // fences and frames are kept
 		killed.trim()
 		later := slices.DeleteFunc(b.logNumbers(t), func(n uint64) bool { return n <= endAtPause })
