@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -52,7 +53,7 @@ type note struct {
 	Error      string
 }
 
-// scribe has a log and a store of its own. It appends until its input ends, and trims the log at each line of that.
+// scribe has a log and a store of its own. It appends until its input ends, whose lines say "trim" or "hurry".
 // Stopping cancels no call, so that any error is the store's.
 func scribe(config scribeConfig) error {
 	ctx, cloud := context.Background(), bucketClouds[config.Cloud]
@@ -83,16 +84,24 @@ func scribe(config scribeConfig) error {
 	}
 	running, stop := context.WithCancel(ctx)
 	defer stop()
+	// It slows down until it is told to hurry, so that however slow the bucket is, the others get their turn.
+	var appends atomic.Int64
+	pace := func() time.Duration {
+		n := appends.Add(1)
+		return time.Duration(20+n*n) * time.Millisecond
+	}
 	var wg sync.WaitGroup
 	for name, profile := range map[string]stream.Profile{config.Name: config.Profile, commonStream: stream.LedgerAsyncObject} {
 		s, err := store.OpenOrCreate(ctx, name, stream.Config{Profile: profile})
 		if err != nil {
 			return err
 		}
-		wg.Go(func() { scribble(running, s, config.Name, tell) })
+		wg.Go(func() { scribble(running, s, config.Name, pace, tell) })
 	}
 	for lines := bufio.NewScanner(os.Stdin); err == nil && lines.Scan(); {
-		if err = log.Set().Meta.Info().Shrink(ctx); err == nil {
+		if lines.Text() == "hurry" {
+			appends.Store(0)
+		} else if err = log.Set().Meta.Info().Shrink(ctx); err == nil {
 			tell(note{What: "trimmed"})
 		}
 	}
@@ -102,9 +111,9 @@ func scribe(config scribeConfig) error {
 }
 
 // scribble appends to a stream until running ends, and takes it back whenever it has been taken.
-func scribble(running context.Context, s *headwater.Stream, by string, tell func(note)) {
+func scribble(running context.Context, s *headwater.Stream, by string, pace func() time.Duration, tell func(note)) {
 	rest := time.Second
-	for i := 0; wait.Sleep(running, 20*time.Millisecond); i++ {
+	for i := 0; running.Err() == nil; i++ {
 		n, patience := note{What: "sending", Stream: s.Name(), ID: fmt.Sprint(by, ".", s.Name(), ".", i)}, time.Minute
 		if i%3 == 2 {
 			patience = rand.N(50 * time.Millisecond) // which leaves some in doubt
@@ -118,7 +127,9 @@ func scribble(running context.Context, s *headwater.Stream, by string, tell func
 			n.Attempt = &res.Attempt
 		}
 		tell(n)
-		if errors.Is(err, outcome.Fenced) && wait.Sleep(running, rand.N(rest)) {
+		if !errors.Is(err, outcome.Fenced) {
+			wait.Sleep(running, pace())
+		} else if wait.Sleep(running, rand.N(rest)) {
 			start := time.Now()
 			_ = s.Reclaim(context.WithoutCancel(running)) // or the next append is fenced too
 			rest = time.Second + 4*time.Since(start)      // so that a slow machine leaves the others time to append
@@ -184,6 +195,7 @@ func eachWrites(when string, scribes ...*scribeProcess) {
 	from := map[*scribeProcess]int{}
 	for _, p := range scribes {
 		from[p] = len(p.notes())
+		check.Must(io.WriteString(p.input, "hurry\n"))(p.t)
 	}
 	for _, p := range scribes {
 		p.await("writes "+when, from[p], func(notes []note) bool {
