@@ -152,3 +152,19 @@ func replace(t testing.TB, bucket provider.Objects, key string, data []byte) {
 	check.OK(t, bucket.Delete(t.Context(), key))
 	check.OK(t, bucket.Put(t.Context(), key, provider.Body(data)))
 }
+
+// remember returns a function that puts the bucket back to its present state.
+func remember(t testing.TB, bucket provider.Objects) (putBack func()) {
+	earlier := map[string][]byte{}
+	for _, key := range keysIn(t, bucket, "") {
+		earlier[key] = contents(t, bucket, key)
+	}
+	return func() {
+		for _, key := range keysIn(t, bucket, "") {
+			check.OK(t, bucket.Delete(t.Context(), key))
+		}
+		for key, data := range earlier {
+			replace(t, bucket, key, data)
+		}
+	}
+}

@@ -24,6 +24,8 @@ type contention struct {
 	// losses counts the claims in a row that have failed, and knocked is when the last knock was sent, or zero after a claim that won.
 	losses  int
 	knocked time.Time
+	// retryAt is when the pause after the last failed claim ended. No try follows if the callers have given up.
+	retryAt time.Time
 	// written counts the objects since listened.
 	written  int
 	listened time.Time
@@ -45,6 +47,7 @@ func (p *Provider) contend(ctx context.Context, won bool) {
 		_ = p.bucket.put(ctx, key, []byte{'\n'}) // it is sent again if the claims go on failing
 	}
 	wait.Sleep(ctx, min(wait.Backoff(p.losses), p.bucket.usualLatency()+time.Millisecond))
+	p.retryAt = time.Now()
 }
 
 // listenForKnock follows each object that the holder writes. It also finds out if the bucket has been emptied.

@@ -220,7 +220,7 @@ func (p *Provider) prepare(ctx context.Context) error {
 	if err := p.probe(ctx); err != nil {
 		return err
 	}
-	if p.losses == 0 { // later tries are in a race, and must be quick
+	if time.Since(p.retryAt) >= listenEvery { // a try that follows a lost one is in a race, and must be quick
 		if err := p.checkForRollback(ctx); err != nil {
 			return err
 		}

@@ -304,22 +304,14 @@ func TestAStandbyDoesNotWriteToABucketThatHasGoneBack(t *testing.T) {
 			inBubble(t, func(t *testing.T, bucket provider.Objects) {
 				first, standby := start(t, bucket), start(t, bucket)
 				first.count(0, 5)
-				earlier := map[string][]byte{}
-				for _, key := range keysIn(t, bucket, "") {
-					earlier[key] = contents(t, bucket, key)
-				}
+				putBack := remember(t, bucket)
 				first.count(5, 20)
 				if c.trimmed {
 					first.trim()
 				}
 				check.Equal(t, standby.get("n"), "20")
 				first.log.Close(t.Context())
-				for _, key := range keysIn(t, bucket, "") {
-					check.OK(t, bucket.Delete(t.Context(), key))
-				}
-				for key, data := range earlier {
-					replace(t, bucket, key, data)
-				}
+				putBack()
 
 				end := 6
 				if c.overtaken {
@@ -332,4 +324,22 @@ func TestAStandbyDoesNotWriteToABucketThatHasGoneBack(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestALostRaceLongAgoDoesNotHideARollback(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		first, standby := start(t, bucket), start(t, bucket)
+		first.count(0, 5)
+		putBack := remember(t, bucket)
+		ctx, giveUp := context.WithCancel(t.Context())
+		standby.once(provider.ObjectPut, "/log/", faults.Fault{Delay: requestTime}, func() {
+			first.count(5, 20)
+			giveUp()
+		})
+		check.Refused(t, standby.Meta.Commit(ctx, []provider.Txn{{Then: []provider.KV{{Key: "k", Value: []byte("v")}}}})[0], outcome.Canceled)
+		time.Sleep(time.Minute)
+		first.log.Close(t.Context())
+		putBack()
+		check.Refused(t, standby.swap("n", "20", "21"), outcome.RolledBack)
+	})
 }
