@@ -69,16 +69,13 @@ func (p *Provider) compact(ctx context.Context) error {
 	if err := p.probe(ctx); err != nil {
 		return err
 	}
-	if err := p.checkForRollback(ctx); err != nil {
-		return ofBucket(err)
-	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.ctx, cancel)()
-	if err := p.trim(ctx, 0, true); err != nil {
-		return outcome.Restate(failure(err, nil), outcome.MayHaveCommitted)
+	if err = p.trim(ctx, 0, true); err == nil || outcome.ClassOf(err) == outcome.RolledBack {
+		return err
 	}
-	return nil
+	return outcome.Restate(failure(err, nil), outcome.MayHaveCommitted)
 }
 
 // trim raises the floor to the replica, and after a delay deletes what is beneath it. Unless it is thorough, it may leave that to a later one.
@@ -91,6 +88,9 @@ func (p *Provider) trim(ctx context.Context, delay time.Duration, thorough bool)
 			signal(p.trimDue) // so that a failure is tried again
 		}
 	}()
+	if err := p.checkForRollback(ctx); err != nil {
+		return err
+	}
 	forgetErr := p.forgetClosedWriters(ctx)
 	r, f, err := p.raiseFloor(ctx)
 	if err != nil {

@@ -125,3 +125,27 @@ func TestALogThatCannotBeTrimmedIsAFinding(t *testing.T) {
 		check.Equal(t, keysIn(t, bucket, "/log/"), nil)
 	})
 }
+
+func TestATrimThatIsTriedAgainSparesABucketThatHasGoneBack(t *testing.T) {
+	for _, failed := range []provider.Op{provider.ObjectPut, provider.ObjectDelete} {
+		inBubble(t, func(t *testing.T, bucket provider.Objects) {
+			p := start(t, bucket)
+			p.count(0, 5)
+			putBack := remember(t, bucket)
+			p.beneath.Inject(func(c faults.Call) faults.Fault {
+				if c.Op == failed && (failed == provider.ObjectDelete || strings.Contains(c.Key, "/snapshot/")) {
+					return faults.Fault{Kind: faults.Fail}
+				}
+				return faults.Fault{}
+			})
+			p.count(5, 300)
+			time.Sleep(30 * time.Second)
+			putBack()
+			p.beneath.Inject(nil)
+			start(t, bucket).count(5, 7)
+			time.Sleep(2 * time.Minute)
+			p.log.Close(t.Context())
+			check.Equal(t, start(t, bucket).get("n"), "7")
+		})
+	}
+}
