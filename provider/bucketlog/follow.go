@@ -221,37 +221,55 @@ func (p *Provider) checkForHole(ctx context.Context) error {
 	return nil
 }
 
-// checkForRollback refuses a bucket that has neither the replica's last object nor a floor that covers it. A claim
-// would start a second log beyond the bucket's end, whose first snapshot would replace all that others have written since.
+// checkForRollback refuses a bucket that has lost the known floor, or has neither the replica's last object nor a floor that covers it.
+// A claim would start a second log beyond the bucket's end, and a trim would replace all that others have written since.
 func (p *Provider) checkForRollback(ctx context.Context) error {
-	r := p.replica.Load()
+	r, known := p.replica.Load(), p.floor.Load()
 	if r.at.Seq == 0 {
 		return nil
 	}
 	var last *header
-	err := p.vouched(ctx, r.log, func() (err error) {
-		last, err = p.bucket.fetchHeader(ctx, r.log, r.at.Seq)
-		return err
+	var lastErr error
+	err := p.vouched(ctx, r.log, func() error {
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		wg.Go(func() { last, lastErr = p.bucket.fetchHeader(ctx, r.log, r.at.Seq) })
+		return p.bucket.checkStillStored(ctx, r.log, known)
 	})
 	switch {
-	case outcome.ClassOf(err) == outcome.Damaged, err == nil && last.position() == r.at: // this replica's next snapshot mends damage
+	case err != nil:
+		return err
+	case outcome.ClassOf(lastErr) == outcome.Damaged, lastErr == nil && last.position() == r.at: // this replica's next snapshot mends damage
 		return nil
-	case err != nil && !isAbsent(err):
+	case lastErr != nil && !isAbsent(lastErr):
+		return lastErr
+	}
+	if f, err := p.checkFloor(ctx, r.log); err != nil || f.At.Seq >= r.at.Seq {
 		return err
 	}
-	f, err := p.checkFloor(ctx, r.log)
-	if err != nil {
-		return err
+	return errRolledBack(r.log.key(objectsFolder, r.at.Seq))
+}
+
+// checkStillStored is class RolledBack if a floor has been taken back. One that is damaged, or is
+// missing while its snapshot is there, is left for the next to replace.
+func (b *bucket) checkStillStored(ctx context.Context, log logID, f *floor) error {
+	if f.Number == 0 {
+		return nil
 	}
-	if f.At.Seq >= r.at.Seq { // it may be known only from before
-		stored, err := p.bucket.fetchFloor(ctx, r.log, f.Number)
-		if isAbsent(err) {
-			err = p.bucket.vouch(ctx, r.log)
-		}
-		if err != nil || (stored != nil && *stored == *f) {
+	stored, err := b.fetchFloor(ctx, log, f.Number)
+	switch {
+	case outcome.ClassOf(err) == outcome.Damaged, err == nil && *stored == *f:
+		return nil
+	case isAbsent(err):
+		if found, err := b.has(ctx, f.snapshotKey(log)); err != nil || found {
 			return err
 		}
+	case err != nil:
+		return err
 	}
-	return outcome.New(outcome.RolledBack, "the bucket no longer has %s as this process saw it, so it has been put back to an earlier state: restart this process",
-		r.log.key(objectsFolder, r.at.Seq))
+	return errRolledBack(log.key(floorsFolder, f.Number))
+}
+
+func errRolledBack(key string) error {
+	return outcome.New(outcome.RolledBack, "the bucket no longer has %s as this process saw it, so it has been put back to an earlier state: restart this process", key)
 }

@@ -149,3 +149,28 @@ func TestATrimThatIsTriedAgainSparesABucketThatHasGoneBack(t *testing.T) {
 		})
 	}
 }
+
+func TestAFloorThatHasBeenTakenBackDeletesNothing(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		p := start(t, bucket)
+		p.count(0, 5)
+		putBack := remember(t, bucket)
+		p.trim()
+		putBack()
+		err := p.Meta.Info().Shrink(t.Context())
+		check.Equal(t, start(t, bucket).get("n"), "5")
+		check.Refused(t, err, outcome.RolledBack)
+	})
+}
+
+func TestTheNextSnapshotMendsAFloorThatIsMissing(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		p := start(t, bucket)
+		p.count(0, 5)
+		p.trim()
+		check.OK(t, bucket.Delete(t.Context(), keysIn(t, bucket, "/floor/")[0]))
+		p.count(5, 6)
+		p.trim()
+		check.Equal(t, start(t, bucket).get("n"), "6")
+	})
+}
