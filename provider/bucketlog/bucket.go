@@ -17,6 +17,8 @@ const (
 	hedgeFactor, minHedgeAfter, hedgePerMiB = 4, time.Second, 250 * time.Millisecond
 	// fanOut bounds the requests of one job that are in flight at once.
 	fanOut = 64
+	// listPage is how many keys one LIST asks for.
+	listPage = 1000
 )
 
 // bucket reads and writes the parts of a log.
@@ -110,7 +112,7 @@ func (b *bucket) get(ctx context.Context, key string, offset, size int) ([]byte,
 // list returns the keys that have a prefix. A listing only discovers: it may be short or stale.
 func (b *bucket) list(ctx context.Context, prefix string) (keys []string, err error) {
 	for token := ""; ; {
-		page, next, err := b.List(ctx, prefix, token, 1000)
+		page, next, err := b.List(ctx, prefix, token, listPage)
 		for _, object := range page {
 			keys = append(keys, object.Key)
 		}

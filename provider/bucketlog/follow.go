@@ -9,6 +9,7 @@ import (
 
 	"github.com/headwater-log/headwater/internal/parallel"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 )
 
 // maxUnchecked bounds the objects that are fetched between two checks of the floor.
@@ -191,26 +192,14 @@ func (b *bucket) guessFloor(ctx context.Context, log logID, f *floor) (*floor, e
 }
 
 // checkForHole refuses a log that goes on beyond a missing object, which would otherwise pass for its end.
-// It lists the objects whose names begin as the next one's does, and as many again.
 func (p *Provider) checkForHole(ctx context.Context) error {
-	const digits = 3
 	r := p.replica.Load()
 	if r.log == 0 {
 		return nil
 	}
-	var highest uint64
-	for _, seq := range []uint64{r.at.Seq + 1, r.at.Seq + 1 + 1<<(4*digits)} {
-		key := r.log.key(objectsFolder, seq)
-		keys, err := p.bucket.list(ctx, key[:len(key)-digits])
-		if err != nil {
-			return err
-		}
-		if len(keys) > 0 {
-			highest = numberOf(slices.Max(keys))
-		}
-	}
-	if highest <= r.at.Seq {
-		return nil
+	highest, err := p.bucket.highestListed(ctx, r)
+	if err != nil || highest <= r.at.Seq {
+		return err
 	}
 	if err := p.catchUp(ctx); err != nil { // a writer may have gone on
 		return err
@@ -219,6 +208,39 @@ func (p *Provider) checkForHole(ctx context.Context) error {
 		return outcome.New(outcome.Damaged, "%s is missing, and the log goes on after it", r.log.key(objectsFolder, end+1))
 	}
 	return nil
+}
+
+// highestListed returns the highest number of an object that it sees, or 0. Ledgers can keep millions, so it lists only
+// a few pages. If those are not all, it also lists the objects whose names begin as the next one's does, and as many again.
+func (b *bucket) highestListed(ctx context.Context, r *replica) (highest uint64, err error) {
+	const pages, digits = 4, 3
+	note := func(key string) {
+		if seq := numberOf(key); key == r.log.key(objectsFolder, seq) {
+			highest = max(highest, seq)
+		}
+	}
+	var token string
+	for range pages {
+		var page []provider.Object
+		page, token, err = b.List(ctx, r.log.path(objectsFolder), token, listPage)
+		for _, object := range page {
+			note(object.Key)
+		}
+		if err != nil || token == "" {
+			return highest, err
+		}
+	}
+	for _, seq := range []uint64{r.at.Seq + 1, r.at.Seq + 1 + 1<<(4*digits)} {
+		next := r.log.key(objectsFolder, seq)
+		keys, err := b.list(ctx, next[:len(next)-digits])
+		if err != nil {
+			return 0, err
+		}
+		for _, key := range keys {
+			note(key)
+		}
+	}
+	return highest, nil
 }
 
 // checkForRollback refuses a bucket that has lost the known floor, or has neither the replica's last object nor a floor that covers it.

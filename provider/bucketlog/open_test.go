@@ -122,3 +122,13 @@ func TestProcessesThatStartTogetherCreateOneStore(t *testing.T) {
 		check.Equal(t, len(page.Streams), 4)
 	})
 }
+
+func TestAWideHoleIsRefusedAtOpen(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		start(t, bucket).count(0, 5)
+		last := keysIn(t, bucket, "/log/")[5]
+		far := last[:len(last)-5] + "10000" // only its name is read
+		replace(t, bucket, far, contents(t, bucket, last))
+		check.Refused(t, check.ErrOf(bucketlog.Open(t.Context(), bucket, bucketlog.Options{})), outcome.Damaged)
+	})
+}
