@@ -65,7 +65,13 @@ func OpenWreck(ctx context.Context, objects provider.Objects) (*Wreck, error) {
 	if w.Err == nil {
 		w.replay()
 	}
-	w.distrust(f)
+	var trustLast bool
+	if f == nil {
+		if trustLast, err = w.lastSeemsOwn(ctx, keys); err != nil {
+			return nil, err
+		}
+	}
+	w.distrust(f, trustLast)
 	return w, nil
 }
 
@@ -194,15 +200,44 @@ func (w *Wreck) dropForeign(h *header) {
 	}
 }
 
+// lastSeemsOwn stands in for a floor that cannot be read. A snapshot has the number of each writer's
+// last object, and so shows whether it has passed the last one that was found.
+func (w *Wreck) lastSeemsOwn(ctx context.Context, keys []string) (bool, error) {
+	last := w.beyond[w.Last]
+	for _, key := range keys {
+		if last == nil || !strings.HasPrefix(key, w.log.path(snapshotsFolder)) {
+			continue
+		}
+		object, err := w.bucket.Stat(ctx, key)
+		data := make([]byte, object.Size)
+		if err == nil && len(data) > 0 {
+			err = w.bucket.Read(ctx, key, 0, data)
+		}
+		if err := w.excuse(mustExist(key, err)); err != nil {
+			return false, err
+		}
+		r := emptyReplica(w.log)
+		if err != nil || decodeSnapshot(data, r) != nil {
+			continue
+		}
+		for _, value := range r.withPrefix(writerKind) {
+			if seq := nth(value, 0); seq > w.Last || (seq == w.Last && r.lastBy(last.Writer) != seq) {
+				return false, nil
+			}
+		}
+	}
+	return true, nil
+}
+
 // distrust drops the changes of each object that may never have been in the log. Beneath the floor, that may
 // be a PUT which lost its race and landed late. There, an object counts only if the one after it vouches for it.
-func (w *Wreck) distrust(f *floor) {
+func (w *Wreck) distrust(f *floor, trustLast bool) {
 	var after *header
 	for _, seq := range slices.Backward(slices.Sorted(maps.Keys(w.beyond))) {
 		h := w.beyond[seq]
 		w.whole.noteFrame(&h.preamble)
 		vouched := after != nil && after.Previous == h.position().Hash
-		if vouched || (f != nil && (seq > f.At.Seq || h.position() == f.At)) || (f == nil && seq == w.Last) {
+		if vouched || (f != nil && (seq > f.At.Seq || h.position() == f.At)) || (trustLast && seq == w.Last) {
 			after = h
 		} else {
 			h.changes = nil

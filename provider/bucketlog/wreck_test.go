@@ -8,6 +8,7 @@ import (
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/bucketlog"
+	"github.com/headwater-log/headwater/provider/faults"
 )
 
 func TestAWreckLeavesOutTheObjectsOfAnotherLog(t *testing.T) {
@@ -27,5 +28,25 @@ func TestAWreckLeavesOutTheObjectsOfAnotherLog(t *testing.T) {
 		check.Class(t, wreck.Err, outcome.Damaged)
 		check.Equal(t, maps.Collect(wreck.Changes()), map[uint64]provider.KV{6: {Key: "n", Value: []byte("5")}, 7: {Key: "n", Value: []byte("6")}})
 		check.Equal(t, wreck.Frames(), nil)
+	})
+}
+
+func TestAWreckWithADamagedFloorLeavesOutAPutThatLost(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		p := start(t, bucket)
+		p.count(0, 1)
+		p.once(provider.ObjectPut, "/log/", faults.Fault{Kind: faults.LandLate}, nil)
+		check.Fails(t, p.swap("n", "1", "lost"), outcome.Unavailable, outcome.MayHaveCommitted)
+		p.count(1, 2)
+		p.trim()
+		check.Equal(t, p.beneath.Land(t.Context()), 1)
+		floor := keysIn(t, bucket, "/floor/")[0]
+		replace(t, bucket, floor, contents(t, bucket, floor)[:10])
+		changes := func() map[uint64]provider.KV {
+			return maps.Collect(check.Must(bucketlog.OpenWreck(t.Context(), bucket))(t).Changes())
+		}
+		check.Equal(t, changes(), map[uint64]provider.KV{})
+		p.count(2, 3)
+		check.Equal(t, changes(), map[uint64]provider.KV{5: {Key: "n", Value: []byte("3")}})
 	})
 }
