@@ -266,7 +266,7 @@ func (p *Provider) checkForRollback(ctx context.Context) error {
 	case lastErr != nil && !isAbsent(lastErr):
 		return lastErr
 	}
-	if f, err := p.checkFloor(ctx, r.log); err != nil || f.At.Seq >= r.at.Seq {
+	if f, err := p.checkFloor(ctx, r.log); err != nil || f.At.Seq > r.at.Seq || f.At == r.at {
 		return err
 	}
 	return errRolledBack(r.log.key(objectsFolder, r.at.Seq))

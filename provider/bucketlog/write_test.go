@@ -343,3 +343,19 @@ func TestALostRaceLongAgoDoesNotHideARollback(t *testing.T) {
 		check.Refused(t, standby.swap("n", "20", "21"), outcome.RolledBack)
 	})
 }
+
+func TestAFloorOfAnotherHistoryDoesNotHideARollback(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		first, standby := start(t, bucket), start(t, bucket)
+		first.count(0, 5)
+		putBack := remember(t, bucket)
+		first.count(5, 20)
+		check.Equal(t, standby.get("n"), "20")
+		putBack()
+		next := start(t, bucket)
+		next.count(5, 19) // with its claim, that is as many objects
+		next.trim()
+		check.Refused(t, standby.swap("n", "20", "21"), outcome.RolledBack)
+		check.Equal(t, start(t, bucket).get("n"), "19")
+	})
+}
