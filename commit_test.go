@@ -386,3 +386,26 @@ func BenchmarkJointCommit(b *testing.B) {
 	b.ReportMetric(float64(turns*calls*b.N)/took[1].Seconds(), "commits/s")
 	b.ReportMetric(float64(took[0])/float64(took[1]), "ratio")
 }
+
+// The store's wrapper of one batch catches the panic of another batch's Wrap.
+func TestAWrapThatPanicsAfterACommitDoesNotDenyIt(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		passing := wrap.Wrapper{Append: func(ctx context.Context, _ wrap.Stream, batch stream.Batch, next wal.BatchAppender) (stream.Result, error) {
+			return next.AppendBatch(ctx, batch)
+		}}
+		n := w.Open(func(o *headwater.Options) { o.Wrappers = []wrap.Wrapper{passing} })
+		a, b := n.Stream("a", stream.Config{}), n.Stream("b", stream.Config{})
+		writer := check.Must(b.NewWriter(w.Context(), wal.WriterOptions{Wrap: func(next wal.BatchAppender) wal.BatchAppender {
+			return nest.Append(func(ctx context.Context, batch stream.Batch) (stream.Result, error) {
+				check.Must(next.AppendBatch(ctx, batch))(w)
+				panic("a bug of the host's")
+			})
+		}}))(w)
+		txn := toEach("v", a)
+		txn.Appends = append(txn.Appends, headwater.Append{Writer: writer, Batch: storetest.BatchOf("v")})
+		err := check.ErrOf(n.Commit(w.Context(), txn))
+		a.CheckValues("v")
+		b.CheckValues("v")
+		check.Fails(w, err, outcome.Panicked, outcome.MayHaveCommitted)
+	})
+}

@@ -46,7 +46,7 @@ type nesting struct {
 	wrap    func(int, Append) Append
 	commit  Commit
 
-	// called says that commit has returned result and err.
+	// called says that commit has been called. result and err are its answer.
 	called bool
 	result stream.JointResult
 	err    error
@@ -55,8 +55,9 @@ type nesting struct {
 // from passes on the batches from one on.
 func (n *nesting) from(ctx context.Context, i int) error {
 	if i == len(n.batches) {
+		// This stands only if commit panics, and a wrapper catches that.
+		n.called, n.err = true, outcome.Restate(outcome.New(outcome.Panicked, "the commit did not return"), outcome.MayHaveCommitted)
 		n.result, n.err = n.commit(ctx, n.batches)
-		n.called = true
 		return n.err
 	}
 	// A writer's own Wrap is not checked as a store's wrappers are. A second call of next would repeat
