@@ -88,7 +88,7 @@ func (s *Store) commitWrapped(ctx context.Context, txn *Txn, batches []stream.Ba
 			return stream.Attempt{}, outcome.Restate(err, outcome.KnownNotCommitted)
 		}
 		sent = true
-		result, err = s.appender.Commit(s.pastWrappers(ctx), members, with)
+		result, err = s.appender.Commit(ctx, members, with)
 		return result.Attempt, err
 	})
 	if !sent {
@@ -102,7 +102,7 @@ func (s *Store) membersOf(ctx context.Context, txn *Txn, batches []stream.Batch,
 	members = make([]wal.Member, len(batches))
 	var unowned []int
 	for i, a := range txn.Appends {
-		members[i] = wal.Member{Writer: a.Writer, Batch: batches[i]}
+		members[i] = wal.Member{Writer: a.Writer, Batch: batches[i], Wrapped: a.Stream != nil}
 		if a.Stream != nil {
 			members[i].Writer = a.Stream.sharedWriter().writer.Load()
 		}

@@ -409,3 +409,32 @@ func TestAWrapThatPanicsAfterACommitDoesNotDenyIt(t *testing.T) {
 		check.Fails(w, err, outcome.Panicked, outcome.MayHaveCommitted)
 	})
 }
+
+// A wrapper's NewWriter gets hold of shared writers, so those send through the wrappers whatever has not passed them yet.
+func TestEachBatchOfACommitIsWrappedOnceThoughWritersAreLent(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		lent := map[string]*wal.Writer{}
+		tag := wrap.Wrapper{
+			NewWriter: func(ctx context.Context, s wrap.Stream, opts wal.WriterOptions, next wal.Appender) (_ *wal.Writer, err error) {
+				lent[s.Name], err = next.NewWriter(ctx, s.ID, opts)
+				return lent[s.Name], err
+			},
+			Append: func(ctx context.Context, s wrap.Stream, batch stream.Batch, next wal.BatchAppender) (stream.Result, error) {
+				if s.Name == "detached" {
+					ctx = w.Context()
+				}
+				batch.Entries[0].Value = append([]byte("t:"), batch.Entries[0].Value...)
+				return next.AppendBatch(ctx, batch)
+			},
+		}
+		n := w.Open(func(o *headwater.Options) { o.Wrappers = []wrap.Wrapper{tag} })
+		a, b, detached := n.Stream("a", stream.Config{}), n.Stream("b", stream.Config{}), n.Stream("detached", stream.Config{})
+		b.Add("u")
+		for _, first := range []*wal.Writer{lent["b"], detached.Writer(0)} {
+			check.Must(n.Commit(w.Context(), headwater.Txn{Appends: []headwater.Append{
+				{Writer: first, Batch: storetest.BatchOf("v")}, {Stream: a.Stream, Batch: storetest.BatchOf("v")},
+			}}))(w)
+		}
+		check.Equal(w, [][]string{a.Values(), b.Values(), detached.Values()}, [][]string{{"t:v", "t:v"}, {"t:u", "t:v"}, {"t:v"}})
+	})
+}

@@ -37,12 +37,16 @@ const (
 type Member struct {
 	Writer *Writer
 	Batch  stream.Batch
+	// Wrapped says that the caller has done the work of the writer's Wrap, so that the batch passes it by.
+	Wrapped bool
 }
+
+func (m Member) needsWrap() bool { return m.Writer != nil && m.Writer.wrap != nil && !m.Wrapped }
 
 // Commit appends each member's batch and applies with, all or nothing. It is the engine of a store's Commit, which builds
 // with from cursors and records. If a condition of with fails, the error is class Conflict. The batches go through their writers' wrappers.
 func (e *Engine) Commit(ctx context.Context, members []Member, with provider.Txn) (stream.JointResult, error) {
-	if !slices.ContainsFunc(members, func(m Member) bool { return m.Writer != nil && m.Writer.wrap != nil }) {
+	if !slices.ContainsFunc(members, Member.needsWrap) {
 		return e.commitJointly(ctx, members, with)
 	}
 	members = slices.Clone(members)
@@ -51,8 +55,8 @@ func (e *Engine) Commit(ctx context.Context, members []Member, with provider.Txn
 		batches[i] = members[i].Batch
 	}
 	wrap := func(i int, next nest.Append) nest.Append {
-		if w := members[i].Writer; w != nil && w.wrap != nil {
-			return w.wrap(next).AppendBatch
+		if m := members[i]; m.needsWrap() {
+			return m.Writer.wrap(next).AppendBatch
 		}
 		return nil
 	}
@@ -66,7 +70,7 @@ func (e *Engine) Commit(ctx context.Context, members []Member, with provider.Txn
 
 // commitState commits a batch that has no entries. It has no offsets to be settled by, so it takes a receipt.
 func (w *Writer) commitState(ctx context.Context, batch stream.Batch) (stream.Result, error) {
-	joint, err := w.e.commitJointly(ctx, []Member{{w, batch}}, provider.Txn{})
+	joint, err := w.e.commitJointly(ctx, []Member{{Writer: w, Batch: batch}}, provider.Txn{})
 	result := stream.Result{Attempt: joint.Attempt}
 	if joint.Ranges != nil {
 		result.Range = joint.Ranges[0]
