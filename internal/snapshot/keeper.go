@@ -43,9 +43,11 @@ type Keeper struct {
 	// copying counts the calls of Without.
 	copying atomic.Int64
 
-	// taking is held for a whole snapshot. It guards last, which is the sequence at which the latest one began.
-	taking *semaphore.Weighted
-	last   uint64
+	// taking is held for a whole snapshot. It guards last, which is the sequence at which the latest one began,
+	// and overtaken, which says that the latest gave way to another process's with other records.
+	taking    *semaphore.Weighted
+	last      uint64
+	overtaken bool
 
 	// stop is nil unless the keeper has been started.
 	stop context.CancelFunc
@@ -144,13 +146,27 @@ func (k *Keeper) Replace(ctx context.Context) error {
 			return err
 		}
 		if k.interval >= 0 {
-			return k.take(ctx, names, false)
+			return k.takeUntilNewest(ctx, names)
 		}
 		if _, err := k.cat.MayDelete(ctx, catalog.Object, catalog.Look); err != nil {
 			return err
 		}
 		return k.remove(ctx, names)
 	})
+}
+
+// takeUntilNewest is take for Replace. A snapshot with a higher number may still have begun earlier, because clocks differ.
+func (k *Keeper) takeUntilNewest(ctx context.Context, listed []Name) (err error) {
+	const tries = 4
+	for range tries {
+		if err := k.take(ctx, listed, false); err != nil || !k.overtaken {
+			return err
+		}
+		if listed, err = List(ctx, k.cat.Objects); err != nil {
+			return err
+		}
+	}
+	return outcome.New(outcome.Unavailable, "other processes keep storing snapshots of the catalog")
 }
 
 // Close ends the background work, and takes a last snapshot if this process may have changed the store. A failure is only logged.
@@ -220,7 +236,7 @@ func (k *Keeper) take(ctx context.Context, listed []Name, closed bool) (err erro
 	k.reading.Store(int64(time.Since(start)))
 	stored := len(listed) > 0 && listed[0].Digest == s.digest && k.isSound(ctx, listed[0])
 	if stored && len(listed) == 1 {
-		k.last = s.From
+		k.last, k.overtaken = s.From, false
 		return nil
 	}
 	// This comes after the reading. Metadata that has been wiped, has gone back or is a copy must not replace its owner's snapshot.
@@ -241,7 +257,7 @@ func (k *Keeper) take(ctx context.Context, listed []Name, closed bool) (err erro
 			return err
 		}
 	}
-	k.last = s.From
+	k.last, k.overtaken = s.From, listed[0].Digest != s.digest
 	return k.remove(ctx, listed[1:])
 }
 

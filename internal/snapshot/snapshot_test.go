@@ -208,3 +208,24 @@ func TestOneSlowRequestDoesNotPutOffLaterSnapshots(t *testing.T) {
 		check.Equal(w, named(w), []string{"s"})
 	})
 }
+
+func TestAnErasureOutdoesAnOlderSnapshotThatAWrongClockHasNumbered(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		storing := func(call faults.Call) bool {
+			return call.Op == provider.ObjectPut && strings.HasPrefix(call.Key, snapshot.Prefix)
+		}
+		slow, other := w.OpenSkewed(10*time.Second, storetest.Background), w.Open()
+		slow.Stream("secret", stream.Config{})
+		time.Sleep(time.Minute)
+		slow.Stream("kept", stream.Config{})
+		paused, resume := slow.PauseAt(storing)
+		<-paused
+		check.OK(w, other.Stream("secret", stream.Config{}).Delete(w.Context()))
+		other.Before(storing, func() {
+			resume()
+			time.Sleep(time.Millisecond)
+		})
+		check.OK(w, check.ErrOf(other.Erase(w.Context(), erase.PassOptions{})))
+		check.Equal(w, named(w), []string{"kept"})
+	})
+}
