@@ -30,6 +30,11 @@ func (e *Engine) Update(ctx context.Context) error {
 
 // Clean removes from every index the postings of the entries that are gone.
 func (e *Engine) Clean(ctx context.Context) error {
+	// The change that is under way may be for a stream that has been deleted since, which no visit would wait for.
+	if err := e.working.Acquire(ctx, 1); err != nil {
+		return outcome.Restate(err, outcome.KnownNotCommitted)
+	}
+	e.working.Release(1)
 	return e.each(ctx, func(s *catalog.Indexed, _ []*catalog.KeyRun) goal { return goal{erased: new(s.Layout)} })
 }
 

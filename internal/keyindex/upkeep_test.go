@@ -14,6 +14,7 @@ import (
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/keyindex"
 	"github.com/headwater-log/headwater/internal/storetest"
+	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
@@ -204,6 +205,21 @@ func TestARunFromBeforeAnErasureIsNotPublishedAfterIt(t *testing.T) {
 		slow.Retire()
 		check.True(w, erased.Load())
 		check.Equal(w, postingsOf(s), 99)
+	})
+}
+
+func TestAnErasureWaitsForItsOwnProcesssRunOfADeletedStream(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", stream.Config{IndexKeys: true, Profile: stream.LedgerOnly})
+		addKeys(s, 100, 100)
+		n.Once(storetest.Op(provider.ObjectPut), faults.Fault{Delay: 10 * time.Second}) // the run's
+		go func() { _, _ = n.Materialize(w.Context(), materialize.PassOptions{}) }()
+		time.Sleep(time.Second)
+		check.OK(w, s.Delete(w.Context()))
+		check.Must(n.Erase(w.Context(), erase.PassOptions{}))(w)
+		time.Sleep(time.Minute)
+		check.Equal(w, w.Objects(), nil)
 	})
 }
 
