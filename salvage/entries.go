@@ -87,7 +87,12 @@ func (c *carrying) carry(ctx context.Context) error {
 	return c.advance(func() {
 		c.progress.Done++
 		c.report.Streams = append(c.report.Streams, c.result)
-		if staleState {
+		if h.layout != nil && h.layoutAt.before(h.layoutDamagedAt) {
+			c.report.LostRecords = append(c.report.LostRecords, fmt.Sprintf("the last settings and trim of stream %q (it has earlier ones)", h.name))
+		}
+		if h.headAt.before(h.headDamagedAt) {
+			c.report.LostRecords = append(c.report.LostRecords, fmt.Sprintf("the last state of stream %q, and whether it was sealed (its head is damaged)", h.name))
+		} else if staleState {
 			c.report.LostRecords = append(c.report.LostRecords, fmt.Sprintf("the last state of stream %q (it has the one from offset %d)", h.name, stateAt))
 		}
 	})

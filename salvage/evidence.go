@@ -35,6 +35,12 @@ func (m moment) before(other moment) bool {
 	return cmp.Or(cmp.Compare(m.sequence, other.sequence), cmp.Compare(m.origin, other.origin)) < 0
 }
 
+func (m *moment) raise(to moment) {
+	if m.before(to) {
+		*m = to
+	}
+}
+
 // evidence is all that the source says. It has a small entry for each stream and each object, and spools the rest.
 type evidence struct {
 	// snapshot and tables are nil if there are none. current says that they and the logs give the catalog as it last stood.
@@ -111,11 +117,8 @@ func (e *evidence) learn(kv provider.KV, at moment) error {
 	if outcome.ClassOf(err) == outcome.NewerFormat {
 		return err
 	}
-	if l, is := record.(*catalog.Layout); is && err != nil {
-		e.stream(l.ID(), at).seen[at.origin] = true
-	}
 	if isDamage(err) {
-		return nil
+		return e.learnDamaged(record, kv, at)
 	}
 	switch r := record.(type) {
 	case *catalog.Identity:
@@ -158,6 +161,25 @@ func (e *evidence) learn(kv provider.KV, at moment) error {
 				e.roots[id] = held
 			}
 		}
+	}
+	return nil
+}
+
+// learnDamaged takes in a record that cannot be decoded. If nothing else can stand in for it, it still replaces the earlier ones.
+func (e *evidence) learnDamaged(record catalog.Record, kv provider.KV, at moment) error {
+	switch r := record.(type) {
+	case *catalog.Head:
+		e.mentioned(r.ID()).headDamagedAt.raise(at)
+	case *catalog.Layout:
+		h := e.stream(r.ID(), at)
+		h.seen[at.origin] = true
+		h.layoutDamagedAt.raise(at)
+	case *catalog.HostRecord:
+		if !r.DescribesStorage() {
+			return e.state(kv, at)
+		}
+	case *catalog.Hold, *catalog.KeyIndex:
+		return e.state(kv, at)
 	}
 	return nil
 }

@@ -35,11 +35,8 @@ func (b *batch) flush(ctx context.Context) error {
 // carryRecords stores the holds, the bookmarks, which streams index their keys, and the host's records and leases.
 func (s *salvaging) carryRecords(ctx context.Context) error {
 	out := batch{to: s.to}
-	err := s.known.latest(func(kv provider.KV, at moment) error {
-		record, err := catalog.Parse(kv)
-		if err != nil {
-			return err
-		}
+	err := s.known.latest(func(kv provider.KV, at moment) (err error) {
+		record, _ := catalog.Parse(kv) // it has been parsed before, and a damaged one has that as its Err
 		var records []provider.KV
 		switch r := record.(type) {
 		case *catalog.Hold:
@@ -64,11 +61,12 @@ func (s *salvaging) carryRecords(ctx context.Context) error {
 }
 
 func (s *salvaging) carryHostRecord(ctx context.Context, r *catalog.HostRecord) ([]provider.KV, error) {
+	if r.Err != nil {
+		return s.loseHostRecord(r, "it is damaged"), nil
+	}
 	data, err := s.fetchBlob(ctx, r.Blob)
 	if isDamage(err) {
-		namespace, name := r.Name()
-		s.report.LostRecords = append(s.report.LostRecords, fmt.Sprintf("record %q of namespace %q (%s)", name, namespace, why(r.Blob.Root, err)))
-		return nil, nil
+		return s.loseHostRecord(r, why(r.Blob.Root, err)), nil
 	}
 	if err != nil {
 		return nil, err
@@ -76,9 +74,20 @@ func (s *salvaging) carryHostRecord(ctx context.Context, r *catalog.HostRecord) 
 	return s.withBlob(ctx, []provider.KV{r.KV}, data)
 }
 
+// loseHostRecord reports a record as lost, and returns what the new store is to have in its place.
+func (s *salvaging) loseHostRecord(r *catalog.HostRecord, cause string) []provider.KV {
+	namespace, name := r.Name()
+	s.report.LostRecords = append(s.report.LostRecords, fmt.Sprintf("record %q of namespace %q (%s)", name, namespace, cause))
+	return nil
+}
+
 func (s *salvaging) carryHold(ctx context.Context, hold *catalog.Hold, at moment) ([]provider.KV, error) {
 	h := s.known.streams[hold.Stream()]
 	if h == nil || h.deleted {
+		return nil, nil
+	}
+	if hold.Err != nil {
+		s.report.LostRecords = append(s.report.LostRecords, fmt.Sprintf("hold or bookmark %q of stream %q (it is damaged)", hold.Name(), h.name))
 		return nil, nil
 	}
 	data, err := s.fetchBlob(ctx, hold.Blob)

@@ -12,10 +12,12 @@ const noLimit = stream.Offset(math.MaxInt64)
 
 // history is what is known of one stream.
 type history struct {
-	// head and layout are the latest that were found, or nil. headAt is the last moment at which one was.
-	head   *catalog.Head
-	layout *catalog.Layout
-	headAt moment
+	// head and layout are the latest that were found, or nil. headAt and layoutAt are the last moments at which one was.
+	head             *catalog.Head
+	layout           *catalog.Layout
+	headAt, layoutAt moment
+	// These are the last moments at which one was found that cannot be decoded.
+	headDamagedAt, layoutDamagedAt moment
 	// name is empty if it is not known. namedAt is the last sequence at which the stream is known to have had it.
 	name    string
 	namedAt uint64
@@ -70,9 +72,7 @@ func (h *history) learnHead(head *catalog.Head, at moment) {
 		head.Stored, head.State = catalog.Stored{}, bytes.Clone(head.State)
 		h.head = head
 	}
-	if h.headAt.before(at) {
-		h.headAt = at
-	}
+	h.headAt.raise(at)
 }
 
 func (h *history) learnLayout(layout *catalog.Layout, at moment) {
@@ -87,6 +87,7 @@ func (h *history) learnLayout(layout *catalog.Layout, at moment) {
 		layout.Stored = catalog.Stored{}
 		h.layout = layout
 	}
+	h.layoutAt.raise(at)
 }
 
 func (h *history) learnName(name string, at moment) {
