@@ -11,6 +11,10 @@ import (
 // cursorKind begins the state of a cursor, which may be dropped: its hold's offset is its watermark.
 const cursorKind = 'A'
 
+// Package access keeps its policy in this record, and a store without one has permissions off.
+// So one that is lost becomes what access.Clear stores.
+const policyNamespace, policyName, clearedPolicy = "access", "policy", `{"on":true}`
+
 // batch gathers records for the new store.
 type batch struct {
 	to      *catalog.Restoration
@@ -78,7 +82,14 @@ func (s *salvaging) carryHostRecord(ctx context.Context, r *catalog.HostRecord) 
 func (s *salvaging) loseHostRecord(r *catalog.HostRecord, cause string) []provider.KV {
 	namespace, name := r.Name()
 	s.report.LostRecords = append(s.report.LostRecords, fmt.Sprintf("record %q of namespace %q (%s)", name, namespace, cause))
-	return nil
+	if namespace != policyNamespace || name != policyName {
+		return nil
+	}
+	s.note("the access policy is lost, so the new store has permissions on, with no rules and no stored users")
+	var txn provider.Txn
+	absent := catalog.NewHostRecord(namespace, name)
+	absent.Replace(&txn, &catalog.HostRecord{Value: []byte(clearedPolicy)}, nil)
+	return txn.Then
 }
 
 func (s *salvaging) carryHold(ctx context.Context, hold *catalog.Hold, at moment) ([]provider.KV, error) {
