@@ -69,6 +69,10 @@ type view struct {
 	replaced chan struct{}
 }
 
+// hasLost reports whether a policy that was on is lost, given whether the store has one now. Nothing deletes the
+// record, so one that has gone has been lost. An update then begins with permissions off, which nobody has asked for.
+func (v *view) hasLost(stored bool) bool { return v.lost || (!stored && (v.on || v.unreadable)) }
+
 // NewGate starts to follow a store's policy. Call Ready before the first client, and Close at the end.
 // passwords has the server's own users, by name, and protocol labels its metrics.
 func NewGate(store *headwater.Store, protocol string, passwords map[string]string, opts Options) *Gate {
@@ -110,8 +114,8 @@ func (g *Gate) Changed() <-chan struct{} { return g.view.Load().replaced }
 
 // Update is [Update], and returns once this gate has the change. If the policy has been lost, it stores again that permissions are on.
 func (g *Gate) Update(ctx context.Context, change func(*Policy) error) error {
-	err := Update(ctx, g.store, func(p *Policy) error {
-		p.On = p.On || g.view.Load().lost
+	err := update(ctx, g.store, func(p *Policy, stored bool) error {
+		p.On = p.On || g.view.Load().hasLost(stored) // the watch may be yet to find it gone
 		return change(p)
 	})
 	if err != nil {
@@ -152,9 +156,7 @@ func (g *Gate) refresh(ctx context.Context) error {
 		return err
 	}
 	next := &view{loaded: err == nil, unreadable: err != nil, stored: old.stored || record.Exists(), users: p.Users, rules: indexOf(p.Rules), replaced: make(chan struct{})}
-	// Nothing deletes the record, so one that has gone has been lost. An update then begins with permissions off, which nobody has asked for.
-	gone := !record.Exists() && (old.on || old.unreadable)
-	next.on, next.lost = p.On, !p.On && (old.lost || gone)
+	next.on, next.lost = p.On, !p.On && old.hasLost(record.Exists())
 	next.enforces = p.On || g.opts.Enforce || g.opts.Authorize != nil || err != nil || next.lost
 	g.view.Store(next)
 	close(old.replaced)

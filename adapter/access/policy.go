@@ -128,11 +128,16 @@ func load(ctx context.Context, ns *coord.Namespace) (p Policy, r coord.Record, e
 // Update has change edit the policy, and stores the result, all or nothing. It calls change again if another update
 // comes between. Every server follows within seconds. After MayHaveCommitted, load the policy or repeat the update.
 func Update(ctx context.Context, store *headwater.Store, change func(*Policy) error) error {
+	return update(ctx, store, func(p *Policy, _ bool) error { return change(p) })
+}
+
+// update also tells change whether the store has a policy.
+func update(ctx context.Context, store *headwater.Store, change func(p *Policy, stored bool) error) error {
 	ns := store.Namespace(namespace)
 	for {
 		p, old, err := load(ctx, ns)
 		if err == nil {
-			err = change(&p)
+			err = change(&p, old.Exists())
 		}
 		if err != nil {
 			return err

@@ -124,3 +124,15 @@ func TestMendingALostPolicyDoesNotTurnPermissionsOff(t *testing.T) {
 		check.Equal(w, reads(), []bool{true, true})
 	})
 }
+
+func TestAnUpdateThatIsFirstToMissThePolicyDoesNotTurnPermissionsOff(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n, ctx := w.Open(), w.Context()
+		update(n, func(p *access.Policy) { p.On = true })
+		g := gateOf(n, access.Options{})
+		time.Sleep(time.Second / 2)
+		w.Wipe("u") // of which no watch is told
+		check.OK(w, g.Update(ctx, func(*access.Policy) error { return nil }))
+		check.True(w, g.Enforces() && check.Must(access.Load(ctx, n.Store))(w).On)
+	})
+}
