@@ -92,6 +92,9 @@ func (c *call) permit(req kmsg.Request) kmsg.Response {
 	serve := func(req kmsg.Request) { c.apis[req.Key()].handle(c, req, res) }
 	c.recheck = c.front.Gate.Changed()
 	switch judge := c.rights[kmsg.Key(req.Key())]; {
+	case c.login.done && !c.login.session.Valid(): // a client can make a request take minutes to get here
+		c.hangUp = front.Unauthenticated
+		return nil
 	case !c.front.Gate.Enforces():
 		serve(req)
 	case judge == nil:

@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/kafka"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/kafkatest"
@@ -60,5 +61,25 @@ func TestKafkasRequestsAddAndRemoveUsers(t *testing.T) {
 func TestNobodyCanLeaveALoginOnAServerThatHasNoStoredUsers(t *testing.T) {
 	bubble(t, func(w *world) {
 		coded(w, ask[*kmsg.AlterUserSCRAMCredentialsResponse](w.start(0), upsertion("root", "planted")).Results[0].ErrorCode, kerr.SecurityDisabled)
+	})
+}
+
+func TestARemovedUserCannotFinishARequestThatTheyHadBegun(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0, func(o *kafka.Options) { o.Access.StoredUsers = true })
+		change := func(edit func(*access.Policy) error) {
+			check.OK(w, access.Update(w.Context(), s.store, edit))
+			time.Sleep(3 * time.Second)
+		}
+		change(func(p *access.Policy) error { return p.SetPassword("cy", "cy's") })
+		cy, frame := s.as("cy"), kafkatest.Frame(upsertion("cy", "back again"))
+		check.Must(cy.Write(frame[:1]))(w)
+		change(func(p *access.Policy) error {
+			clear(p.Users)
+			return nil
+		})
+		check.Must(cy.Write(frame[1:]))(w)
+		hungUp(w, cy)
+		check.Equal(w, len(check.Must(access.Load(w.Context(), s.store))(w).Users), 0)
 	})
 }
