@@ -216,3 +216,19 @@ func TestACopyHasNoSnapshotFromAfterItsMoment(t *testing.T) {
 		check.True(t, report.Current, fmt.Sprint(report.Notes))
 	}
 }
+
+func TestACloseAfterAKillReplacesTheSnapshotOfAnEarlierClose(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	n := storetest.OpenDir(t, dir, small)
+	n.Stream("s", stream.Config{}).Add("a")
+	n.MustClose()
+	n = storetest.OpenDir(t, dir, small)
+	n.DeleteStreams()
+	dir = crashed(t, dir)
+	storetest.OpenDir(t, dir, small).MustClose() // which changes nothing, and removes the journal
+	remove(t, dir, "meta")
+
+	_, report := rescueDir(t, dir)
+	check.False(t, report.Whole() && len(report.Streams) > 0, fmt.Sprint(report))
+}

@@ -169,7 +169,7 @@ func (k *Keeper) takeUntilNewest(ctx context.Context, listed []Name) (err error)
 	return outcome.New(outcome.Unavailable, "other processes keep storing snapshots of the catalog")
 }
 
-// Close ends the background work, and takes a last snapshot if this process may have changed the store. A failure is only logged.
+// Close ends the background work, and takes a last snapshot if this process, or a killed one, may have changed the store. A failure is only logged.
 func (k *Keeper) Close(ctx context.Context) {
 	if k.stop != nil {
 		k.stop()
@@ -182,25 +182,26 @@ func (k *Keeper) Close(ctx context.Context) {
 		if k.cat.IsAlone() {
 			wanted = sequence(k.cat) != k.opened || k.last != 0
 		}
-		if !wanted || (k.interval < 0 && !k.cat.IsAlone()) {
+		if !k.cat.IsAlone() && (!wanted || k.interval < 0) {
 			return nil
 		}
 		names, err := List(ctx, k.cat.Objects)
 		if err != nil {
 			return err
 		}
-		// With snapshots off, one from an earlier close would pass for the store's last state for ever.
-		if k.interval < 0 && (len(names) == 0 || !k.isClosed(ctx, names[0])) {
+		// One from an earlier close would pass for the store's last state for ever: with snapshots off, or
+		// if a process has since changed the store and been killed, and all the later ones only read.
+		if (!wanted || k.interval < 0) && (len(names) == 0 || !k.isOfEarlierClose(ctx, names[0])) {
 			return nil
 		}
 		return k.take(ctx, names, k.cat.IsAlone() && k.interval >= 0)
 	})
 }
 
-// isClosed reports whether a snapshot can be read, and is from a close.
-func (k *Keeper) isClosed(ctx context.Context, name Name) bool {
+// isOfEarlierClose reports whether a snapshot can be read, and is from a close after which the metadata has changed.
+func (k *Keeper) isOfEarlierClose(ctx context.Context, name Name) bool {
 	s, err := Read(ctx, k.cat.Objects, name)
-	return err == nil && s.Closed
+	return err == nil && s.Closed && s.To < sequence(k.cat)
 }
 
 // exclusively runs do while no other snapshot of this keeper's is being taken, and reports its failure.
