@@ -15,6 +15,8 @@ const (
 	knockName = "knock"
 	// A holder listens once in listenEvery, if it has written busyObjects meanwhile.
 	listenEvery, busyObjects = 500 * time.Millisecond, 4
+	// One that is not busy still listens once in vouchEvery, because that also shows whether its bucket has been emptied.
+	vouchEvery = 5 * time.Second
 	// It gives way for as long as giveWayFor requests take, within these bounds. That covers two tries to claim.
 	giveWayFor, minGiveWay, maxGiveWay = 12, 100 * time.Millisecond, 1500 * time.Millisecond
 )
@@ -26,9 +28,9 @@ type contention struct {
 	knocked time.Time
 	// retryAt is when the pause after the last failed claim ended. No try follows if the callers have given up.
 	retryAt time.Time
-	// written counts the objects since listened.
-	written  int
-	listened time.Time
+	// written counts the objects since listened. heard is when listening last sent its requests.
+	written         int
+	listened, heard time.Time
 }
 
 // contend follows a try to claim the log.
@@ -38,7 +40,7 @@ func (p *Provider) contend(ctx context.Context, won bool) {
 		if !p.knocked.IsZero() {
 			p.wg.Go(func() { _ = p.bucket.Delete(ctx, key) }) // one that stays costs some holder a pause
 		}
-		p.contention = contention{listened: time.Now()}
+		p.contention = contention{listened: time.Now(), heard: time.Now()}
 		return
 	}
 	p.losses++
@@ -59,9 +61,10 @@ func (p *Provider) listenForKnock(log logID) {
 	}
 	busy := since/time.Duration(p.written) <= max(listenEvery/busyObjects, busyObjects*p.bucket.usualLatency())
 	p.written, p.listened = 0, time.Now()
-	if !busy {
+	if !busy && time.Since(p.heard) < vouchEvery {
 		return
 	}
+	p.heard = time.Now()
 	p.wg.Go(func() {
 		var knocked bool
 		_ = p.vouched(p.ctx, log, func() (err error) { // it listens again soon

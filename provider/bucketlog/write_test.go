@@ -359,3 +359,19 @@ func TestAFloorOfAnotherHistoryDoesNotHideARollback(t *testing.T) {
 		check.Equal(t, start(t, bucket).get("n"), "19")
 	})
 }
+
+func TestASlowWriterStopsOnceItsBucketIsEmptied(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		p := start(t, bucket)
+		p.count(0, 1)
+		for _, key := range keysIn(t, bucket, "") {
+			check.OK(t, bucket.Delete(t.Context(), key))
+		}
+		var err error
+		for n := 1; err == nil && n <= 6; n++ {
+			time.Sleep(time.Second)
+			err = p.swap("n", fmt.Sprint(n), fmt.Sprint(n+1))
+		}
+		check.Refused(t, err, outcome.Unavailable)
+	})
+}
