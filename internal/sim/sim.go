@@ -5,13 +5,14 @@
 //
 // It uses only the public API, and its checker shares no logic with the engines.
 // The seed fixes the plan and every draw. It does not fix the order of goroutines that
-// are ready at once, so a failure may take a few runs of its seed to recur.
+// are ready at once, so a failure may take a few runs of its seed to recur. The command in replay fixes that too.
 package sim
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -38,6 +39,8 @@ type Config struct {
 	RealTime bool
 	// Counts, unless it is nil, is raised for each read by key, reverse scan and condition that gets its answer.
 	Counts map[string]int
+	// History, unless it is nil, is given every call and its answer at the end.
+	History io.Writer
 }
 
 // Run plays one seed. Its error lists the broken promises, then the plan and the history.
@@ -235,6 +238,9 @@ func (r *run) play(nodes int, work func()) error {
 	r.check()
 	r.checkMetrics()
 	r.countSearches()
+	if r.History != nil {
+		_, _ = io.WriteString(r.History, r.history.String()) // it is for a test, which sees what is missing
+	}
 	if len(r.problems) == 0 {
 		return nil
 	}

@@ -1,12 +1,15 @@
 package sim
 
 import (
+	"crypto/sha256"
 	"flag"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"testing"
 	"testing/cryptotest"
 	"testing/synctest"
+	"time"
 
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/memory"
@@ -17,13 +20,26 @@ var (
 	seeds = flag.Uint64("seeds", 200/slowdown, "how many seeds to run")
 	// The bucket's requests make each of these several times as long.
 	bucketSeeds = flag.Uint64("bucket-seeds", max(8/slowdown, 1), "how many seeds to run on a bucket alone")
+	exact       = flag.Bool("exact", false, "set by the command in replay, whose runtime repeats its choices")
+	order       = flag.Int("order", 0, "with that command, which order of simultaneous events to take")
 )
 
 // bubble runs one simulation on fake time. One processor and seeded IDs make it as repeatable as Go allows.
 func bubble(t *testing.T, seed uint64, play func(*testing.T, provider.Set) error) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
 	cryptotest.SetGlobalRandom(t, seed)
+	if *exact { // a collection would reorder goroutines, and a pool would carry memory over from another seed
+		runtime.GC()
+		debug.FreeOSMemory()
+		defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	}
 	synctest.Test(t, func(t *testing.T) {
+		for range *order {
+			select { // which takes numbers from the runtime's sequence
+			case <-t.Context().Done():
+			case <-time.After(0):
+			}
+		}
 		set := memory.New()
 		if seed%3 == 1 {
 			set = oneFlush(set)
@@ -39,11 +55,21 @@ func bubble(t *testing.T, seed uint64, play func(*testing.T, provider.Set) error
 	})
 }
 
+// runSeed logs a digest of the history if that should repeat, so that two runs can be compared.
+func runSeed(t *testing.T, config Config) error {
+	if *exact {
+		history := sha256.New()
+		config.History = history
+		defer func() { t.Logf("history %.8x", history.Sum(nil)) }()
+	}
+	return Run(t.Context(), config)
+}
+
 func TestOnABucket(t *testing.T) {
 	for seed := *first; seed < *first+*bucketSeeds; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			bubble(t, seed, func(t *testing.T, _ provider.Set) error {
-				return Run(t.Context(), Config{Seed: seed, Bucket: sharedObjects{memory.New().Objects}})
+				return runSeed(t, Config{Seed: seed, Bucket: sharedObjects{memory.New().Objects}})
 			})
 		})
 	}
@@ -55,7 +81,7 @@ func TestSeeds(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			played++
 			bubble(t, seed, func(t *testing.T, set provider.Set) error {
-				return Run(t.Context(), Config{Seed: seed, Set: set, Counts: counts})
+				return runSeed(t, Config{Seed: seed, Set: set, Counts: counts})
 			})
 		})
 	}
