@@ -5,7 +5,7 @@
 //
 // It uses only the public API, and its checker shares no logic with the engines.
 // The seed fixes the plan and every draw. It does not fix the order of goroutines that
-// are ready at once, so a failure may take a few runs of its seed to recur. The command in replay fixes that too.
+// are ready at once, so a failure may take a few runs of its seed to recur. The command in replay nearly always fixes that too.
 package sim
 
 import (

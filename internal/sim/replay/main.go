@@ -1,4 +1,4 @@
-// Command replay runs the simulator's tests on a Go runtime that makes the same choices each time, so that a seed repeats exactly:
+// Command replay runs the simulator's tests on a Go runtime that makes the same choices each time, so that a seed which is run alone nearly always repeats:
 //
 //	go run ./internal/sim/replay -run TestSeeds -seed 17 -seeds 1
 //
