@@ -499,7 +499,7 @@ func (o cancelsAtList) List(ctx context.Context, prefix, token string, limit int
 func TestAStartThatIsCancelledWarnsOfNoRefusal(t *testing.T) {
 	var logged strings.Builder
 	recorder := check.Must(metrics.New(metrics.Sinks{Logger: slog.New(slog.NewTextHandler(&logged, nil))}, metrics.Options{}))(t)
-	defer recorder.Close()
+	defer func() { _ = recorder.Close() }()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	set := memory.New()

@@ -66,7 +66,7 @@ func (s *salvaging) carryRecords(ctx context.Context) error {
 
 func (s *salvaging) carryHostRecord(ctx context.Context, r *catalog.HostRecord) ([]provider.KV, error) {
 	if r.Err != nil {
-		return s.loseHostRecord(r, "it is damaged"), nil
+		return s.loseHostRecord(r, "it is damaged"), nil //nolint:nilerr // the report has it
 	}
 	data, err := s.fetchBlob(ctx, r.Blob)
 	if isDamage(err) {
@@ -99,7 +99,7 @@ func (s *salvaging) carryHold(ctx context.Context, hold *catalog.Hold, at moment
 	}
 	if hold.Err != nil {
 		s.report.LostRecords = append(s.report.LostRecords, fmt.Sprintf("hold or bookmark %q of stream %q (it is damaged)", hold.Name(), h.name))
-		return nil, nil
+		return nil, nil //nolint:nilerr // the report has it
 	}
 	data, err := s.fetchBlob(ctx, hold.Blob)
 	if isDamage(err) {

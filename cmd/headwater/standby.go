@@ -67,7 +67,7 @@ func (a *app) serveInTurn(ctx context.Context, s *serving, log *slog.Logger, ser
 // unlessStopped drops the error of a wait, if the server has been told to stop.
 func unlessStopped(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
-		return nil
+		return nil //nolint:nilerr // stopping is no failure
 	}
 	return err
 }

@@ -9,7 +9,7 @@ import (
 
 // layers go from the top down. A package is in the first that matches it, and imports none above.
 var layers = []string{
-	`(cmd|examples)/.*`,
+	`(cmd|examples)/.*|internal/sim/replay`,
 	`provider/providertest|internal/(sim|bench|api|golden|kafkatest|storetest|servertest)`, // they drive whole stores
 	`console`,
 	`adapter|adapter/(kafka|pulsar|internal)(/.*)?|control`,

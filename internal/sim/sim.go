@@ -239,7 +239,7 @@ func (r *run) play(nodes int, work func()) error {
 	r.checkMetrics()
 	r.countSearches()
 	if r.History != nil {
-		_, _ = io.WriteString(r.History, r.history.String()) // it is for a test, which sees what is missing
+		_, _ = fmt.Fprint(r.History, &r.history) // it is for a test, which sees what is missing
 	}
 	if len(r.problems) == 0 {
 		return nil
