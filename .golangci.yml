@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [synctests]
+  build-tags: [synctests, firstrelease]
 linters:
   default: standard
   enable:
