@@ -5,6 +5,7 @@ import (
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/wait"
+	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -82,12 +83,19 @@ func (e *Engine) run() {
 	interval := e.opts.Interval
 	between := pause{ifFlooded: interval, ifWoken: interval, ifIdle: interval}
 	thoroughAt := time.Now().Add(min(e.opts.InventoryInterval, time.Minute))
+	failing := false
 	for e.sleep(between) {
 		start := time.Now()
 		thorough := !start.Before(thoroughAt)
-		report := e.backgroundPass(thorough)
+		report, err := e.backgroundPass(thorough)
 		worked := report.Trimmed+report.Purged+report.Deleted > 0
 		between = between.next(interval, time.Since(start), worked, thorough)
+		// A pass that failed has not shown that the store is idle. So the doubling starts again, once for each outage.
+		failed := outcome.ClassOf(err).Transient()
+		if failed && !failing {
+			between.ifIdle = between.ifWoken
+		}
+		failing = failed
 		if thorough {
 			thoroughAt = time.Now().Add(e.opts.InventoryInterval)
 			if orphans := report.Inventory.Orphans - report.Inventory.OrphansDeleted; orphans > 0 {
@@ -98,7 +106,7 @@ func (e *Engine) run() {
 }
 
 // backgroundPass runs one pass, and logs its failure.
-func (e *Engine) backgroundPass(thorough bool) Report {
+func (e *Engine) backgroundPass(thorough bool) (Report, error) {
 	report, err := e.runPass(e.ctx, PassOptions{Background: true}, func(p *pass) {
 		p.thorough = thorough
 		p.cache = &e.cache
@@ -108,5 +116,5 @@ func (e *Engine) backgroundPass(thorough bool) Report {
 	if err != nil && e.ctx.Err() == nil && (thorough || !isRefusal(err)) {
 		e.rec.Log().Warn("a GC pass failed, and will be tried again", "error", err)
 	}
-	return report
+	return report, err
 }
