@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -321,4 +322,31 @@ func TestASalvageKeepsPermissionsAndDueTimes(t *testing.T) {
 	}
 	t.Run("after a close", func(t *testing.T) { onEachGround(t, func(g ground) { test(g, (*storetest.Node).MustClose) }) })
 	t.Run("after a crash", func(t *testing.T) { onEachGround(t, func(g ground) { test(g, (*storetest.Node).Crash) }) })
+}
+
+func TestARestoreDoesWithoutARunThatHasRottedInTheBackup(t *testing.T) {
+	onEachGround(t, func(g ground) {
+		n := g.open()
+		x, place := openTransfers(n), g.On(memory.New())
+		for i := range stream.Offset(10) {
+			check.OK(g, x.commit(i))
+		}
+		n.Retire()
+		check.Must(n.BackupTo(g.Context(), place.Set.Objects, backup.Options{}))(g)
+		copyOfRun := func(s *storetest.Handle) string {
+			copies, _, err := place.Set.Objects.List(g.Context(), "", "", 1000)
+			check.OK(g, err)
+			root := g.runs(s)[0]
+			return copies[slices.IndexFunc(copies, func(o provider.Object) bool { return strings.Contains(o.Key, root[len(root)-16:]) })].Key
+		}
+		place.Flip(copyOfRun(x.streams[0]), 3)
+		check.OK(g, place.Set.Objects.Delete(g.Context(), copyOfRun(x.streams[1])))
+
+		restored := openTransfers(g.restored(place.Set.Objects))
+		check.Equal(g, restored.count(), 10)
+		restored.n.MustVerify()
+		restored.n.Retire()
+		check.Equal(g, len(restored.n.World.Records("x")), 2, "both are built again")
+		check.Equal(g, restored.count(), 10)
+	})
 }

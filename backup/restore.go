@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"io"
+	"slices"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/dump"
@@ -169,22 +170,12 @@ func (r *restoring) readCatalog(ctx context.Context, p plan) error {
 	return r.to.Write(ctx, pending)
 }
 
-// do makes an object of a task's copy, and stores the records that concern it.
+// do restores a task, or leaves it out if it is damaged and the new store will build it again.
 func (r *restoring) do(ctx context.Context, t *task, own *buffers) error {
-	if len(t.found) == 0 {
-		return namer(r.name).damage(&t.uses[0], format.Block{Range: t.uses[0].Range}, outcome.New(outcome.Damaged, "the backup lists no copy of them"))
-	}
-	r.survey.SetTrims(t.uses)
-	c := t.found[0]
-	restore := r.restoreObject
-	if c.root.Kind() == catalog.Ledger {
-		restore = r.restoreCommits
-	}
-	root, copied, err := restore(ctx, c, t.uses, own)
-	if outcome.ClassOf(err) == outcome.Damaged {
-		located := outcome.Restate(err, outcome.KnownNotCommitted)
-		located.Detail += ", in the backup's " + c.key()
-		return located
+	root, copied, err := r.copy(ctx, t, own)
+	needed := slices.ContainsFunc(t.uses, func(u catalog.Use) bool { return !u.IsDerived() })
+	if outcome.ClassOf(err) == outcome.Damaged && !needed {
+		return r.progress.add(t, 0)
 	}
 	if err != nil {
 		return err
@@ -197,6 +188,26 @@ func (r *restoring) do(ctx context.Context, t *task, own *buffers) error {
 		return err
 	}
 	return r.progress.add(t, copied)
+}
+
+// copy makes an object of a task's copy.
+func (r *restoring) copy(ctx context.Context, t *task, own *buffers) (root catalog.RootID, copied int64, err error) {
+	if len(t.found) == 0 {
+		return 0, 0, namer(r.name).damage(&t.uses[0], format.Block{Range: t.uses[0].Range}, outcome.New(outcome.Damaged, "the backup lists no copy of them"))
+	}
+	r.survey.SetTrims(t.uses)
+	c := t.found[0]
+	restore := r.restoreObject
+	if c.root.Kind() == catalog.Ledger {
+		restore = r.restoreCommits
+	}
+	root, copied, err = restore(ctx, c, t.uses, own)
+	if outcome.ClassOf(err) == outcome.Damaged {
+		located := outcome.Restate(err, outcome.KnownNotCommitted)
+		located.Detail += ", in the backup's " + c.key()
+		return 0, 0, located
+	}
+	return root, copied, err
 }
 
 // has reports whether an earlier try has stored an object. It was verified then.
