@@ -350,3 +350,23 @@ func TestARestoreDoesWithoutARunThatHasRottedInTheBackup(t *testing.T) {
 		check.Equal(g, restored.count(), 10)
 	})
 }
+
+func TestARunWhoseRecordIsLostStaysOutOfBackupsAndGoesWithItsStream(t *testing.T) {
+	onEachGround(t, func(g ground) {
+		n, place := g.open(), memory.New().Objects
+		s := n.Stream("s", storetest.Indexed)
+		s.Set("a=1")
+		n.Retire()
+		run := g.runs(s)[0]
+		isRun := func(key string) bool { return storetest.RootOf(key) == run }
+		g.Wipe("x")
+		check.Must(n.BackupTo(g.Context(), place, backup.Options{}))(g)
+		restored := g.restored(place)
+		check.Equal(g, restored.Stream("s", stream.Config{}).OffsetOf("a"), 0)
+		check.False(g, slices.ContainsFunc(restored.World.Objects(), isRun))
+
+		check.OK(g, s.Delete(g.Context()))
+		check.Must(n.Erase(g.Context(), erase.PassOptions{}))(g)
+		check.False(g, slices.ContainsFunc(g.Objects(), isRun))
+	})
+}
