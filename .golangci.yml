@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [synctests, firstrelease]
+  build-tags: [synctests, firstrelease, soak]
 linters:
   default: standard
   enable:
