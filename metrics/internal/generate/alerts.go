@@ -130,7 +130,7 @@ func quiets() []quiet {
 			m.AppendPayload, m.BufferUsage, m.BufferLimit, m.InflightUsage, m.InflightLimit, m.ReadPayload, m.Candidates, m.Fetched, m.CacheLookups,
 			m.ReadMemoryUsage, m.ReadMemoryLimit,
 			m.CacheUsage, m.CacheLimit, m.IndexPages, m.CheckpointAdvance, m.TaskTransitions, m.TaskSources, m.StagingUsage, m.StagingLimit, m.Spill,
-			m.MaterializedPayload, m.LiveSize, m.DeadSize, m.Roots, m.RootTransitions, m.DryRunCandidates, m.Deletes, m.Freed, m.InventoryPages, m.InventoryCoverage, m.Scrubbed, m.ProviderIO, m.RecordCommits,
+			m.MaterializedPayload, m.LiveSize, m.DeadSize, m.Roots, m.RootTransitions, m.DryRunCandidates, m.Deletes, m.Freed, m.InventoryPages, m.InventoryCoverage, m.Scrubbed, m.ProviderIO, m.BucketRequests, m.RecordCommits,
 			m.Workers, m.Running, m.Queued, m.Shards, m.LargestShard, m.Watermark, m.CursorLag, m.CursorSize,
 			m.Connections, m.Members, m.Replayed, m.Published, m.Unstable, m.GroupLag, m.TopicEvents,
 		}},
@@ -173,7 +173,7 @@ func quiets() []quiet {
 		{reason: "It only says where a signal comes from.", dimensions: []string{
 			"headwater.profile", "headwater.view", "headwater.generation", "headwater.provider_operation", "headwater.operation",
 			"headwater.content", "headwater.lookup", "headwater.cause", "headwater.revalidation", "headwater.transfer", "headwater.role", "headwater.bound",
-			"headwater.read_memory", "headwater.topic_event", "headwater.capability",
+			"headwater.read_memory", "headwater.topic_event", "headwater.capability", "headwater.request",
 		}},
 	}
 }
