@@ -78,6 +78,10 @@ func openDatabase(d *directory, h *halt, readOnly bool) (*database, error) {
 	var opened *pebble.DB
 	if err := db.guard(func() (err error) {
 		opened, err = pebble.Open(d.at(metaDir), opts)
+		if err == nil && !readOnly {
+			// Pebble removes the last opening's files in the background. A copy of the directory would race with that.
+			opened.TestOnlyWaitForCleaning()
+		}
 		return err
 	}); err != nil {
 		return nil, failure(err, "opening the metadata")
