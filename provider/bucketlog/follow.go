@@ -269,7 +269,18 @@ func (p *Provider) checkForRollback(ctx context.Context) error {
 	if f, err := p.checkFloor(ctx, r.log); err != nil || f.At.Seq > r.at.Seq || f.At == r.at {
 		return err
 	}
-	return errRolledBack(r.log.key(objectsFolder, r.at.Seq))
+	key := r.log.key(objectsFolder, r.at.Seq)
+	if isAbsent(lastErr) {
+		// On GCS a proxy's 404 looks like the bucket's own, so a listing must agree.
+		listed, err := p.bucket.list(ctx, key)
+		if err != nil {
+			return err
+		}
+		if len(listed) > 0 {
+			return outcome.New(outcome.Unavailable, "the bucket lists %s, but a read does not find it", key)
+		}
+	}
+	return errRolledBack(key)
 }
 
 // checkStillStored is class RolledBack if a floor has been taken back. One that is damaged, or is
