@@ -4,6 +4,7 @@ import (
 	"crypto/pbkdf2"
 	"crypto/sha512"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -74,6 +75,7 @@ func TestARemovedUserCannotFinishARequestThatTheyHadBegun(t *testing.T) {
 		change(func(p *access.Policy) error { return p.SetPassword("cy", "cy's") })
 		cy, frame := s.as("cy"), kafkatest.Frame(upsertion("cy", "back again"))
 		check.Must(cy.Write(frame[:1]))(w)
+		synctest.Wait() // or the check at a request's first byte might see the removal, and hang up sooner
 		change(func(p *access.Policy) error {
 			clear(p.Users)
 			return nil
