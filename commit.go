@@ -6,6 +6,7 @@ import (
 
 	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/internal/nest"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/stream"
@@ -82,13 +83,13 @@ func (s *Store) checkTxn(txn *Txn) error {
 // commitWrapped is Commit for batches that have passed the wrappers.
 func (s *Store) commitWrapped(ctx context.Context, txn *Txn, batches []stream.Batch) (result stream.JointResult, err error) {
 	sent := false
-	err = s.coordinator.Join(ctx, txn.With, func(with provider.Txn) (stream.Attempt, error) {
+	err = s.coordinator.Wiring(wiring.Key{}).Join(ctx, txn.With, func(with provider.Txn) (stream.Attempt, error) {
 		members, err := s.membersOf(ctx, txn, batches, with)
 		if err != nil {
 			return stream.Attempt{}, outcome.Restate(err, outcome.KnownNotCommitted)
 		}
 		sent = true
-		result, err = s.appender.Commit(ctx, members, with)
+		result, err = s.appender.Wiring(wiring.Key{}).Commit(ctx, members, with)
 		return result.Attempt, err
 	})
 	if !sent {
@@ -98,11 +99,11 @@ func (s *Store) commitWrapped(ctx context.Context, txn *Txn, batches []stream.Ba
 }
 
 // membersOf finds the writers, and takes over the streams that have none in this store yet. A commit that will be refused must not fence anyone first.
-func (s *Store) membersOf(ctx context.Context, txn *Txn, batches []stream.Batch, with provider.Txn) (members []wal.Member, err error) {
-	members = make([]wal.Member, len(batches))
+func (s *Store) membersOf(ctx context.Context, txn *Txn, batches []stream.Batch, with provider.Txn) (members []wiring.Member[*wal.Writer], err error) {
+	members = make([]wiring.Member[*wal.Writer], len(batches))
 	var unowned []int
 	for i, a := range txn.Appends {
-		members[i] = wal.Member{Writer: a.Writer, Batch: batches[i], Wrapped: a.Stream != nil}
+		members[i] = wiring.Member[*wal.Writer]{Writer: a.Writer, Batch: batches[i], Wrapped: a.Stream != nil}
 		if a.Stream != nil {
 			members[i].Writer = a.Stream.sharedWriter().writer.Load()
 		}
@@ -111,7 +112,7 @@ func (s *Store) membersOf(ctx context.Context, txn *Txn, batches []stream.Batch,
 		}
 	}
 	if len(unowned) > 0 {
-		err = s.appender.CheckJoint(batches, with)
+		err = s.appender.Wiring(wiring.Key{}).CheckJoint(batches, with)
 	}
 	for _, i := range unowned {
 		if to := txn.Appends[i].Stream; err == nil {

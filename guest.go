@@ -3,6 +3,7 @@ package headwater
 import (
 	"context"
 
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
@@ -60,7 +61,7 @@ func (s *Stream) guestAppender(ctx context.Context) (wal.BatchAppender, error) {
 	if err := shared.acquiring.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	w, exclusive := s.store.appender.Writer(s.id)
+	w, exclusive := s.store.appender.Wiring(wiring.Key{}).Writer(s.id)
 	isShared := w == shared.writer.Load()
 	shared.acquiring.Release(1)
 	switch {

@@ -8,6 +8,7 @@ import (
 	"github.com/headwater-log/headwater/erase"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/inspect"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/read"
@@ -110,6 +111,7 @@ func (s *Store) Backup(ctx context.Context, dir string) error {
 		if !s.selfContained {
 			return outcome.New(outcome.Unsupported, "only a store that is wholly in one directory can be backed up")
 		}
-		return s.snapshots.Without(ctx, func() error { return s.dir.CheckedBackup(ctx, dir, s.resolver.VerifyCopy) })
+		verify := s.resolver.Wiring(wiring.Key{}).VerifyCopy
+		return s.snapshots.Without(ctx, func() error { return s.dir.Wiring(wiring.Key{}).CheckedBackup(ctx, dir, verify) })
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/build"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -59,7 +60,7 @@ func (s *Store) Diagnose(ctx context.Context) (diagnosis.Report, error) {
 	if err := s.open(); err != nil {
 		return s.report(nil), err
 	}
-	s.rec.WantGauges() // so that this report, and those of Health from now on, have the lag
+	s.rec.Wiring(wiring.Key{}).WantGauges() // so that this report, and those of Health from now on, have the lag
 	// Memory goes first: the survey's own calls would push those that matter out of it.
 	findings := s.remembered()
 	findings = append(s.checked(ctx), findings...)
@@ -154,7 +155,7 @@ func (s *Store) report(findings []diagnosis.Finding) diagnosis.Report {
 	for i := range r.Findings {
 		r.Findings[i].Evidence = metrics.Redact(r.Findings[i].Evidence)
 	}
-	r.Health, r.Activity, r.Lag = diagnosis.HealthOf(r.Findings), s.activity(r.Findings), s.rec.Lag()
+	r.Health, r.Activity, r.Lag = diagnosis.HealthOf(r.Findings), s.activity(r.Findings), s.rec.Wiring(wiring.Key{}).Lag()
 	if s.closed.Load() {
 		r.Health = diagnosis.Down
 	}

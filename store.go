@@ -19,6 +19,7 @@ import (
 	"github.com/headwater-log/headwater/internal/idmap"
 	"github.com/headwater-log/headwater/internal/keyindex"
 	"github.com/headwater-log/headwater/internal/snapshot"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
@@ -209,7 +210,8 @@ func start(ctx context.Context, set provider.Set, opts Options, dir *local.Provi
 	}
 	snapshots := snapshot.NewKeeper(s.cat, cmp.Or(opts.SnapshotInterval, snapshot.DefaultInterval), s.rec)
 	if s.eraser, err = erase.New(ctx, set, erase.Options{
-		Materializer: s.materializer, Collector: s.collector, Roll: s.appender.Roll, ReplaceSnapshots: snapshots.Replace, CleanIndexes: s.indexer.Clean,
+		Materializer: s.materializer, Collector: s.collector, Roll: s.appender.Roll,
+		Store:  &wiring.Erasing{ReplaceSnapshots: snapshots.Replace, CleanIndexes: s.indexer.Clean},
 		Within: opts.EraseWithin, Manual: opts.Materialize.Manual || opts.GC.Manual, Recorder: s.rec,
 	}); err != nil {
 		return nil, err

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -91,7 +92,7 @@ func (s *Stream) checkConditions(ctx context.Context, shared *sharedWriter, batc
 		}
 	}
 	if err == nil && len(batch.ExpectedKeys) > 0 {
-		err = s.store.appender.CheckKeys(ctx, s.id, batch.ExpectedKeys)
+		err = s.store.appender.Wiring(wiring.Key{}).CheckKeys(ctx, s.id, batch.ExpectedKeys)
 	}
 	if shared.writer.Load() != nil {
 		return nil

@@ -1,18 +1,22 @@
 package catalog_test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/headwater-log/headwater/catalog"
+	"github.com/headwater-log/headwater/erase"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider/memory"
 	"github.com/headwater-log/headwater/read"
+	"github.com/headwater-log/headwater/scrub"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
 )
@@ -90,4 +94,45 @@ func TestListGoesThroughPagesInOrder(t *testing.T) {
 		got = append(got, status.Name)
 	}
 	check.Equal(t, got, want)
+}
+
+func TestTheEnginesAloneScrubAndErase(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, set := t.Context(), memory.New()
+		streams := check.Must(catalog.Open(ctx, set))(t)
+		reader := check.Must(read.New(ctx, set, read.Options{}))(t)
+		appender := check.Must(wal.New(ctx, set, wal.Options{}))(t)
+		materializer := check.Must(materialize.New(ctx, set, materialize.Options{Source: reader, Manual: true}))(t)
+		collector := check.Must(gc.New(ctx, set, gc.Options{Manual: true}))(t)
+		eraser := check.Must(erase.New(ctx, set, erase.Options{Materializer: materializer, Collector: collector, Roll: appender.Roll}))(t)
+		scrubber := check.Must(scrub.New(ctx, set, reader, scrub.Options{Interval: scrub.MinInterval}))(t)
+		for _, closeEngine := range []func(context.Context) error{reader.Close, materializer.Close, collector.Close, appender.Close, eraser.Close, scrubber.Close} {
+			defer func() { check.OK(t, closeEngine(ctx)) }()
+		}
+		objectsWith := func(text string) (keys []string) {
+			page, _, err := set.Objects.List(ctx, "", "", 1000)
+			check.OK(t, err)
+			for _, object := range page {
+				data := make([]byte, object.Size)
+				check.OK(t, set.Objects.Read(ctx, object.Key, 0, data))
+				if bytes.Contains(data, []byte(text)) {
+					keys = append(keys, object.Key)
+				}
+			}
+			return keys
+		}
+
+		id := check.Must(streams.Create(ctx, "people", stream.Config{Profile: stream.ObjectAsync}))(t)
+		w := check.Must(appender.NewWriter(ctx, id, wal.WriterOptions{}))(t)
+		check.Must(w.Append(ctx, stream.Entry{Value: []byte("forgotten")}, stream.Entry{Value: []byte("kept")}))(t)
+		check.Must(streams.Trim(ctx, id, 1))(t)
+		check.Equal(t, len(objectsWith("forgotten")), 1)
+		check.True(t, check.Must(eraser.Erase(ctx, erase.PassOptions{}))(t).Complete)
+		check.Equal(t, objectsWith("forgotten"), nil)
+
+		check.Equal(t, check.Must(scrubber.Diagnose(ctx))(t), nil)
+		check.OK(t, set.Objects.Delete(ctx, objectsWith("kept")[0]))
+		time.Sleep(time.Hour)
+		check.Equal(t, len(check.Must(scrubber.Diagnose(ctx))(t)), 1)
+	})
 }

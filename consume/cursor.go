@@ -11,6 +11,7 @@ import (
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -148,7 +149,7 @@ func newCursor(ctx context.Context, s *headwater.Stream, name string, opts Curso
 	if err := ends.add(ctx, c); err != nil {
 		return nil, outcome.About(err, s.Name())
 	}
-	c.release = bookmark.Use()
+	c.release = bookmark.Use(wiring.Key{})
 	c.unobserve = c.rec.Observe(func(g *metrics.Gauges) {
 		status := c.Status()
 		c.mu.Lock()

@@ -71,14 +71,14 @@ func (b *Bookmark) Part(place func(context.Context) (Place, error), done func(st
 }
 
 // Join makes one transaction of some parts, has send commit it, and tells the parts the outcome. A store's Commit is built on it.
-func (e *Engine) Join(ctx context.Context, parts []Part, send func(provider.Txn) (stream.Attempt, error)) (err error) {
+func (e wired) Join(ctx context.Context, parts []Part, send func(provider.Txn) (stream.Attempt, error)) (err error) {
 	if len(parts) == 0 {
 		_, err = send(provider.Txn{})
 		return err
 	}
 	parts = slices.SortedStableFunc(slices.Values(parts), func(a, b Part) int { return cmp.Compare(a.locks, b.locks) })
 	for i, part := range parts {
-		if part.e != e {
+		if part.e != e.Engine {
 			return outcome.New(outcome.Invalid, "a part is empty, or of another store")
 		}
 		if i > 0 && part.locks != "" && part.locks == parts[i-1].locks {
@@ -87,7 +87,7 @@ func (e *Engine) Join(ctx context.Context, parts []Part, send func(provider.Txn)
 	}
 	ctx, done := e.begin(ctx)
 	defer done()
-	blobs := uploads{e: e}
+	blobs := uploads{e: e.Engine}
 	defer blobs.release()
 
 	var joined provider.Txn

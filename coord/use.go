@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync"
 
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -17,7 +18,8 @@ type bookmarkName struct {
 }
 
 // Use has [Bookmarks.InUse] report the bookmark, until release is called or it has another owner. release may be repeated.
-func (b *Bookmark) Use() (release func()) {
+// It is for this module's own packages. A host cannot call it.
+func (b *Bookmark) Use(wiring.Key) (release func()) {
 	e, key := b.of.e, bookmarkName{b.of.id, b.name}
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -32,7 +34,8 @@ func (b *Bookmark) Use() (release func()) {
 }
 
 // InUse reports whether a bookmark's owner is at work in this process, so that taking it would fence that owner.
-func (bs Bookmarks) InUse(ctx context.Context, name string) bool {
+// It is for this module's own packages. A host cannot call it.
+func (bs Bookmarks) InUse(ctx context.Context, _ wiring.Key, name string) bool {
 	bs.e.mu.Lock()
 	owner := bs.e.inUse[bookmarkName{bs.id, name}]
 	bs.e.mu.Unlock()

@@ -14,6 +14,7 @@ import (
 	"github.com/headwater-log/headwater/internal/keyindex"
 	"github.com/headwater-log/headwater/internal/snapshot"
 	"github.com/headwater-log/headwater/internal/space"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
@@ -36,13 +37,9 @@ type Options struct {
 	Collector    Collector
 	// Roll ends the ledger that this process is writing. It may be nil: any writer lets go of its ledger within seconds when it is asked to.
 	Roll func(context.Context) error
-	// ReplaceSnapshots replaces the snapshots of the catalog that lie among the objects. A store sets
-	// it, so that its own snapshots wait their turn. If it is nil, the engine replaces them itself.
-	ReplaceSnapshots func(context.Context) error
-	// CleanIndexes rewrites the key indexes without the entries that are gone. A store sets it.
-	// If it is nil, the engine drops those parts of them, and leaves it to a store to build them again.
-	CleanIndexes func(context.Context) error
-
+	// Store is set by a store, and a host cannot set it. Without it the engine replaces the catalog's snapshots
+	// itself, and drops the stale parts of key indexes, which a store then builds again.
+	Store *wiring.Erasing
 	// Within is how long deleted data may stay. An erasure then runs in the background twice in that
 	// time, and a diagnosis tells if the bound is missed. Zero is no bound. Such an erasure
 	// keeps the fallback window of what it moves, but for no more than a sixteenth of Within.
@@ -85,11 +82,11 @@ func New(ctx context.Context, set provider.Set, opts Options) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if opts.ReplaceSnapshots == nil {
-		opts.ReplaceSnapshots = snapshot.NewKeeper(cat, snapshot.DefaultInterval, opts.Recorder).Replace
-	}
-	if opts.CleanIndexes == nil {
-		opts.CleanIndexes = func(ctx context.Context) error { return keyindex.DropStale(ctx, cat) }
+	if opts.Store == nil {
+		opts.Store = &wiring.Erasing{
+			ReplaceSnapshots: snapshot.NewKeeper(cat, snapshot.DefaultInterval, opts.Recorder).Replace,
+			CleanIndexes:     func(ctx context.Context) error { return keyindex.DropStale(ctx, cat) },
+		}
 	}
 	e := &Engine{opts: opts, cat: cat, counter: space.NewCounter(cat), erasing: semaphore.NewWeighted(1)}
 	e.ctx, e.cancel = context.WithCancel(context.Background())

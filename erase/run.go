@@ -49,7 +49,7 @@ func (r *run) erase(ctx context.Context) {
 	if !r.try(ctx, "applying retention", r.collect) && slices.ContainsFunc(r.report.Obstacles, isRefusal) {
 		return // moving entries would only add to what this metadata may not delete
 	}
-	r.try(ctx, "rewriting the key indexes", r.e.opts.CleanIndexes)
+	r.try(ctx, "rewriting the key indexes", r.e.opts.Store.CleanIndexes)
 	r.awaitTasks(ctx)
 	if !r.try(ctx, "finding what holds dead bytes", r.findSuspects) {
 		return
@@ -57,7 +57,7 @@ func (r *run) erase(ctx context.Context) {
 	r.try(ctx, "ending the open ledgers", r.endLedgers)
 	r.removeSuspects(ctx)
 	r.awaitTasks(ctx)
-	r.try(ctx, "replacing the catalog's snapshot", r.e.opts.ReplaceSnapshots)
+	r.try(ctx, "replacing the catalog's snapshot", r.e.opts.Store.ReplaceSnapshots)
 	for _, info := range r.providers() {
 		if info.Erase != nil {
 			r.try(ctx, "erasing from "+info.Name, info.Erase)

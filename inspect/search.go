@@ -18,6 +18,8 @@ const (
 
 // SearchRequest asks for a page of streams, in the byte order of their names.
 type SearchRequest struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// Contains keeps only the names that have this text in them, in any letter case.
 	Contains string
 	// After is the Next of the page before, or empty for the first.

@@ -9,6 +9,7 @@ import (
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/idmap"
 	"github.com/headwater-log/headwater/internal/wait"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -92,7 +93,7 @@ func waiting(s *catalog.Snapshot) stream.Range {
 
 // track brings a stream's gauges up to a snapshot.
 func (e *Engine) track(ctx context.Context, s *catalog.Snapshot) {
-	if e.rec.Gauging() {
+	if e.gauging() {
 		e.progress.track(s, func(r stream.Range) time.Time { return e.waitingSince(ctx, s, r) })
 	}
 }
@@ -100,7 +101,7 @@ func (e *Engine) track(ctx context.Context, s *catalog.Snapshot) {
 // trackSeen is track for a diagnosis, which reads every stream. It tells gauges that have only just been
 // wanted of the lag from before then. It makes no request, so the age of that lag counts from now.
 func (e *Engine) trackSeen(s *catalog.Snapshot) {
-	if e.rec.Metering() || !e.rec.Gauging() {
+	if e.rec.Metering() || !e.gauging() {
 		return
 	}
 	if share := e.share.Load(); share == nil || share.Has(uint64(s.ID)) || e.progress.has(s.ID) {
@@ -173,7 +174,7 @@ func (e *Engine) trackTask(t *catalog.Task) {
 
 // trackTasks notes a scan of all tasks. For those that this engine runs, its own moves are the later news.
 func (e *Engine) trackTasks(records []catalog.Task) {
-	if !e.rec.Gauging() {
+	if !e.gauging() {
 		return
 	}
 	tasks := map[string]outcome.TaskState{}
@@ -249,3 +250,5 @@ func (e *Engine) countEvent(event outcome.MaterializeEvent) {
 		e.rec.Add(metrics.MaterializeEvents, 1, metrics.Labels{Kind: event})
 	}
 }
+
+func (e *Engine) gauging() bool { return e.rec.Wiring(wiring.Key{}).Gauging() }

@@ -84,7 +84,7 @@ func (e *Engine) logFailure(err error) {
 
 // Committed is the hint from an append engine in the same process. It never blocks on I/O.
 func (e *Engine) Committed(c stream.Commit) {
-	if e.rec.Gauging() && c.Profile != stream.LedgerOnly {
+	if e.gauging() && c.Profile != stream.LedgerOnly {
 		e.progress.committed(&c)
 	}
 	e.reclaimer.committed(&c)

@@ -26,7 +26,8 @@ type Sample struct {
 	Value int64
 }
 
-// Sample returns the gauges, with or without a meter provider. It does no I/O, and calls [Recorder.WantGauges].
+// Sample returns the gauges, with or without a meter provider. It does no I/O. Without a meter provider, the bookkeeping
+// that gauges need starts at the first call, and learns of earlier lag at the next diagnosis or survey.
 // The samples are in the order of their instruments, and then the highest first. These tell of consumers:
 //
 //	Instrument                Stream               Cursor               Kind
@@ -47,22 +48,22 @@ type Sample struct {
 // An instrument has at most 1,000 samples with a Stream or a Cursor. One sample with neither has the rest: their
 // sum, or the highest for an age, a watermark or a largest shard.
 func (r *Recorder) Sample() []Sample {
-	r.WantGauges()
+	wired{r}.WantGauges()
 	return r.sample(func(Instrument) bool { return true })
 }
 
 // WantGauges starts the bookkeeping that gauges need, which a recorder without a meter provider is spared until then.
 // Of the lag that materialization had before, it learns at the next diagnosis or survey.
-func (r *Recorder) WantGauges() {
-	if r != nil {
+func (r wired) WantGauges() {
+	if r.Recorder != nil {
 		r.wanted.Store(new(time.Now()))
 	}
 }
 
 // Gauging reports whether anybody reads the gauges, for a caller to whom they cost something. Once true, it stays so.
-func (r *Recorder) Gauging() bool { return r != nil && (r.metering || r.wanted.Load() != nil) }
+func (r wired) Gauging() bool { return r.Recorder != nil && (r.metering || r.wanted.Load() != nil) }
 
-// GaugesWanted reports whether WantGauges was called in the last minute, for a caller to whom they cost I/O.
+// GaugesWanted reports whether a sample or a diagnosis was taken in the last minute, for a caller to whom they cost I/O.
 func (r *Recorder) GaugesWanted() bool {
 	if r == nil {
 		return false
@@ -72,7 +73,7 @@ func (r *Recorder) GaugesWanted() bool {
 }
 
 // Lag returns who is behind, without I/O. It starts no bookkeeping.
-func (r *Recorder) Lag() (lag diagnosis.Lag) {
+func (r wired) Lag() (lag diagnosis.Lag) {
 	var waiting diagnosis.Unmaterialized
 	readers := map[diagnosis.ReaderLag]int64{}
 	for _, s := range r.sample(func(i Instrument) bool {

@@ -13,6 +13,7 @@ import (
 	"github.com/headwater-log/headwater/internal/kafkatest"
 	"github.com/headwater-log/headwater/internal/servertest"
 	"github.com/headwater-log/headwater/internal/storetest"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -95,7 +96,7 @@ func TestSamplesAreBoundedAndLoseNothing(t *testing.T) {
 		rest := metrics.Sample{Instrument: instrument, Value: 3999} // of an age, the highest
 		if instrument == metrics.CursorLag {
 			rest.Value = 3999 * 4000 / 2
-			check.Equal(t, len(rec.Lag().Readers), 10)
+			check.Equal(t, len(rec.Wiring(wiring.Key{}).Lag().Readers), 10)
 		}
 		stop()
 		check.Equal(t, len(samples), 1001)

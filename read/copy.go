@@ -17,7 +17,7 @@ import (
 //
 // If there is damage, the error is class Damaged, and names the first place and its file in the engine's store.
 // Damage that the store has too then shows in its diagnosis.
-func (e *Engine) VerifyCopy(ctx context.Context, copied provider.Set) error {
+func (e wired) VerifyCopy(ctx context.Context, copied provider.Set) error {
 	if err := e.checkOpen(); err != nil {
 		return err
 	}

@@ -15,11 +15,11 @@ const pickBytes = 4 << 20
 // Pick returns the entries of a view that hold some offsets, in the order of the offsets, which must rise or fall. It leaves
 // out the offsets that the view does not have. It is bounded as a read is, so it also says how many of the offsets it has dealt
 // with, which is at least one. The result has the view's bounds, and no Next.
-func (e *Engine) Pick(ctx context.Context, id stream.ID, view stream.View, offsets []stream.Offset) (_ stream.ReadResult, done int, _ error) {
+func (e wired) Pick(ctx context.Context, id stream.ID, view stream.View, offsets []stream.Offset) (_ stream.ReadResult, done int, _ error) {
 	if len(offsets) == 0 {
 		return stream.ReadResult{}, 0, outcome.New(outcome.Invalid, "there are no offsets to pick")
 	}
-	r := reading{e: e, id: id, req: stream.ReadRequest{From: stream.Oldest, View: view}, picks: offsets}
+	r := reading{e: e.Engine, id: id, req: stream.ReadRequest{From: stream.Oldest, View: view}, picks: offsets}
 	res, err := r.run(ctx)
 	res.Next = 0
 	if outcome.ClassOf(err) == outcome.EndOfStream { // the view is empty

@@ -7,23 +7,10 @@ import (
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/findings"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
-
-// Mark is a place in a sweep. The zero value is the start. It holds no text of a user's, and can be stored as JSON.
-type Mark struct {
-	// Stream is the stream in hand. A sweep takes the streams by ID, and then the host's blobs, which Blobs says.
-	Stream stream.ID `json:"stream,omitzero"`
-	Blobs  bool      `json:"blobs,omitzero"`
-	// Part, End and Generation name the source in hand. The parts of a stream are
-	// its committed generations, its compacted ones and its commits, from 1 to 3.
-	Part       uint8         `json:"part,omitzero"`
-	End        stream.Offset `json:"end,omitzero"`
-	Generation uint64        `json:"generation,omitzero"`
-	// Offset is how far that source has been verified.
-	Offset stream.Offset `json:"offset,omitzero"`
-}
 
 const (
 	committedPart = iota + 1
@@ -31,36 +18,25 @@ const (
 	commitsPart
 )
 
-// Sweep is a verification that goes at its caller's pace, and can stop and go on later in any process.
-type Sweep struct {
-	// From is a mark that Pace was given, or the start.
-	From Mark
-	// Began is when the sweep first started. It passes over what has been written since, so that it ends however fast the store grows.
-	Began time.Time
-	// Pace is required, and is called after each small step. resume is where a later sweep can go on without missing anything.
-	// verified is the bytes that the step has checked, and cost adds to those an allowance for its requests. An error ends the sweep.
-	Pace func(resume Mark, verified, cost int64) error
-}
-
 // These are the allowances for a source or a stream whose requests cross a network, for one whose requests
 // do not, and for a record that is only scanned. They bound the rate of requests where sources are small.
 const farCost, nearCost, recordCost = 64 << 10, 4 << 10, 256
 
 // Sweep is [Engine.Verify] a piece at a time. Damage is no error here: it is stored, for a diagnosis to show.
 // It returns nil once it has reached the end. Package scrub runs sweeps in the background.
-func (e *Engine) Sweep(ctx context.Context, sweep Sweep) error {
+func (e wired) Sweep(ctx context.Context, sweep wiring.Sweep) error {
 	if err := e.checkOpen(); err != nil {
 		return err
 	}
 	if sweep.Pace == nil {
 		return outcome.New(outcome.Invalid, "a sweep needs a Pace")
 	}
-	v := verifier{e: e, sweep: sweeping{Sweep: sweep, at: sweep.From, resume: sweep.From}}
+	v := verifier{e: e.Engine, sweep: sweeping{Sweep: sweep, at: sweep.From, resume: sweep.From}}
 	if !sweep.From.Blobs {
 		v.sweepStreams(ctx)
 	}
 	if v.err == nil {
-		v.sweep.at = Mark{Blobs: true}
+		v.sweep.at = wiring.Mark{Blobs: true}
 		v.pace(ctx, 0)
 		v.blobs(ctx)
 	}
@@ -72,9 +48,9 @@ func (e *Engine) Sweep(ctx context.Context, sweep Sweep) error {
 
 // sweeping is a verifier's place in a sweep. It is all zero in any other verification.
 type sweeping struct {
-	Sweep
+	wiring.Sweep
 	// at is how far the verifier has come. resume follows it, but never passes damage that is not yet stored.
-	at, resume Mark
+	at, resume wiring.Mark
 	// paced is the report's bytes at the last call of Pace.
 	paced int64
 }
@@ -93,7 +69,7 @@ func (v *verifier) sweepStreams(ctx context.Context) {
 		}
 		for _, id := range ids {
 			if id != v.sweep.From.Stream {
-				v.sweep.at = Mark{Stream: id}
+				v.sweep.at = wiring.Mark{Stream: id}
 			}
 			if !v.pace(ctx, cost) {
 				return
@@ -166,7 +142,7 @@ func (v *verifier) firstCommit(s *catalog.Snapshot) stream.Offset {
 
 // takes reports whether a source is to be verified, and sets v.from to where. g is nil for a commit.
 func (v *verifier) takes(ctx context.Context, s *catalog.Snapshot, src *catalog.Source, g *catalog.Generation) bool {
-	mark, view := Mark{Stream: s.ID, Part: commitsPart, End: src.End}, stream.Committed
+	mark, view := wiring.Mark{Stream: s.ID, Part: commitsPart, End: src.End}, stream.Committed
 	if g != nil {
 		mark.Part, mark.Generation, view = committedPart, g.Number, g.View
 		if view == stream.Compacted {

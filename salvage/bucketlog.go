@@ -9,6 +9,7 @@ import (
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/internal/snapshot"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/bucketlog"
 	"github.com/headwater-log/headwater/provider/memory"
@@ -17,7 +18,7 @@ import (
 // logLedgers has no ledgers but those that can be read from a bucket's log.
 type logLedgers struct {
 	provider.Ledgers
-	log *bucketlog.Wreck
+	log *wiring.LogWreck
 }
 
 func (l logLedgers) Read(ctx context.Context, id provider.LedgerID, pos int64, p []byte) error {
@@ -26,18 +27,18 @@ func (l logLedgers) Read(ctx context.Context, id provider.LedgerID, pos int64, p
 
 // readBucketLog is readDirectory for the log of a store that was wholly in its bucket. It does nothing for any other bucket.
 func (s *salvaging) readBucketLog(ctx context.Context, taken *snapshot.Snapshot) (movedOn bool, err error) {
-	log, err := bucketlog.OpenWreck(ctx, s.from.bucket)
+	log, err := bucketlog.OpenWreck(ctx, wiring.Key{}, s.from.bucket)
 	if err != nil || log == nil {
 		return false, err
 	}
 	s.from.Ledgers = tolerantLedgers{logLedgers{memory.New().Ledgers, log}}
-	for kv := range log.Records() {
+	for kv := range log.Records {
 		if err := s.learn(kv, moment{log.Sequence, fromTables}); err != nil {
 			return false, err
 		}
 	}
-	s.known.tables = &tables{Sequence: log.Sequence, Covers: func(string) bool { return log.Sequence > 0 }}
-	for sequence, kv := range log.Changes() {
+	s.known.tables = &wiring.Tables{Sequence: log.Sequence, Covers: func(string) bool { return log.Sequence > 0 }}
+	for sequence, kv := range log.Changes {
 		if err := s.learn(kv, moment{sequence, fromLogs}); err != nil {
 			return false, err
 		}
@@ -49,11 +50,11 @@ func (s *salvaging) readBucketLog(ctx context.Context, taken *snapshot.Snapshot)
 		s.note("the snapshot among the objects is later than the bucket's log, which has lost its end")
 	}
 	s.known.current = log.Err == nil && !behind && log.Sequence > 0
-	return true, s.readFrames(ctx, log.Frames())
+	return true, s.readFrames(ctx, log.Frames)
 }
 
 // readFrames reads the directories of the frames whose commit records may be lost.
-func (s *salvaging) readFrames(ctx context.Context, frames []bucketlog.Frame) error {
+func (s *salvaging) readFrames(ctx context.Context, frames []wiring.Frame) error {
 	const atOnce = 16
 	var mu sync.Mutex // guards the evidence
 	group, groupCtx := errgroup.WithContext(ctx)

@@ -10,6 +10,7 @@ import (
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/snapshot"
 	"github.com/headwater-log/headwater/internal/spool"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/stream"
@@ -45,7 +46,7 @@ func (m *moment) raise(to moment) {
 type evidence struct {
 	// snapshot and tables are nil if there are none. current says that they and the logs give the catalog as it last stood.
 	snapshot *snapshot.Snapshot
-	tables   *tables
+	tables   *wiring.Tables
 	current  bool
 
 	// store is the ID in the store's record, or 0.
@@ -60,14 +61,6 @@ type evidence struct {
 	pieces [workers]*spool.Spool
 	// learnt counts the records.
 	learnt uint64
-}
-
-// tables is a reading of the whole catalog at one sequence: a directory's tables, or the replica of a bucket's log.
-type tables struct {
-	Sequence uint64
-	// Err is why some or all of the records could not be read. Covers reports whether a key would have been, if it was there.
-	Err    error
-	Covers func(key string) bool
 }
 
 // root is what the snapshot says of an object: which lease reserved it, and whether it had been written by then.

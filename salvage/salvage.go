@@ -20,6 +20,8 @@ import (
 
 // Source is what is left of a store. It needs one of the two, and no process may be using the store.
 type Source struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// Dir is its directory.
 	Dir string
 	// Objects is its bucket, if it kept its objects in one.

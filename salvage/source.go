@@ -19,6 +19,7 @@ import (
 	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/internal/guard"
 	"github.com/headwater-log/headwater/internal/snapshot"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/local"
@@ -28,7 +29,7 @@ import (
 type source struct {
 	*catalog.Catalog
 	// wreck is nil for a bucket alone, and bucket if the objects are the directory's.
-	wreck  *local.Wreck
+	wreck  wiring.DirWreck
 	bucket provider.Objects
 	// objects has the size of each object that the listing showed.
 	objects map[catalog.RootID]int64
@@ -43,7 +44,7 @@ func openSource(from Source) (s *source, err error) {
 		s.Set, err = guard.Providers(provider.Set{Objects: from.Objects})
 	}
 	if err == nil && from.Dir != "" {
-		s.wreck, err = local.OpenWreck(from.Dir)
+		s.wreck, err = local.OpenWreck(wiring.Key{}, from.Dir)
 	}
 	if err != nil {
 		return nil, err
@@ -185,8 +186,8 @@ func (s *salvaging) readDirectory(ctx context.Context, taken *snapshot.Snapshot)
 	if err != nil {
 		return false, err
 	}
-	known.tables = &tables{read.Sequence, read.Err, read.Covers}
-	logs, err := s.from.wreck.ReadLogs(ctx, read, func(r *local.LogRecord) error {
+	known.tables = read
+	logs, err := s.from.wreck.ReadLogs(ctx, func(r *wiring.LogRecord) error {
 		for _, change := range r.Changes {
 			if err := s.learn(change, moment{r.Sequence, fromLogs}); err != nil {
 				return err

@@ -7,9 +7,9 @@ import (
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/findings"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
-	"github.com/headwater-log/headwater/read"
 )
 
 const (
@@ -25,8 +25,8 @@ type progress struct {
 	Verified int64 `json:"verified,omitzero"`
 
 	// The rest is zero between rounds.
-	Running bool      `json:"running,omitzero"`
-	At      read.Mark `json:"at,omitzero"`
+	Running bool        `json:"running,omitzero"`
+	At      wiring.Mark `json:"at,omitzero"`
 	// Failures counts the turns in a row that have failed at At. Skipped says that the round has left something out after too many.
 	Failures int  `json:"failures,omitzero"`
 	Skipped  bool `json:"skipped,omitzero"`

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater/internal/wait"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
-	"github.com/headwater-log/headwater/read"
 )
 
 const (
@@ -92,7 +92,7 @@ func (t *turn) run() error {
 		return err
 	}
 	from := t.At
-	err := e.reader.Sweep(e.ctx, read.Sweep{From: from, Began: time.Unix(0, t.Began), Pace: t.pace})
+	err := e.reader.Wiring(wiring.Key{}).Sweep(e.ctx, wiring.Sweep{From: from, Began: time.Unix(0, t.Began), Pace: t.pace})
 	if t.At != from {
 		t.Failures = 0
 	}
@@ -138,7 +138,7 @@ func (t *turn) skip(cause error) {
 		t.finish()
 		return
 	}
-	t.At = read.Mark{Stream: t.At.Stream + 1}
+	t.At = wiring.Mark{Stream: t.At.Stream + 1}
 }
 
 // renew stores the mark, and with it this engine's claim.
@@ -151,7 +151,7 @@ func (t *turn) renew() error {
 }
 
 // pace waits until the rate has paid for a step.
-func (t *turn) pace(resume read.Mark, verified, cost int64) error {
+func (t *turn) pace(resume wiring.Mark, verified, cost int64) error {
 	// Short debts add up, so that small steps need no timer each. Time that was not used is kept for no longer than that.
 	const slack = 50 * time.Millisecond
 	e := t.e

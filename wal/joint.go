@@ -8,6 +8,7 @@ import (
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/nest"
 	"github.com/headwater-log/headwater/internal/wait"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -33,20 +34,14 @@ const (
 	receiptLife = 10 * time.Minute
 )
 
-// Member is one stream's part in a joint commit.
-type Member struct {
-	Writer *Writer
-	Batch  stream.Batch
-	// Wrapped says that the caller has done the work of the writer's Wrap, so that the batch passes it by.
-	Wrapped bool
-}
+type jointMember = wiring.Member[*Writer]
 
-func (m Member) needsWrap() bool { return m.Writer != nil && m.Writer.wrap != nil && !m.Wrapped }
+func needsWrap(m jointMember) bool { return m.Writer != nil && m.Writer.wrap != nil && !m.Wrapped }
 
 // Commit appends each member's batch and applies with, all or nothing. It is the engine of a store's Commit, which builds
 // with from cursors and records. If a condition of with fails, the error is class Conflict. The batches go through their writers' wrappers.
-func (e *Engine) Commit(ctx context.Context, members []Member, with provider.Txn) (stream.JointResult, error) {
-	if !slices.ContainsFunc(members, Member.needsWrap) {
+func (e wired) Commit(ctx context.Context, members []jointMember, with provider.Txn) (stream.JointResult, error) {
+	if !slices.ContainsFunc(members, needsWrap) {
 		return e.commitJointly(ctx, members, with)
 	}
 	members = slices.Clone(members)
@@ -55,7 +50,7 @@ func (e *Engine) Commit(ctx context.Context, members []Member, with provider.Txn
 		batches[i] = members[i].Batch
 	}
 	wrap := func(i int, next nest.Append) nest.Append {
-		if m := members[i]; m.needsWrap() {
+		if m := members[i]; needsWrap(m) {
 			return m.Writer.wrap(next).AppendBatch
 		}
 		return nil
@@ -70,7 +65,7 @@ func (e *Engine) Commit(ctx context.Context, members []Member, with provider.Txn
 
 // commitState commits a batch that has no entries. It has no offsets to be settled by, so it takes a receipt.
 func (w *Writer) commitState(ctx context.Context, batch stream.Batch) (stream.Result, error) {
-	joint, err := w.e.commitJointly(ctx, []Member{{Writer: w, Batch: batch}}, provider.Txn{})
+	joint, err := w.e.commitJointly(ctx, []jointMember{{Writer: w, Batch: batch}}, provider.Txn{})
 	result := stream.Result{Attempt: joint.Attempt}
 	if joint.Ranges != nil {
 		result.Range = joint.Ranges[0]
@@ -81,7 +76,7 @@ func (w *Writer) commitState(ctx context.Context, batch stream.Batch) (stream.Re
 // jointCall is one call of Commit.
 type jointCall struct {
 	e       *Engine
-	members []Member
+	members []jointMember
 	with    provider.Txn
 	// sizes bound the members' batches when encoded. requests has them encoded, once they have first been admitted.
 	sizes    []int64
@@ -89,7 +84,7 @@ type jointCall struct {
 	span     metrics.Span
 }
 
-func (e *Engine) commitJointly(ctx context.Context, members []Member, with provider.Txn) (result stream.JointResult, err error) {
+func (e *Engine) commitJointly(ctx context.Context, members []jointMember, with provider.Txn) (result stream.JointResult, err error) {
 	c := jointCall{e: e, members: members, with: with}
 	ctx, c.span = e.rec.Span(ctx, "headwater.commit", "")
 	defer func() { c.finish(err) }()
@@ -142,7 +137,7 @@ func (c *jointCall) check() error {
 		switch {
 		case m.Writer == nil || m.Writer.e != c.e:
 			return outcome.New(outcome.Invalid, "a writer is nil, or of another store")
-		case slices.ContainsFunc(c.members[:min(i, stream.MaxJointStreams)], func(other Member) bool { return other.Writer.id == m.Writer.id }):
+		case slices.ContainsFunc(c.members[:min(i, stream.MaxJointStreams)], func(other jointMember) bool { return other.Writer.id == m.Writer.id }):
 			return m.Writer.restate(outcome.New(outcome.Invalid, "it is in the commit twice"), outcome.KnownNotCommitted)
 		}
 		batches[i] = m.Batch

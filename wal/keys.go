@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -21,25 +22,8 @@ import (
 // offered new ones. So a condition that has held needs no place in the transaction. A conflict is another matter:
 // it names the key's real offset, and so is told only once the entry there has committed.
 
-// KeyVersion is a key's latest entry. Its range is empty if the key has none.
-type KeyVersion struct {
-	Range     stream.Range
-	Tombstone bool
-}
-
-// KeyLookup is what [Options.LookUp] has found.
-type KeyLookup struct {
-	// Versions has one for each key, in order, as it was when the stream ended at End.
-	// End is at least the stream's end when the lookup began.
-	Versions []KeyVersion
-	End      stream.Offset
-	// Trim, which is the compacted view's, and Epoch are the stream's at some time during the lookup.
-	Trim  stream.Offset
-	Epoch uint64
-}
-
-// conflict returns the error of a condition that does not hold for a version, or nil.
-func (l *KeyLookup) conflict(expected stream.KeyOffset, v KeyVersion) error {
+// keyConflict returns the error of a condition that does not hold for a version, or nil.
+func keyConflict(l *wiring.KeyLookup, expected stream.KeyOffset, v wiring.KeyVersion) error {
 	exists := v.Range.End > l.Trim
 	current := stream.NoEntry
 	if exists && !v.Tombstone {
@@ -57,15 +41,15 @@ func (l *KeyLookup) conflict(expected stream.KeyOffset, v KeyVersion) error {
 }
 
 // CheckKeys returns the error of a batch whose conditions on keys do not hold now. It needs no writer, and so fences none.
-func (e *Engine) CheckKeys(ctx context.Context, id stream.ID, expected []stream.KeyOffset) error {
+func (e wired) CheckKeys(ctx context.Context, id stream.ID, expected []stream.KeyOffset) error {
 	found, err := e.lookUp(ctx, id, expected)
 	for i := 0; err == nil && i < len(expected); i++ {
-		err = found.conflict(expected[i], found.Versions[i])
+		err = keyConflict(&found, expected[i], found.Versions[i])
 	}
 	return err
 }
 
-func (e *Engine) lookUp(ctx context.Context, id stream.ID, expected []stream.KeyOffset) (found KeyLookup, err error) {
+func (e *Engine) lookUp(ctx context.Context, id stream.ID, expected []stream.KeyOffset) (found wiring.KeyLookup, err error) {
 	if e.opts.LookUp == nil {
 		return found, outcome.New(outcome.Unsupported, "this engine cannot look up keys")
 	}
@@ -87,7 +71,7 @@ func (e *Engine) lookUp(ctx context.Context, id stream.ID, expected []stream.Key
 type keyConditions struct {
 	expected []stream.KeyOffset
 	// found is the latest lookup, unless that has failed with err.
-	found KeyLookup
+	found wiring.KeyLookup
 	err   error
 	// reread says that the lane has read its head because of that lookup.
 	reread bool
@@ -145,7 +129,7 @@ func (w *Writer) judgeKeys(c *keyConditions) (holds bool, err error) {
 	holds = true
 	for i, expected := range c.expected {
 		version := w.recent.versionOf(expected.Key, c.found.Versions[i], c.found.End)
-		conflict := c.found.conflict(expected, version)
+		conflict := keyConflict(&c.found, expected, version)
 		switch {
 		case conflict == nil:
 		case version.Range.End <= w.head.End:

@@ -18,7 +18,7 @@ func (e *Engine) Check(batch stream.Batch) error {
 }
 
 // CheckJoint is Check for the batches of a joint commit.
-func (e *Engine) CheckJoint(batches []stream.Batch, with provider.Txn) error {
+func (e wired) CheckJoint(batches []stream.Batch, with provider.Txn) error {
 	_, err := e.opts.measureJoint(batches, with)
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/metrics"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
@@ -49,8 +50,8 @@ type Options struct {
 	OnDelete func(stream.ID)
 	// Complete performs the step that a sync profile waits for. Without it those profiles are refused.
 	Complete func(ctx context.Context, id stream.ID, profile stream.Profile, r stream.Range) error
-	// LookUp finds the latest entries of some keys, for a batch's ExpectedKeys. Without it such batches are refused.
-	LookUp func(ctx context.Context, id stream.ID, keys [][]byte) (KeyLookup, error)
+	// LookUp finds the latest entries of some keys, for a batch's ExpectedKeys. Only a store can set it, and without it such batches are refused.
+	LookUp func(ctx context.Context, id stream.ID, keys [][]byte) (wiring.KeyLookup, error)
 
 	// Recorder measures, traces and logs. It may be nil.
 	Recorder *metrics.Recorder

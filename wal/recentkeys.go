@@ -2,6 +2,7 @@ package wal
 
 import (
 	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -22,7 +23,7 @@ type recentKeys struct {
 	epoch uint64
 	// older has the keys from from up to middle, and newer those from there up to end.
 	from, middle, end stream.Offset
-	older, newer      map[string]KeyVersion
+	older, newer      map[string]wiring.KeyVersion
 	newerBytes        int
 }
 
@@ -77,13 +78,13 @@ func (k *recentKeys) note(r *request, committed stream.Offset) {
 		k.older, k.newer, k.newerBytes = k.newer, nil, 0
 	}
 	if k.newer == nil {
-		k.newer = map[string]KeyVersion{}
+		k.newer = map[string]wiring.KeyVersion{}
 	}
 	decoder := format.NewDecoder(r.Data, r.attempt.Range, stream.Committed)
 	var entry stream.Entry
 	for decoder.Next(&entry) {
 		if entry.Key != nil {
-			k.newer[string(entry.Key)] = KeyVersion{stream.Range{Start: entry.Offset, End: entry.End()}, entry.Value == nil}
+			k.newer[string(entry.Key)] = wiring.KeyVersion{Range: stream.Range{Start: entry.Offset, End: entry.End()}, Tombstone: entry.Value == nil}
 			k.newerBytes += len(entry.Key) + recentKeyCost
 		}
 	}
@@ -92,7 +93,7 @@ func (k *recentKeys) note(r *request, committed stream.Offset) {
 
 // versionOf returns a key's latest entry below end, given that below an offset from from to end.
 // The lookup has the last word on what it has seen, because an entry may since have been declared lost.
-func (k *recentKeys) versionOf(key []byte, before KeyVersion, below stream.Offset) KeyVersion {
+func (k *recentKeys) versionOf(key []byte, before wiring.KeyVersion, below stream.Offset) wiring.KeyVersion {
 	v, found := k.newer[string(key)]
 	if !found {
 		v = k.older[string(key)]

@@ -49,13 +49,13 @@ type Writer struct {
 	admission
 	// watched says that the host has asked for the fenced channel.
 	watched bool
-	// exclusive says that the writer's owner counts on being the stream's only appender. See [Engine.Writer].
+	// exclusive says that the writer's owner counts on being the stream's only appender. See wired.Writer.
 	exclusive bool
 }
 
 // Writer returns the writer that this engine has for a stream, or nil. exclusive says that its owner counts
 // on being the only one to append: it has given a term other than as a guest, an expected end or caller state.
-func (e *Engine) Writer(id stream.ID) (w *Writer, exclusive bool) {
+func (e wired) Writer(id stream.ID) (w *Writer, exclusive bool) {
 	e.mu.Lock()
 	defer e.unlock()
 	w = e.writers.Get(id)
@@ -76,7 +76,7 @@ func (e *Engine) NewWriter(ctx context.Context, id stream.ID, opts WriterOptions
 		return nil, outcome.Restate(err, outcome.KnownNotCommitted)
 	}
 	defer e.takeovers.Release(weight)
-	if present, _ := e.Writer(id); present != nil && opts.Guest {
+	if present, _ := (wired{e}).Writer(id); present != nil && opts.Guest {
 		return nil, present.restate(outcome.New(outcome.Exists, "it has a writer in this process"), outcome.KnownNotCommitted)
 	}
 	token := catalog.NewID()

@@ -267,7 +267,7 @@ func TestAGroupOfConsumersShowsItsLagAndExpiresOnlyWhenEmpty(t *testing.T) {
 		s.add("t", "a=1", "b=2", "c=3")
 		s.settle(a)
 		coded(w, s.commitAs(a, "t", 1), nil)
-		s.store.Recorder().WantGauges()
+		s.store.Recorder().Sample()
 		time.Sleep(5 * time.Second)
 		check.True(w, slices.Contains(s.store.Recorder().Sample(), metrics.Sample{Instrument: metrics.GroupLag, Stream: "t", Cursor: "g", Kind: "0", Value: 2}))
 		const day = 24 * time.Hour

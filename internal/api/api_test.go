@@ -61,6 +61,8 @@ func TestThePackagesAreAsRecorded(t *testing.T) {
 			lines = append(lines, describe(pkg)...)
 		}
 	}
+	// A host cannot name a type of package wiring, and so cannot use what needs one.
+	lines = slices.DeleteFunc(lines, func(line string) bool { return strings.Contains(line, "internal/wiring.") })
 	for _, line := range lines {
 		if strings.Contains(line, "internal/") {
 			t.Errorf("an internal type is in the API: %s", line)

@@ -20,7 +20,7 @@ var layers = []string{
 	`wrap|erase|scrub|inspect|backup|salvage|internal/keyindex`,
 	engines,
 	`internal/(catalog|format|lease|space|findings|idmap|limit|build|dump|spool|snapshot|bucketurl)`,
-	`provider/.*|metrics(/.*)?|internal/(guard|remains|flow|nest)`,
+	`provider/.*|metrics(/.*)?|internal/(guard|remains|flow|nest|wiring)`,
 	`provider|stream|diagnosis|internal/(parallel|wait|check|owner|inside)`,
 	`outcome`,
 }

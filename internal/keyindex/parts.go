@@ -8,9 +8,9 @@ import (
 	"slices"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
-	"github.com/headwater-log/headwater/wal"
 )
 
 const (
@@ -51,7 +51,7 @@ type basis struct {
 	// parts are in order, and do not overlap. They are nil if all the keys' versions are known.
 	parts []part
 	// versions has one for each of the keys that were asked for. known says which of them the tail remembered.
-	versions []wal.KeyVersion
+	versions []wiring.KeyVersion
 	known    []bool
 }
 
@@ -70,7 +70,7 @@ func (e *Engine) basis(ctx context.Context, id stream.ID, keys ...[]byte) (*basi
 		}
 		return nil, err
 	}
-	b := &basis{Indexed: s, tail: e.tailOf(id), versions: make([]wal.KeyVersion, len(keys)), known: make([]bool, len(keys))}
+	b := &basis{Indexed: s, tail: e.tailOf(id), versions: make([]wiring.KeyVersion, len(keys)), known: make([]bool, len(keys))}
 	if b.take(keys) {
 		return b, nil
 	}

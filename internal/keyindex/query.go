@@ -5,10 +5,10 @@ import (
 	"context"
 	"slices"
 
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
-	"github.com/headwater-log/headwater/wal"
 )
 
 // Wrap puts a host's wrappers around a read.
@@ -47,7 +47,7 @@ func (b *basis) bounds(view stream.View) stream.ReadResult {
 }
 
 // LookUp is [wal.Options.LookUp].
-func (e *Engine) LookUp(ctx context.Context, id stream.ID, keys [][]byte) (found wal.KeyLookup, err error) {
+func (e *Engine) LookUp(ctx context.Context, id stream.ID, keys [][]byte) (found wiring.KeyLookup, err error) {
 	err = retry(func() error {
 		b, err := e.basis(ctx, id, keys...)
 		if err != nil {
@@ -65,7 +65,7 @@ func (e *Engine) LookUp(ctx context.Context, id stream.ID, keys [][]byte) (found
 				b.versions[i] = versionOf(&latest[0])
 			}
 		}
-		found = wal.KeyLookup{Versions: b.versions, End: b.end, Trim: b.Layout.CompactedTrim, Epoch: b.Head.Epoch}
+		found = wiring.KeyLookup{Versions: b.versions, End: b.end, Trim: b.Layout.CompactedTrim, Epoch: b.Head.Epoch}
 		return nil
 	})
 	return found, err
@@ -84,7 +84,7 @@ func (e *Engine) searchLatest(ctx context.Context, b *basis, view stream.View, k
 		// Below the coverage, the compacted view may have a later entry, which the committed view has lost.
 		b.tail.remember(key, versionOf(&s.found[0]), b.era)
 	case view == stream.Compacted:
-		b.tail.remember(key, wal.KeyVersion{}, b.era)
+		b.tail.remember(key, wiring.KeyVersion{}, b.era)
 	}
 	e.keepBudget()
 	return s.found, nil
@@ -117,7 +117,7 @@ func (e *Engine) readVersion(ctx context.Context, b *basis, view stream.View, ke
 	if v.Tombstone || v.Range.End <= b.Layout.TrimOf(view) {
 		return nil, nil
 	}
-	res, _, err := e.reader.Pick(ctx, b.ID, view, []stream.Offset{v.Range.End - 1})
+	res, _, err := e.reader.Wiring(wiring.Key{}).Pick(ctx, b.ID, view, []stream.Offset{v.Range.End - 1})
 	if err == nil && len(res.Entries) == 0 { // it has been trimmed, replaced or declared lost
 		b.tail.forget(key)
 		err = errStale
@@ -204,7 +204,7 @@ func (s *scan) read(ctx context.Context, req stream.ReadRequest) (stream.ReadRes
 		return res, b.Refuse(outcome.Trimmed, "offset %d is before its start at %d", req.From, res.Trim)
 	}
 	if !s.aligned && q.left.Start < q.left.End && q.left.End < b.end {
-		last, _, err := s.e.reader.Pick(ctx, s.id, req.View, []stream.Offset{q.left.End - 1})
+		last, _, err := s.e.reader.Wiring(wiring.Key{}).Pick(ctx, s.id, req.View, []stream.Offset{q.left.End - 1})
 		if err != nil {
 			return res, err
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -126,7 +127,7 @@ func (e *Engine) reject(ctx context.Context, t *tail, run *catalog.KeyRun) {
 
 // pick reads the entries at the first of some offsets, and keeps those that have the key. It returns how many offsets it has dealt with.
 func (s *search) pick(ctx context.Context, offsets []stream.Offset) (int, error) {
-	res, done, err := s.e.reader.Pick(ctx, s.ID, s.view, offsets)
+	res, done, err := s.e.reader.Wiring(wiring.Key{}).Pick(ctx, s.ID, s.view, offsets)
 	if err != nil {
 		return 0, err
 	}

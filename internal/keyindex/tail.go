@@ -9,8 +9,8 @@ import (
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/stream"
-	"github.com/headwater-log/headwater/wal"
 )
 
 const (
@@ -52,13 +52,13 @@ type tail struct {
 }
 
 type versions struct {
-	byKey map[string]wal.KeyVersion
+	byKey map[string]wiring.KeyVersion
 	bytes int64
 }
 
-func (v *versions) set(key []byte, version wal.KeyVersion) {
+func (v *versions) set(key []byte, version wiring.KeyVersion) {
 	if v.byKey == nil {
-		v.byKey = map[string]wal.KeyVersion{}
+		v.byKey = map[string]wiring.KeyVersion{}
 	}
 	before := len(v.byKey)
 	v.byKey[string(key)] = version
@@ -84,8 +84,8 @@ func newTail(limit int64, total *atomic.Int64) *tail {
 	return &tail{reading: semaphore.NewWeighted(1), limit: limit, total: total}
 }
 
-func versionOf(entry *stream.Entry) wal.KeyVersion {
-	return wal.KeyVersion{Range: stream.Range{Start: entry.Offset, End: entry.End()}, Tombstone: entry.Value == nil}
+func versionOf(entry *stream.Entry) wiring.KeyVersion {
+	return wiring.KeyVersion{Range: stream.Range{Start: entry.Offset, End: entry.End()}, Tombstone: entry.Value == nil}
 }
 
 // addCommit takes in a commit, if that is the next.
@@ -183,7 +183,7 @@ func (t *tail) reject(run *catalog.KeyRun) {
 }
 
 // version returns a key's, if it is remembered. The caller holds the lock.
-func (t *tail) version(key []byte) (v wal.KeyVersion, known bool) {
+func (t *tail) version(key []byte) (v wiring.KeyVersion, known bool) {
 	v, known = t.newer.byKey[string(key)]
 	if !known {
 		v, known = t.older.byKey[string(key)]
@@ -193,7 +193,7 @@ func (t *tail) version(key []byte) (v wal.KeyVersion, known bool) {
 
 // remember keeps a version that a search has found as of an earlier end, in an era.
 // Had the key been written since, the tail would know of it, unless it has forgotten something.
-func (t *tail) remember(key []byte, v wal.KeyVersion, era uint64) {
+func (t *tail) remember(key []byte, v wiring.KeyVersion, era uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if _, known := t.version(key); !known && t.era == era {

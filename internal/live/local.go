@@ -6,6 +6,7 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/consume"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/stream"
@@ -205,7 +206,7 @@ func (l Local) DeleteCursor(ctx context.Context, ref Ref, cursor string, force b
 
 func (l Local) openForCursor(ctx context.Context, ref Ref, cursor string, force bool) (*headwater.Stream, error) {
 	s, err := l.open(ctx, ref)
-	if err == nil && !force && s.Bookmarks().InUse(ctx, cursor) {
+	if err == nil && !force && s.Bookmarks().InUse(ctx, wiring.Key{}, cursor) {
 		return nil, outcome.About(outcome.New(outcome.Held,
 			"a running consumer has cursor %q open, and would be fenced: stop that consumer first, or give --force", cursor), s.Name())
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/bucketlog"
@@ -70,7 +71,7 @@ func TestALaterFormatIsRefused(t *testing.T) {
 	bucket := newBucket()
 	check.OK(t, bucket.Put(t.Context(), "headwater.log/id", provider.Body([]byte("headwater log 2 0123456789abcdef\nand more"))))
 	check.Refused(t, check.ErrOf(bucketlog.Open(t.Context(), bucket, bucketlog.Options{})), outcome.NewerFormat)
-	check.Refused(t, check.ErrOf(bucketlog.OpenWreck(t.Context(), bucket)), outcome.NewerFormat)
+	check.Refused(t, check.ErrOf(bucketlog.OpenWreck(t.Context(), wiring.Key{}, bucket)), outcome.NewerFormat)
 }
 
 // careless is a bucket whose probe finds that it ignores the condition of a PUT.

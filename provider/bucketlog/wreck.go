@@ -3,7 +3,6 @@ package bucketlog
 import (
 	"cmp"
 	"context"
-	"iter"
 	"maps"
 	"slices"
 	"strconv"
@@ -12,17 +11,14 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 )
 
-// Wreck is a log that has been read as far as it can be, whatever is missing or damaged in it. It is for package salvage.
-type Wreck struct {
-	// Sequence is the write as of which Records yields the catalog. It is 0 if the catalog cannot be read.
-	// Last is the last write that was found.
-	Sequence, Last uint64
-	// Err is nil if Records has every write. Otherwise it says what is wrong.
-	Err error
+// wreck is a log that is being read for a salvage.
+type wreck struct {
+	wiring.LogWreck
 
 	bucket *bucket
 	log    logID
@@ -32,15 +28,11 @@ type Wreck struct {
 	beyond map[uint64]*header
 }
 
-// Frame is a place in a ledger.
-type Frame struct {
-	Ledger    provider.LedgerID
-	Pos, Size int64
-}
-
-// OpenWreck reads the log in a bucket, and writes nothing. It returns nil if the bucket shows
+// OpenWreck is for package salvage, and a host cannot call it.
+//
+// It reads the log in a bucket, and writes nothing. It returns nil if the bucket shows
 // no sign of one. Damage is not an error. No process may be using the log.
-func OpenWreck(ctx context.Context, objects provider.Objects) (*Wreck, error) {
+func OpenWreck(ctx context.Context, _ wiring.Key, objects provider.Objects) (*wiring.LogWreck, error) {
 	b, err := newBucket(objects)
 	if err != nil {
 		return nil, err
@@ -49,7 +41,7 @@ func OpenWreck(ctx context.Context, objects provider.Objects) (*Wreck, error) {
 	if err != nil || len(keys) == 0 {
 		return nil, err
 	}
-	w := &Wreck{bucket: b, beyond: map[uint64]*header{}}
+	w := &wreck{bucket: b, beyond: map[uint64]*header{}}
 	if err := w.identify(ctx, keys); err != nil || w.log == 0 {
 		return nil, err
 	}
@@ -72,11 +64,12 @@ func OpenWreck(ctx context.Context, objects provider.Objects) (*Wreck, error) {
 		}
 	}
 	w.distrust(f, trustLast)
-	return w, nil
+	w.Records, w.Changes, w.Frames, w.ReadLedger = w.whole.records, w.changes, w.frames(), w.readLedger
+	return &w.LogWreck, nil
 }
 
 // excuse keeps damage for the report, and returns any other error.
-func (w *Wreck) excuse(err error) error {
+func (w *wreck) excuse(err error) error {
 	if outcome.ClassOf(err) != outcome.Damaged {
 		return err
 	}
@@ -85,7 +78,7 @@ func (w *Wreck) excuse(err error) error {
 }
 
 // identify reads the log's ID, or else takes it from the keys.
-func (w *Wreck) identify(ctx context.Context, keys []string) (err error) {
+func (w *wreck) identify(ctx context.Context, keys []string) (err error) {
 	w.log, err = w.bucket.findLog(ctx)
 	if outcome.ClassOf(err) != outcome.Damaged {
 		return err
@@ -104,7 +97,7 @@ func (w *Wreck) identify(ctx context.Context, keys []string) (err error) {
 	return nil
 }
 
-func (w *Wreck) numbersIn(folder string, keys []string) (numbers []uint64) {
+func (w *wreck) numbersIn(folder string, keys []string) (numbers []uint64) {
 	for _, key := range keys {
 		if n := numberOf(key); key == w.log.key(folder, n) {
 			numbers = append(numbers, n)
@@ -114,7 +107,7 @@ func (w *Wreck) numbersIn(folder string, keys []string) (numbers []uint64) {
 }
 
 // loadFloor loads the latest snapshot if it can. It returns that floor, or nil if even that cannot be read.
-func (w *Wreck) loadFloor(ctx context.Context, listed []uint64) (*floor, error) {
+func (w *wreck) loadFloor(ctx context.Context, listed []uint64) (*floor, error) {
 	f := &floor{}
 	for number := slices.Max(append(listed, 1)); ; number++ { // a listing can be short
 		next, err := w.bucket.fetchFloor(ctx, w.log, number)
@@ -137,7 +130,7 @@ func (w *Wreck) loadFloor(ctx context.Context, listed []uint64) (*floor, error) 
 }
 
 // fetch reads some objects, and any that follow the last of them. One whose changes are damaged may still say where its frame is.
-func (w *Wreck) fetch(ctx context.Context, listed []uint64) error {
+func (w *wreck) fetch(ctx context.Context, listed []uint64) error {
 	var mu sync.Mutex // guards beyond
 	one := func(ctx context.Context, seq uint64) error {
 		h, err := w.bucket.fetchHeader(ctx, w.log, seq)
@@ -172,7 +165,7 @@ func (w *Wreck) fetch(ctx context.Context, listed []uint64) error {
 }
 
 // replay takes in the objects that follow the snapshot, as far as they chain.
-func (w *Wreck) replay() {
+func (w *wreck) replay() {
 	for r := w.whole; r.at.Seq < w.Last; {
 		h := w.beyond[r.at.Seq+1]
 		if h == nil || h.Writer == 0 || h.Previous != r.at.Hash {
@@ -189,7 +182,7 @@ func (w *Wreck) replay() {
 }
 
 // dropForeign forgets an object that does not follow the log's own, and those that follow from it.
-func (w *Wreck) dropForeign(h *header) {
+func (w *wreck) dropForeign(h *header) {
 	for {
 		delete(w.beyond, h.Seq)
 		next := w.beyond[h.Seq+1]
@@ -202,7 +195,7 @@ func (w *Wreck) dropForeign(h *header) {
 
 // lastSeemsOwn stands in for a floor that cannot be read. A snapshot has the number of each writer's
 // last object, and so shows whether it has passed the last one that was found.
-func (w *Wreck) lastSeemsOwn(ctx context.Context, keys []string) (bool, error) {
+func (w *wreck) lastSeemsOwn(ctx context.Context, keys []string) (bool, error) {
 	last := w.beyond[w.Last]
 	for _, key := range keys {
 		if last == nil || !strings.HasPrefix(key, w.log.path(snapshotsFolder)) {
@@ -231,7 +224,7 @@ func (w *Wreck) lastSeemsOwn(ctx context.Context, keys []string) (bool, error) {
 
 // distrust drops the changes of each object that may never have been in the log. Beneath the floor, that may
 // be a PUT which lost its race and landed late. There, an object counts only if the one after it vouches for it.
-func (w *Wreck) distrust(f *floor, trustLast bool) {
+func (w *wreck) distrust(f *floor, trustLast bool) {
 	var after *header
 	for _, seq := range slices.Backward(slices.Sorted(maps.Keys(w.beyond))) {
 		h := w.beyond[seq]
@@ -245,34 +238,26 @@ func (w *Wreck) distrust(f *floor, trustLast bool) {
 	}
 }
 
-// Records yields the catalog as it was at Sequence.
-func (w *Wreck) Records() iter.Seq[provider.KV] { return w.whole.records }
-
-// Changes yields those of the other writes that could be read, each with its number, in no order. A nil value is a deletion. Sweeps are left out.
-func (w *Wreck) Changes() iter.Seq2[uint64, provider.KV] {
-	return func(yield func(uint64, provider.KV) bool) {
-		for seq, h := range w.beyond {
-			for _, c := range h.changes {
-				if key, isRecord := strings.CutPrefix(c.key, recordKind); isRecord && c.end == "" && !yield(seq, provider.KV{Key: key, Value: c.value}) {
-					return
-				}
+func (w *wreck) changes(yield func(uint64, provider.KV) bool) {
+	for seq, h := range w.beyond {
+		for _, c := range h.changes {
+			if key, isRecord := strings.CutPrefix(c.key, recordKind); isRecord && c.end == "" && !yield(seq, provider.KV{Key: key, Value: c.value}) {
+				return
 			}
 		}
 	}
 }
 
-// Frames returns those of the other writes. Any may be one that never committed.
-func (w *Wreck) Frames() (frames []Frame) {
+func (w *wreck) frames() (frames []wiring.Frame) {
 	for _, h := range w.beyond {
 		if h.FrameBytes > 0 {
-			frames = append(frames, Frame{provider.LedgerID(h.Ledger), int64(h.FramePos), int64(h.FrameBytes)})
+			frames = append(frames, wiring.Frame{Ledger: provider.LedgerID(h.Ledger), Pos: int64(h.FramePos), Size: int64(h.FrameBytes)})
 		}
 	}
 	return frames
 }
 
-// ReadLedger is [provider.Ledgers.Read] for all the frames that were found.
-func (w *Wreck) ReadLedger(ctx context.Context, id provider.LedgerID, pos int64, p []byte) error {
+func (w *wreck) readLedger(ctx context.Context, id provider.LedgerID, pos int64, p []byte) error {
 	frames, whole := w.whole.framesFor(id, pos, len(p))
 	if !whole {
 		return errNoLedger(id)

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/bucketlog"
@@ -24,10 +25,10 @@ func TestAWreckLeavesOutTheObjectsOfAnotherLog(t *testing.T) {
 		for _, i := range []int{3, 4} {
 			replace(t, bucket, ours[i], contents(t, other, theirs[i]))
 		}
-		wreck := check.Must(bucketlog.OpenWreck(t.Context(), bucket))(t)
+		wreck := check.Must(bucketlog.OpenWreck(t.Context(), wiring.Key{}, bucket))(t)
 		check.Class(t, wreck.Err, outcome.Damaged)
-		check.Equal(t, maps.Collect(wreck.Changes()), map[uint64]provider.KV{6: {Key: "n", Value: []byte("5")}, 7: {Key: "n", Value: []byte("6")}})
-		check.Equal(t, wreck.Frames(), nil)
+		check.Equal(t, maps.Collect(wreck.Changes), map[uint64]provider.KV{6: {Key: "n", Value: []byte("5")}, 7: {Key: "n", Value: []byte("6")}})
+		check.Equal(t, wreck.Frames, nil)
 	})
 }
 
@@ -43,7 +44,7 @@ func TestAWreckWithADamagedFloorLeavesOutAPutThatLost(t *testing.T) {
 		floor := keysIn(t, bucket, "/floor/")[0]
 		replace(t, bucket, floor, contents(t, bucket, floor)[:10])
 		changes := func() map[uint64]provider.KV {
-			return maps.Collect(check.Must(bucketlog.OpenWreck(t.Context(), bucket))(t).Changes())
+			return maps.Collect(check.Must(bucketlog.OpenWreck(t.Context(), wiring.Key{}, bucket))(t).Changes)
 		}
 		check.Equal(t, changes(), map[uint64]provider.KV{})
 		p.count(2, 3)

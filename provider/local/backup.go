@@ -23,13 +23,13 @@ func (p *Provider) TempDir() string { return p.dir.at(tempDir) }
 // missing. Writes go on meanwhile, and deletes wait. The copy opens as a store only
 // once it is complete.
 func (p *Provider) Backup(ctx context.Context, path string) error {
-	return p.CheckedBackup(ctx, path, nil)
+	return wired{p}.CheckedBackup(ctx, path, nil)
 }
 
 // CheckedBackup is [Provider.Backup] that first shows the copy to check, through providers that only read and
 // that work only during the call. If check fails, so does the backup, and the copy does not open as a store.
 // A ledger that has vanished from the store is left out of the copy, for check to say whether it is needed.
-func (p *Provider) CheckedBackup(ctx context.Context, path string, check func(context.Context, provider.Set) error) error {
+func (p wired) CheckedBackup(ctx context.Context, path string, check func(context.Context, provider.Set) error) error {
 	if err := p.enter(ctx); err != nil {
 		return err
 	}

@@ -9,28 +9,32 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 )
 
-// Wreck is a store's directory that is read as far as it can be, whatever is missing or damaged in it.
-// It changes nothing there, and works on a read-only mount. It is for package salvage.
-type Wreck struct {
+// wreck is a [wiring.DirWreck].
+type wreck struct {
 	p *Provider
 	// salted says that the label could be read.
 	salted bool
 	locks  []io.Closer
+	// tables is what ReadTables has found.
+	tables wreckTables
 }
 
-// OpenWreck refuses a directory that is open (class Locked), shows no sign of a store (NotFound), or
+// OpenWreck is for package salvage, and a host cannot call it.
+//
+// It refuses a directory that is open (class Locked), shows no sign of a store (NotFound), or
 // was written by a later version (NewerFormat). Where the file system can lock, nobody opens the store until Close.
-func OpenWreck(path string) (_ *Wreck, err error) {
+func OpenWreck(_ wiring.Key, path string) (_ wiring.DirWreck, err error) {
 	path, err = resolve(path, false)
 	if err != nil {
 		return nil, err
 	}
 	system := osFS{FS: vfs.Default}
-	w := &Wreck{p: newProvider(system, path, Options{})}
+	w := &wreck{p: newProvider(system, path, Options{})}
 	defer func() {
 		if err != nil {
 			w.Close()
@@ -55,11 +59,14 @@ func OpenWreck(path string) (_ *Wreck, err error) {
 		return nil, err
 	}
 	w.p.logs, err = listLogs(d, appliedPosition{}, w.p.space)
-	return w, err
+	if err != nil {
+		return nil, err
+	}
+	return w, nil
 }
 
 // lock takes those of the store's locks that can be had without a write.
-func (w *Wreck) lock(system osFS) error {
+func (w *wreck) lock(system osFS) error {
 	ofDirectory, dirErr := system.lockDirectory(w.p.dir.path)
 	ofFile, _, fileErr := system.lockFile(w.p.dir.at(lockName), os.O_RDONLY)
 	w.locks = slices.DeleteFunc([]io.Closer{ofDirectory, ofFile}, func(lock io.Closer) bool { return lock == nil })
@@ -69,8 +76,7 @@ func (w *Wreck) lock(system osFS) error {
 	return nil
 }
 
-// Close releases the directory. Call it once, after all reading.
-func (w *Wreck) Close() {
+func (w *wreck) Close() {
 	if w.p.logs != nil {
 		w.p.logs.close()
 	}
@@ -79,7 +85,6 @@ func (w *Wreck) Close() {
 	}
 }
 
-// Set returns the objects and the ledgers, which refuse every write. It has no Meta.
-func (w *Wreck) Set() provider.Set {
+func (w *wreck) Set() provider.Set {
 	return provider.Set{Objects: previewObjects{objects{w.p}}, Ledgers: previewLedgers{ledgers{w.p}}}
 }

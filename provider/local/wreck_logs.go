@@ -11,35 +11,13 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/provider"
 )
 
-// LogRecord is what [Wreck.ReadLogs] has found at one place in a log.
-type LogRecord struct {
-	// Sequence is that of a write which has committed, and Changes are what it did. A nil value is a deletion.
-	// Ranges that were swept are left out. The values last only for the call.
-	Sequence uint64
-	Changes  []provider.KV
-
-	// If Sequence is 0, the record cannot be read, and may never have committed. Remains then begins
-	// with its frame, which lies at Pos in Ledger. It may go on past the frame's end, and lasts only for the call.
-	Ledger  provider.LedgerID
-	Pos     int64
-	Remains []byte
-}
-
-// Logs says what [Wreck.ReadLogs] has read.
-type Logs struct {
-	// Sequence is that of the last write which was found, in the logs or the tables.
-	Sequence uint64
-	// Err is nil if the logs had every write after those in the tables. Otherwise it says what is missing.
-	Err error
-}
-
-// ReadLogs calls visit with each record of each log, in no order. Damage is not an error.
-// It fails only if visit does, if ctx ends, or if the system refuses a read.
-func (w *Wreck) ReadLogs(ctx context.Context, after *Tables, visit func(*LogRecord) error) (Logs, error) {
-	result := Logs{Sequence: after.Sequence}
+func (w *wreck) ReadLogs(ctx context.Context, visit func(*wiring.LogRecord) error) (wiring.Logs, error) {
+	after := &w.tables
+	result := wiring.Logs{Sequence: after.Sequence}
 	lacks := func(format string, args ...any) {
 		if result.Err == nil {
 			result.Err = fmt.Errorf(format, args...)
@@ -67,7 +45,7 @@ func (w *Wreck) ReadLogs(ctx context.Context, after *Tables, visit func(*LogReco
 		}
 	}
 	for _, file := range files {
-		err := w.readLog(ctx, &r, file, func(record *LogRecord) error {
+		err := w.readLog(ctx, &r, file, func(record *wiring.LogRecord) error {
 			if record.Sequence > after.Sequence {
 				found++
 			}
@@ -94,7 +72,7 @@ func (w *Wreck) ReadLogs(ctx context.Context, after *Tables, visit func(*LogReco
 }
 
 // findSkew takes the skew from the first log that shows it, for the sake of earlier logs that do not.
-func (w *Wreck) findSkew(r *logReader, files []*logFile) error {
+func (w *wreck) findSkew(r *logReader, files []*logFile) error {
 	for i := 0; i < len(files) && !r.skewed; i++ {
 		if err := w.withLog(r, files[i], func() error { return nil }); err != nil {
 			return err
@@ -103,14 +81,14 @@ func (w *Wreck) findSkew(r *logReader, files []*logFile) error {
 	return nil
 }
 
-func (w *Wreck) readLog(ctx context.Context, r *logReader, file *logFile, visit func(*LogRecord) error) error {
+func (w *wreck) readLog(ctx context.Context, r *logReader, file *logFile, visit func(*wiring.LogRecord) error) error {
 	_, suffix, _ := parseLogName(file.name)
 	id, _ := strconv.ParseUint(suffix, 16, 64) // 0 for a journal
 	return w.withLog(r, file, func() error { return r.readAll(ctx, provider.LedgerID(id), visit) })
 }
 
 // withLog turns a reader to a log, and calls read unless the device cannot open that.
-func (w *Wreck) withLog(r *logReader, file *logFile, read func() error) error {
+func (w *wreck) withLog(r *logReader, file *logFile, read func() error) error {
 	path := w.p.logs.path(file.name)
 	*r = logReader{salt: r.salt, skew: r.skew, skewed: r.skewed, number: file.number, window: r.window[:0], cut: true}
 	f, err := w.p.dir.fs.Open(path)
@@ -219,8 +197,8 @@ func (r *logReader) guessSkew() {
 }
 
 // readAll calls visit with each record, up to the trailer or the file's end.
-func (r *logReader) readAll(ctx context.Context, ledger provider.LedgerID, visit func(*LogRecord) error) error {
-	var record LogRecord
+func (r *logReader) readAll(ctx context.Context, ledger provider.LedgerID, visit func(*wiring.LogRecord) error) error {
+	var record wiring.LogRecord
 	for pos := int64(0); r.err == nil; {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -235,7 +213,7 @@ func (r *logReader) readAll(ctx context.Context, ledger provider.LedgerID, visit
 			return nil
 		}
 		next, frameLen, more := pos+h.size(), int64(h.frameLen), true
-		record = LogRecord{Ledger: ledger, Pos: pos + headerSize}
+		record = wiring.LogRecord{Ledger: ledger, Pos: pos + headerSize}
 		if sound {
 			record.Sequence, record.Changes = r.changes(h, pos)
 		} else {

@@ -11,33 +11,28 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/provider"
 )
 
-// Tables says what [Wreck.ReadTables] has read.
-type Tables struct {
-	// Sequence is that of the last write which the tables hold, or 0 if that is not known.
-	Sequence uint64
-	// Err is why some or all of the records could not be read, or nil.
-	Err error
-
+// wreckTables is how much of a wreck's tables could be read.
+type wreckTables struct {
+	wiring.Tables
 	// from is nil if it could not be read. gaps are the keys that could not.
 	from *appliedPosition
 	gaps []keyRange
 }
 
-// Covers reports whether a key would have been read, if the metadata had it at Sequence.
-func (t *Tables) Covers(key string) bool {
+func (t *wreckTables) covers(key string) bool {
 	return t.from != nil && !slices.ContainsFunc(t.gaps, func(gap keyRange) bool { return gap.contains(key) })
 }
 
 // isRefusal reports whether the system would not do a read, which says nothing of what is stored.
 func isRefusal(err error) bool { return errors.Is(err, fs.ErrPermission) || isScarce(err) }
 
-// ReadTables calls visit with each record that can still be read from meta/, as they all were at one sequence.
-// Damage is not an error. It fails only if visit does, if ctx ends, or if the system refuses a read.
-func (w *Wreck) ReadTables(ctx context.Context, visit func(sequence uint64, record provider.KV) error) (*Tables, error) {
-	t := &Tables{}
+func (w *wreck) ReadTables(ctx context.Context, visit func(sequence uint64, record provider.KV) error) (*wiring.Tables, error) {
+	t := &w.tables
+	t.Covers = t.covers
 	var fatal error
 	// fails reports whether a read has failed, and notes why.
 	fails := func(err error) bool {
@@ -49,7 +44,7 @@ func (w *Wreck) ReadTables(ctx context.Context, visit func(sequence uint64, reco
 	}
 	db, err := openDatabase(w.p.dir, newHalt(slog.New(slog.DiscardHandler)), true)
 	if fails(err) {
-		return t, fatal
+		return &t.Tables, fatal
 	}
 	defer func() { _ = db.close() }() // it was only read
 	fails(db.guard(func() error {
@@ -77,7 +72,7 @@ func (w *Wreck) ReadTables(ctx context.Context, visit func(sequence uint64, reco
 			t.gaps = append(t.gaps, unread)
 		}
 	}
-	return t, fatal
+	return &t.Tables, fatal
 }
 
 // readRange calls visit with the records of a range, until it returns false.

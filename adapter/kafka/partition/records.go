@@ -17,6 +17,8 @@ const decodedAtOnce = 1 << 14
 
 // RecordsOptions says how to read a partition's records. The zero value reads as a read_committed consumer does.
 type RecordsOptions struct {
+	_ [0]func() // not comparable, so that it can gain a field of any type
+
 	// Uncommitted gives the records of open and aborted transactions too.
 	Uncommitted bool
 }

@@ -1,0 +1,9 @@
+package metrics
+
+import "github.com/headwater-log/headwater/internal/wiring"
+
+// wired has the methods that only this module's other packages call.
+type wired struct{ *Recorder }
+
+// Wiring is for this module's own packages. A host cannot call it.
+func (r *Recorder) Wiring(wiring.Key) wired { return wired{r} }
