@@ -2,8 +2,10 @@ package bucketlog
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -123,21 +125,39 @@ func (b *bucket) list(ctx context.Context, prefix string) (keys []string, err er
 	}
 }
 
+// checkUnlisted returns nil unless a listing shows an object that a read has not found. Its error is never class NotFound.
+// On GCS a proxy's 404 looks like the bucket's own, so a listing must agree before an absence is taken for damage or a rollback.
+func (b *bucket) checkUnlisted(ctx context.Context, key string) error {
+	keys, err := b.list(ctx, key)
+	if slices.Contains(keys, key) {
+		return outcome.New(outcome.Unavailable, "the bucket lists %s, but a read does not find it", key)
+	}
+	return ofBucket(err)
+}
+
+// confirmed returns the error of a read, which stays class NotFound only if a listing agrees.
+func (b *bucket) confirmed(ctx context.Context, key string, err error) error {
+	if !isAbsent(err) {
+		return err
+	}
+	return cmp.Or(b.checkUnlisted(ctx, key), err)
+}
+
 // findLog returns the ID of the bucket's log, or 0 if it has none.
 func (b *bucket) findLog(ctx context.Context) (logID, error) {
+	size := len(logID(0).text())
 	return twice(func() (logID, error) {
-		text, err := b.get(ctx, idKey, 0, len(logID(0).text()))
-		if err == nil {
-			return parseID(text)
+		text, err := b.get(ctx, idKey, 0, size)
+		if isAbsent(err) {
+			if page, _, err := b.List(ctx, Prefix, "", 1); len(page) == 0 {
+				return 0, err
+			}
+			text, err = b.get(ctx, idKey, 0, size) // the log may have just been created
 		}
-		if !isAbsent(err) {
-			return 0, err
+		if err != nil {
+			return 0, mustExist(idKey, b.confirmed(ctx, idKey, err))
 		}
-		page, _, err := b.List(ctx, Prefix, "", 1)
-		if len(page) > 0 { // unless the log has just been created, which the second try shows
-			return 0, damaged(idKey, "is missing")
-		}
-		return 0, err
+		return parseID(text)
 	})
 }
 
@@ -179,7 +199,7 @@ func (b *bucket) fetchHeader(ctx context.Context, log logID, seq uint64) (*heade
 		if p.headerBytes() > len(data) {
 			rest, err := b.get(ctx, key, len(data), p.headerBytes()-len(data))
 			if err != nil {
-				return nil, mustExist(key, err)
+				return nil, mustExist(key, b.confirmed(ctx, key, err))
 			}
 			data = append(data, rest...)
 		}

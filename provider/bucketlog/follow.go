@@ -121,7 +121,7 @@ func (p *Provider) loadAt(ctx context.Context, log logID, f *floor) error {
 			p.install(r, nil)
 			return nil
 		}
-		latest, err := p.checkFloor(ctx, log)
+		latest, err := p.confirmFloor(ctx, log)
 		if err != nil || latest.Number == f.Number {
 			return cmp.Or(err, loadErr)
 		}
@@ -148,6 +148,24 @@ func (p *Provider) checkFloor(ctx context.Context, log logID) (*floor, error) {
 			return nil, err
 		}
 		p.learnFloor(next)
+	}
+}
+
+// confirmFloor is checkFloor, and fails if a listing shows a later floor than a read does. The two requests are sent together.
+func (p *Provider) confirmFloor(ctx context.Context, log logID) (*floor, error) {
+	for {
+		known := p.floor.Load()
+		var listErr error
+		var wg sync.WaitGroup
+		wg.Go(func() { listErr = p.bucket.checkUnlisted(ctx, log.key(floorsFolder, known.Number+1)) })
+		f, err := p.checkFloor(ctx, log)
+		wg.Wait()
+		if err == nil && listErr != nil { // that floor may have been published between the read and the listing
+			f, err = p.checkFloor(ctx, log)
+		}
+		if err != nil || f.Number == known.Number {
+			return f, cmp.Or(err, listErr)
+		}
 	}
 }
 
@@ -185,7 +203,8 @@ func (b *bucket) guessFloor(ctx context.Context, log logID, f *floor) (*floor, e
 	for number := highest; number > f.Number; number-- {
 		found, err := b.fetchFloor(ctx, log, number)
 		if number < highest || !isAbsent(err) {
-			return found, mustExist(log.key(floorsFolder, number), err)
+			key := log.key(floorsFolder, number)
+			return found, mustExist(key, b.confirmed(ctx, key, err))
 		}
 	}
 	return f, nil
@@ -204,10 +223,19 @@ func (p *Provider) checkForHole(ctx context.Context) error {
 	if err := p.catchUp(ctx); err != nil { // a writer may have gone on
 		return err
 	}
-	if end := p.replica.Load().at.Seq; end < highest {
-		return outcome.New(outcome.Damaged, "%s is missing, and the log goes on after it", r.log.key(objectsFolder, end+1))
+	end := p.replica.Load().at.Seq
+	if end >= highest {
+		return nil
 	}
-	return nil
+	f, err := p.confirmFloor(ctx, r.log)
+	if err != nil {
+		return err
+	}
+	if f.At.Seq > end { // the object has been trimmed, so the check begins again from that floor
+		return p.checkForHole(ctx)
+	}
+	key := r.log.key(objectsFolder, end+1)
+	return cmp.Or(p.bucket.checkUnlisted(ctx, key), damaged(key, "is missing, and the log goes on after it"))
 }
 
 // highestListed returns the highest number of an object that it sees, or 0. Ledgers can keep millions, so it lists only
@@ -266,19 +294,12 @@ func (p *Provider) checkForRollback(ctx context.Context) error {
 	case lastErr != nil && !isAbsent(lastErr):
 		return lastErr
 	}
-	if f, err := p.checkFloor(ctx, r.log); err != nil || f.At.Seq > r.at.Seq || f.At == r.at {
+	if f, err := p.confirmFloor(ctx, r.log); err != nil || f.At.Seq > r.at.Seq || f.At == r.at {
 		return err
 	}
 	key := r.log.key(objectsFolder, r.at.Seq)
 	if isAbsent(lastErr) {
-		// On GCS a proxy's 404 looks like the bucket's own, so a listing must agree.
-		listed, err := p.bucket.list(ctx, key)
-		if err != nil {
-			return err
-		}
-		if len(listed) > 0 {
-			return outcome.New(outcome.Unavailable, "the bucket lists %s, but a read does not find it", key)
-		}
+		return cmp.Or(p.bucket.checkUnlisted(ctx, key), errRolledBack(key))
 	}
 	return errRolledBack(key)
 }
@@ -289,6 +310,7 @@ func (b *bucket) checkStillStored(ctx context.Context, log logID, f *floor) erro
 	if f.Number == 0 {
 		return nil
 	}
+	key := log.key(floorsFolder, f.Number)
 	stored, err := b.fetchFloor(ctx, log, f.Number)
 	switch {
 	case outcome.ClassOf(err) == outcome.Damaged, err == nil && *stored == *f:
@@ -297,10 +319,11 @@ func (b *bucket) checkStillStored(ctx context.Context, log logID, f *floor) erro
 		if found, err := b.has(ctx, f.snapshotKey(log)); err != nil || found {
 			return err
 		}
+		return cmp.Or(b.checkUnlisted(ctx, key), b.checkUnlisted(ctx, f.snapshotKey(log)), errRolledBack(key))
 	case err != nil:
 		return err
 	}
-	return errRolledBack(log.key(floorsFolder, f.Number))
+	return errRolledBack(key)
 }
 
 func errRolledBack(key string) error {

@@ -111,7 +111,8 @@ func (b *bucket) readFrames(ctx context.Context, log logID, frames []frame, pos 
 	for _, f := range frames {
 		start, end := max(f.pos, pos), min(f.pos+f.size, pos+int64(len(p)))
 		group.Go(func() error {
-			return b.Read(ctx, log.key(objectsFolder, f.seq), f.offset+start-f.pos, p[start-pos:end-pos])
+			key := log.key(objectsFolder, f.seq)
+			return b.confirmed(ctx, key, b.Read(ctx, key, f.offset+start-f.pos, p[start-pos:end-pos]))
 		})
 	}
 	return group.Wait()

@@ -85,16 +85,16 @@ func (b *bucket) fetchSnapshot(ctx context.Context, log logID, f *floor) ([]byte
 	key := f.snapshotKey(log)
 	return twice(func() ([]byte, error) {
 		data := make([]byte, f.Size)
-		group, ctx := errgroup.WithContext(ctx)
+		group, groupCtx := errgroup.WithContext(ctx)
 		group.SetLimit(8)
 		for offset := int64(0); offset < f.Size; offset += snapshotPiece {
-			group.Go(func() error { return b.Read(ctx, key, offset, data[offset:min(offset+snapshotPiece, f.Size)]) })
+			group.Go(func() error { return b.Read(groupCtx, key, offset, data[offset:min(offset+snapshotPiece, f.Size)]) })
 		}
 		err := group.Wait()
 		if err == nil && sha256.Sum256(data) != f.Sum {
 			err = damaged(key, "fails its checksum")
 		}
-		return data, mustExist(key, err)
+		return data, mustExist(key, b.confirmed(ctx, key, err))
 	})
 }
 
