@@ -101,3 +101,53 @@ func TestAHiddenFrameIsNotLost(t *testing.T) {
 		check.Class(t, p.Ledgers.Read(t.Context(), 1, 0, make([]byte, 5)), outcome.NotFound)
 	})
 }
+
+// withKeptEnd returns a holder, and a standby whose last object has a frame, and so outlasts a trim.
+func withKeptEnd(t *testing.T, bucket provider.Objects) (first, standby *process) {
+	first, standby = start(t, bucket), start(t, bucket)
+	w := check.Must(first.Ledgers.Create(t.Context(), 1, 1<<20))(t)
+	check.OK(t, w.Append(t.Context(), []byte("frame")))
+	check.Equal(t, standby.get("n"), "")
+	return first, standby
+}
+
+func TestAHiddenFloorDoesNotLetAClaimCount(t *testing.T) {
+	for name, claim := range map[string]faults.Fault{"answered": {}, "unanswered": {Kind: faults.LoseReply}} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, bucket provider.Objects) {
+				first, standby := withKeptEnd(t, bucket)
+				standby.once(provider.ObjectPut, "/log/", claim, func() {
+					first.count(0, 5)
+					first.trim()
+					standby.beneath.Inject(hiding(firstFloor))
+				})
+				check.Refused(t, standby.swap("k", "", "v"), outcome.Unavailable)
+				standby.beneath.Inject(nil)
+				check.OK(t, standby.swap("k", "", "v"))
+				check.Equal(t, start(t, bucket).get("k"), "v")
+			})
+		})
+	}
+}
+
+func TestAClaimDoesNotFollowAnObjectThatAHiddenFloorLetIn(t *testing.T) {
+	for name, hidden := range map[string][]string{"still hidden": {firstFloor}, "shown again": nil} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, bucket provider.Objects) {
+				first, standby := withKeptEnd(t, bucket)
+				paused := start(t, bucket)
+				paused.once(provider.ObjectPut, "/log/", faults.Fault{Kind: faults.LandLate}, nil)
+				check.Refused(t, paused.swap("k", "", "v"), outcome.Unavailable)
+				first.count(0, 1)
+				first.trim()
+				check.Equal(t, paused.beneath.Land(t.Context()), 1, "it takes the place of the floor's own object")
+				standby.beneath.Inject(hiding(firstFloor))
+				check.Equal(t, standby.get("n"), "")
+
+				standby.beneath.Inject(hiding(hidden...))
+				check.Equal(t, outcome.Of(standby.swap("n", "", "stale")), outcome.KnownNotCommitted)
+				check.Equal(t, start(t, bucket).get("n"), "1")
+			})
+		})
+	}
+}

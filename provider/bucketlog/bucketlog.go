@@ -65,7 +65,8 @@ type Provider struct {
 	wg        sync.WaitGroup
 	closeOnce sync.Once
 
-	// Only the rounds use these. caughtUp is when the last catching up ended, and ahead how many objects the next expects.
+	// Only the rounds use these. caughtUp is when the last catching up ended, or zero if
+	// it did not confirm the floor. ahead is how many objects the next expects.
 	caughtUp time.Time
 	ahead    int
 	contention

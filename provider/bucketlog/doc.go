@@ -30,6 +30,9 @@
 //
 // TestEveryStateOfTheLogIsSound checks a model of these exhaustively.
 //
+// The rules believe a GET that finds nothing, and on GCS that may be a proxy's answer. So a listing can veto the absence
+// of the next floor before a claim, after it, and after a PUT that failed. It can also veto a report of damage or of a rollback.
+//
 // # Files
 //
 //	bucketlog.go  opening and closing

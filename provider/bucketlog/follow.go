@@ -22,15 +22,26 @@ func (p *Provider) catchUp(ctx context.Context) error {
 			return err
 		}
 	}
+	// A write rests on what this finds if an object is in doubt. A floor that was wrongly not found would then fork the log.
+	p.mu.Lock()
+	inDoubt := p.replica.Load().at.Seq < p.unsure
+	p.mu.Unlock()
+	check := p.checkFloor
+	if inDoubt {
+		check = p.confirmFloor
+	}
 	for {
 		headers, atEnd, fetchErr := p.fetchOnward(ctx, p.replica.Load())
 		// This comes even after a failure, because beneath the floor an object that is missing or foreign is no damage.
-		loaded, err := p.takeIn(ctx, headers)
+		loaded, err := p.takeIn(ctx, headers, check)
 		if err != nil {
 			return err
 		}
 		if !loaded && (atEnd || fetchErr != nil) {
-			p.caughtUp = time.Now()
+			p.caughtUp = time.Time{}
+			if inDoubt {
+				p.caughtUp = time.Now()
+			}
 			return fetchErr
 		}
 	}
@@ -49,7 +60,7 @@ func (p *Provider) findLog(ctx context.Context) (found bool, err error) {
 	p.learnFloor(f)
 	p.install(emptyReplica(log), nil)
 	p.ahead = fanOut / 8
-	_, err = p.takeIn(ctx, nil)
+	_, err = p.takeIn(ctx, nil, p.checkFloor)
 	return true, err
 }
 
@@ -92,11 +103,14 @@ func (p *Provider) fetchOnward(ctx context.Context, r *replica) (headers []*head
 
 // takeIn checks the floor, and then adds to the replica some objects that follow it. If the floor
 // has passed them, they may have been deleted and created again. It then loads the snapshot instead, and says so.
-func (p *Provider) takeIn(ctx context.Context, headers []*header) (loaded bool, err error) {
+func (p *Provider) takeIn(ctx context.Context, headers []*header, check func(context.Context, logID) (*floor, error)) (loaded bool, err error) {
 	r := p.replica.Load()
-	f, err := p.checkFloor(ctx, r.log)
+	f, err := check(ctx, r.log)
 	if err != nil {
 		return false, err
+	}
+	if f.At.Seq == r.at.Seq && f.At != r.at { // the replica's last object is not the log's own, so nothing may follow it
+		return false, errRolledBack(r.log.key(objectsFolder, r.at.Seq))
 	}
 	// Those after the floor's own object had not been deleted, and its hash vouches for those before.
 	if f.At.Seq > r.at.Seq && !slices.ContainsFunc(headers, func(h *header) bool { return h.position() == f.At }) {

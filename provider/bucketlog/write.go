@@ -203,7 +203,7 @@ func (p *Provider) claim(ctx context.Context) (won bool, err error) {
 	p.claimed.Store(true)
 	putErr := p.bucket.put(ctx, r.log.key(objectsFolder, h.Seq), object)
 	if putErr == nil {
-		_, err = p.takeIn(ctx, []*header{h})
+		_, err = p.takeIn(ctx, []*header{h}, p.confirmFloor)
 	} else {
 		err = p.refresh(ctx)
 	}
@@ -232,6 +232,7 @@ func (p *Provider) prepare(ctx context.Context) error {
 	} else if time.Since(p.caughtUp) < p.bucket.usualLatency() && !p.logGone.Load() {
 		return nil
 	}
+	p.doubt(p.replica.Load().at.Seq + 1) // that is the claim or another's object, and the doubt has the floor confirmed
 	if err := p.refresh(ctx); err != nil {
 		return err
 	}
