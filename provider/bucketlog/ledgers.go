@@ -145,7 +145,7 @@ func (l ledgers) Stat(ctx context.Context, id provider.LedgerID) (provider.Ledge
 
 // Delete leaves the frames' objects to the next trim.
 func (l ledgers) Delete(ctx context.Context, id provider.LedgerID) error {
-	return l.p.submit(ctx, &commit{draft: func(d *draft) error {
+	return l.p.submit(ctx, &commit{deletes: &id, draft: func(d *draft) error {
 		d.add(change{key: ledgerKey(id)})
 		d.add(change{key: framesOf(id), end: framesOf(id) + afterNumbers})
 		return nil

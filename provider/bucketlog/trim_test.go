@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/headwater-log/headwater/internal/check"
@@ -172,5 +174,26 @@ func TestTheNextSnapshotMendsAFloorThatIsMissing(t *testing.T) {
 		p.count(5, 6)
 		p.trim()
 		check.Equal(t, start(t, bucket).get("n"), "6")
+	})
+}
+
+func TestAFrameDoesNotOutliveALedgerThatIsDeletedBesideIt(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		p := start(t, bucket)
+		w := check.Must(p.Ledgers.Create(t.Context(), 1, 1<<20))(t)
+		p.beneath.Inject(delayed)
+		var wg sync.WaitGroup
+		for _, call := range []func() error{
+			func() error { return p.swap("k", "", "v") }, // the others wait for its PUT
+			func() error { return w.Append(t.Context(), []byte("frame")) },
+			func() error { return p.Ledgers.Delete(t.Context(), 1) },
+		} {
+			wg.Go(func() { check.OK(t, call()) })
+			synctest.Wait()
+		}
+		wg.Wait()
+		p.trim()
+		check.Equal(t, keysIn(t, bucket, "/log/"), nil)
+		check.Class(t, p.Ledgers.Read(t.Context(), 1, 0, make([]byte, 5)), outcome.NotFound)
 	})
 }

@@ -25,6 +25,9 @@ type commit struct {
 	draft func(*draft) error
 	// hasFrame says that it adds a frame, of which an object has one at most.
 	hasFrame bool
+	// deletes is the ledger that it deletes, if any. That cannot follow a frame of the ledger in
+	// one object, because a frame is recorded after all the changes, and would then be kept for good.
+	deletes *provider.LedgerID
 
 	// sent says that it is in an object which may be stored. err is its draft's, unless that object fails. The caller reads it once done is closed.
 	sent, decided bool
@@ -40,6 +43,12 @@ type draft struct {
 	frame, object []byte
 	// limit is that on the replica's bytes, and size is that of the changes so far.
 	limit, size int64
+}
+
+// canTake reports whether a commit may go into this object. Otherwise it waits for the next.
+func (d *draft) canTake(c *commit) bool {
+	clashesWithFrame := c.hasFrame || (c.deletes != nil && uint64(*c.deletes) == d.Ledger)
+	return d.size < objectChangeBytes && (d.frame == nil || !clashesWithFrame)
 }
 
 func (d *draft) add(c change) {
@@ -95,7 +104,7 @@ func (p *Provider) form() (d *draft, commits []*commit, ticket uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, c := range p.commits {
-		if d.size < objectChangeBytes && (d.frame == nil || !c.hasFrame) {
+		if d.canTake(c) {
 			c.err, c.sent = c.draft(d), true
 			commits = append(commits, c)
 		}
