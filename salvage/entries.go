@@ -272,6 +272,11 @@ func (c *carrying) take(ctx context.Context, p *piece, r stream.Range, keep bool
 		}
 	}
 	reached = r.Start
+	// The stream's total is known only at a piece's two ends. So entries are counted from its start, or else take the total at its end.
+	total := p.Total
+	if r.Start == p.Start {
+		total -= p.Payload
+	}
 	var entry stream.Entry
 	for block, damage := range c.from.Walk(ctx, &p.Source, r.Start, c.from.Fetch) {
 		if damage != nil && !isDamage(damage) {
@@ -290,7 +295,8 @@ func (c *carrying) take(ctx context.Context, p *piece, r stream.Range, keep bool
 				damage = outcome.New(outcome.Damaged, "its entries do not line up with the stream's others")
 				continue
 			case keep:
-				err = c.out.add(ctx, &entry)
+				total = min(total+entry.Size(), p.Total)
+				err = c.out.add(ctx, &entry, total)
 			}
 			if err != nil {
 				return reached, err

@@ -16,6 +16,7 @@ type generations struct {
 	*output
 	id stream.ID
 	// next is the offset after the last that it has. total and latest are the stream's up to there.
+	// total may be too high, and never too low: retention would give up a generation that it should keep.
 	next          stream.Offset
 	total, latest int64
 	// count is how many it has numbered, and begun says that a section is open.
@@ -67,11 +68,12 @@ func (g *generations) end(at stream.Offset, total, latest int64) (format.Section
 	return section, err
 }
 
-func (g *generations) add(ctx context.Context, e *stream.Entry) error {
+// add takes an entry. total is at least the stream's up to its end.
+func (g *generations) add(ctx context.Context, e *stream.Entry, total int64) error {
 	if err := g.begin(ctx, e.Offset); err != nil {
 		return err
 	}
-	g.next, g.total, g.latest = e.End(), g.total+e.Size(), max(g.latest, e.Time.UnixNano())
+	g.next, g.total, g.latest = e.End(), max(g.total, total), max(g.latest, e.Time.UnixNano())
 	return g.writer.Add(e)
 }
 
@@ -107,7 +109,7 @@ func (g *generations) carry(ctx context.Context, s *catalog.Source) (bool, error
 	if err := g.begin(ctx, s.Start); err != nil {
 		return false, err
 	}
-	g.next, g.total = s.End, g.total+s.Payload
+	g.next = s.End
 	g.reach(s)
 	return true, g.writer.Carry(&s.Extent, table, data[:s.Size])
 }
