@@ -227,6 +227,11 @@ func (e *evidence) absentAfter(key string, at moment) bool {
 	return at.origin != fromSnapshot || e.snapshot.To <= e.tables.Sequence // it may have been written during the snapshot
 }
 
+// wouldShow reports whether some reading of the whole catalog would have had a record, if it was there then.
+func (e *evidence) wouldShow(key string) bool {
+	return e.snapshot != nil || (e.tables != nil && e.tables.Covers(key))
+}
+
 // isDeleted reports whether a stream is proved to be.
 func (e *evidence) isDeleted(id stream.ID, h *history) bool {
 	switch {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
@@ -32,6 +33,35 @@ func TestALostAccessPolicyLeavesPermissionsOn(t *testing.T) {
 			n, report := rescueDir(t, dir)
 			check.Equal(t, check.Must(access.Load(t.Context(), n.Store))(t), access.Policy{On: true})
 			check.Equal(t, len(report.LostRecords), 1)
+		})
+	}
+}
+
+func TestPermissionsAreOnUnlessThePolicyIsKnownToBeAbsent(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		on   bool
+		lose func(*testing.T, string)
+	}{
+		"its block of the metadata": {true, func(t *testing.T, dir string) { flipIn(t, dir, []byte(`"on":true`)) }},
+		"all the metadata":          {true, func(t *testing.T, dir string) { remove(t, dir, "meta") }},
+		"no policy, and no logs":    {false, func(t *testing.T, dir string) { remove(t, dir, "logs") }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir := t.TempDir()
+			n := storetest.OpenDir(t, dir, small, func(o *headwater.Options) { o.SnapshotInterval = -1 })
+			if c.on {
+				check.OK(t, access.Clear(t.Context(), n.Store))
+			}
+			n.Stream("s", storetest.ObjectWAL).Add("secret")
+			n.Retire()
+			n.MustClose()
+			c.lose(t, dir)
+
+			n, report := rescueDir(t, dir)
+			check.Equal(t, check.Must(access.Load(t.Context(), n.Store))(t), access.Policy{On: c.on})
+			check.Equal(t, len(report.LostRecords) == 1, c.on)
 		})
 	}
 }

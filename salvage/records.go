@@ -39,6 +39,8 @@ func (b *batch) flush(ctx context.Context) error {
 // carryRecords stores the holds, the bookmarks, which streams index their keys, and the host's records and leases.
 func (s *salvaging) carryRecords(ctx context.Context) error {
 	out := batch{to: s.to}
+	policy := catalog.NewHostRecord(policyNamespace, policyName)
+	policyKnown := s.known.wouldShow(policy.KV.Key)
 	err := s.known.latest(func(kv provider.KV, at moment) (err error) {
 		record, _ := catalog.Parse(kv) // it has been parsed before, and a damaged one has that as its Err
 		var records []provider.KV
@@ -46,6 +48,7 @@ func (s *salvaging) carryRecords(ctx context.Context) error {
 		case *catalog.Hold:
 			records, err = s.carryHold(ctx, r, at)
 		case *catalog.HostRecord:
+			policyKnown = policyKnown || kv.Key == policy.KV.Key
 			records, err = s.carryHostRecord(ctx, r)
 		case *catalog.KeyIndex:
 			records = s.carryKeyIndex(r)
@@ -58,6 +61,9 @@ func (s *salvaging) carryRecords(ctx context.Context) error {
 		}
 		return out.add(ctx, records...)
 	})
+	if err == nil && !policyKnown {
+		err = out.add(ctx, s.loseHostRecord(&policy, "nothing that is left says whether the store had one")...)
+	}
 	if err != nil {
 		return err
 	}
@@ -85,7 +91,7 @@ func (s *salvaging) loseHostRecord(r *catalog.HostRecord, cause string) []provid
 	if namespace != policyNamespace || name != policyName {
 		return nil
 	}
-	s.note("the access policy is lost, so the new store has permissions on, with no rules and no stored users")
+	s.note("any access policy is lost, so the new store has permissions on, with no rules and no stored users; if it needs none, run: headwater access off")
 	var txn provider.Txn
 	absent := catalog.NewHostRecord(namespace, name)
 	absent.Replace(&txn, &catalog.HostRecord{Value: []byte(clearedPolicy)}, nil)
