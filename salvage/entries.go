@@ -57,6 +57,9 @@ func (c *carrying) carry(ctx context.Context) error {
 	if err := cmp.Or(c.carryCompacted(ctx), c.pieces.err); err != nil {
 		return err
 	}
+	if err := c.replaceLostHolds(ctx); err != nil {
+		return err
+	}
 	h, l, out := c.history, &c.layout, c.out
 	var head catalog.Head
 	if h.head != nil {

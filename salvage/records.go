@@ -129,6 +129,22 @@ func (s *salvaging) carryHold(ctx context.Context, hold *catalog.Hold, at moment
 	return s.withBlob(ctx, hold.Records(), data)
 }
 
+// replaceLostHolds leaves a cursor at the stream's start if its layout counts more holds than have been carried over.
+// Otherwise retention would delete what they kept. It is a cursor because the command can delete one.
+func (c *carrying) replaceLostHolds(ctx context.Context) error {
+	h := c.history
+	if c.layout.Holds <= h.holds {
+		return nil
+	}
+	name := fmt.Sprintf("salvaged/%016x", c.to.Store) // the source may have one from an earlier salvage
+	lost := fmt.Sprintf("%d of the holds and bookmarks of stream %q (the cursor %q keeps all its entries, until you delete that)", c.layout.Holds-h.holds, h.name, name)
+	h.holds++
+	if err := c.out.records.add(ctx, catalog.BookmarkRecords(c.result.ID, name, c.layout.CompactedTrim)...); err != nil {
+		return err
+	}
+	return c.advance(func() { c.report.LostRecords = append(c.report.LostRecords, lost) })
+}
+
 // carryKeyIndex keeps an index turned on. Its runs are left behind, because the new store may lack some of their entries.
 func (s *salvaging) carryKeyIndex(index *catalog.KeyIndex) []provider.KV {
 	if h := s.known.streams[index.Stream()]; h == nil || h.deleted || !index.On() {

@@ -22,7 +22,7 @@ type Report struct {
 	Streams []Stream
 	// Deleted counts the streams that have left bytes or records behind, and were left out because they had been deleted.
 	Deleted int64
-	// LostRecords names the host's records, the holds and bookmarks, and the streams' last states and settings, that are damaged or had a blob which is gone.
+	// LostRecords names the host's records, the holds and bookmarks, and the streams' last states and settings, that are damaged, missing, or had a blob which is gone.
 	LostRecords []string
 	// Notes is for people. It says what was found missing or damaged in the source.
 	Notes []string

@@ -154,6 +154,12 @@ func (h *Hold) Records() []provider.KV {
 	return []provider.KV{put(h), put(&Owner{Stored: at(ownerKey(h.Stream(), h.Name())), Token: NewID()})}
 }
 
+// BookmarkRecords returns those of a new store's bookmark that has no state.
+func BookmarkRecords(id stream.ID, name string, offset stream.Offset) []provider.KV {
+	h := Hold{Stored: at(holdKey(id, name)), Nonce: NewID(), Offset: offset, Owned: true}
+	return h.Records()
+}
+
 // Clear removes all that an earlier Restoration has written to the metadata.
 func (r *Restoration) Clear(ctx context.Context) error {
 	var deletes []provider.KV
