@@ -49,8 +49,10 @@ type evidence struct {
 	tables   *wiring.Tables
 	current  bool
 
-	// store is the ID in the store's record, or 0.
+	// store is the ID in the store's record, or 0. isStore says that the record was found, even if it is damaged.
 	store   uint64
+	isStore bool
+
 	streams map[stream.ID]*history
 	// roots has each object that the catalog is known to have had, and blobs those that are no containers.
 	roots map[catalog.RootID]root
@@ -115,7 +117,7 @@ func (e *evidence) learn(kv provider.KV, at moment) error {
 	}
 	switch r := record.(type) {
 	case *catalog.Identity:
-		e.store = cmp.Or(e.store, r.ID)
+		e.store, e.isStore = cmp.Or(e.store, r.ID), true
 	case *catalog.Head:
 		e.stream(r.ID(), at).learnHead(r, at)
 	case *catalog.Layout:
@@ -161,6 +163,8 @@ func (e *evidence) learn(kv provider.KV, at moment) error {
 // learnDamaged takes in a record that cannot be decoded. If nothing else can stand in for it, it still replaces the earlier ones.
 func (e *evidence) learnDamaged(record catalog.Record, kv provider.KV, at moment) error {
 	switch r := record.(type) {
+	case *catalog.Identity:
+		e.isStore = true
 	case *catalog.Head:
 		e.mentioned(r.ID()).headDamagedAt.raise(at)
 	case *catalog.Layout:

@@ -118,6 +118,11 @@ func (s *salvaging) examine(ctx context.Context) error {
 	if err := s.identify(ctx, taken); err != nil {
 		return err
 	}
+	if known := s.known; known.current && known.tables.Err == nil && !known.isStore {
+		// A restore or a salvage writes that record last. Until then, what the metadata lacks has not been deleted.
+		s.note("the metadata is not that of a complete store; if it is of an unfinished restore or salvage, run that again instead")
+		known.current, known.tables.Covers = false, func(string) bool { return false }
+	}
 	if taken != nil && (!s.known.current || s.known.tables.Err != nil) {
 		if err := s.learnSnapshot(ctx, taken); err != nil {
 			return err
