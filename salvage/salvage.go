@@ -200,6 +200,9 @@ func (s *salvaging) build(ctx context.Context, set provider.Set) error {
 func (s *salvaging) removeUnused(ctx context.Context) error {
 	for at := (catalog.Listing{Kind: catalog.Object}); s.to.Unfinished() != 0 && !at.Done; {
 		page, _, err := s.to.NextPage(ctx, &at)
+		if err == nil {
+			err = s.to.Confirm(ctx) // otherwise the page may be of a store that a later try has finished
+		}
 		if err != nil {
 			return err
 		}

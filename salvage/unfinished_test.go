@@ -14,7 +14,7 @@ import (
 )
 
 // salvageUntilHeads runs a salvage that fails when it comes to store its streams' records.
-func salvageUntilHeads(t *testing.T, dir string, set provider.Set) {
+func salvageUntilHeads(t *testing.T, from salvage.Source, set provider.Set) {
 	to := faults.Wrap(set)
 	to.Inject(func(call faults.Call) faults.Fault {
 		if call.Op == provider.MetaCommit && storetest.Puts(call.Txns[0], "h") {
@@ -22,7 +22,7 @@ func salvageUntilHeads(t *testing.T, dir string, set provider.Set) {
 		}
 		return faults.Fault{}
 	})
-	check.True(t, check.ErrOf(salvage.Into(t.Context(), salvage.Source{Dir: dir}, to.Set, salvage.Options{})) != nil)
+	check.True(t, check.ErrOf(salvage.Into(t.Context(), from, to.Set, salvage.Options{})) != nil)
 }
 
 func TestAnUnfinishedDestinationDoesNotPassForAWholeStore(t *testing.T) {
@@ -32,7 +32,7 @@ func TestAnUnfinishedDestinationDoesNotPassForAWholeStore(t *testing.T) {
 	n.Stream("s", stream.Config{}).Add("a")
 	n.MustClose()
 	p := check.Must(local.Open(t.Context(), unfinished, local.Options{}))(t)
-	salvageUntilHeads(t, dir, p.Set())
+	salvageUntilHeads(t, salvage.Source{Dir: dir}, p.Set())
 	check.OK(t, p.Close())
 
 	n, report := rescueDir(t, unfinished)

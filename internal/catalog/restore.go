@@ -37,6 +37,8 @@ type Restoration struct {
 	record restoring
 	// resumed is the source of the unfinished restore that was found, or 0.
 	resumed uint64
+	// fence is set by Clear. Each later write is conditional on it, and the next Clear replaces it.
+	fence []provider.KV
 }
 
 // PrepareRestore checks, without writing, that providers are empty or hold an unfinished restore.
@@ -140,22 +142,33 @@ func (r *Restoration) Convert(kv provider.KV) (provider.KV, error) {
 	return kv, nil
 }
 
+// held returns the conditions under which the providers are still this Restoration's to fill.
+func (r *Restoration) held() []provider.KV { return append([]provider.KV{r.record.KV}, r.fence...) }
+
+// explain says what a failed condition means.
+func (r *Restoration) explain(err error) error {
+	if r.fence != nil && outcome.ClassOf(err) == outcome.Conflict {
+		return outcome.New(outcome.Conflict, "another salvage has taken over the destination")
+	}
+	return err
+}
+
 // Write stores records with different keys. No write of it can land after Finish.
 func (r *Restoration) Write(ctx context.Context, records []provider.KV) error {
 	const maxBytes = provider.MaxTxnBytes - 2*(provider.MaxKeyBytes+provider.MaxValueBytes)
 	var txns []provider.Txn
 	for len(records) > 0 {
 		n := 0
-		for size := 0; n < min(len(records), provider.MaxTxnOps-1) && size < maxBytes; n++ {
+		for size := 0; n < min(len(records), provider.MaxTxnOps-2) && size < maxBytes; n++ {
 			size += len(records[n].Key) + len(records[n].Value)
 		}
-		txns = append(txns, provider.Txn{If: []provider.KV{r.record.KV}, Then: records[:n:n]})
+		txns = append(txns, provider.Txn{If: r.held(), Then: records[:n:n]})
 		records = records[n:]
 	}
 	for some := range slices.Chunk(txns, 16) {
 		// Not through Commit, whose witness would remember every head.
 		if err := cmp.Or(Results(len(some), r.Meta.Commit(ctx, some), nil)...); err != nil {
-			return err
+			return r.explain(err)
 		}
 	}
 	return nil
@@ -169,9 +182,13 @@ func (r *Restoration) Finish(ctx context.Context) error {
 		}
 	}
 	store := storeRecord{Stored: at(storeKey), ID: r.Store, HasObjects: true, HasLedgers: r.Ledgers != nil}
-	err := r.Apply(ctx, provider.Txn{If: []provider.KV{r.record.KV, {Key: storeKey}}, Then: []provider.KV{put(&store), r.record.Delete()}})
+	txn := provider.Txn{If: append(r.held(), provider.KV{Key: storeKey}), Then: []provider.KV{put(&store), r.record.Delete()}}
+	for _, fence := range r.fence {
+		txn.Then = append(txn.Then, provider.KV{Key: fence.Key})
+	}
+	err := r.Apply(ctx, txn)
 	if err != nil && r.getSure(ctx) == nil { // only the reply was lost
 		return nil
 	}
-	return err
+	return r.explain(err)
 }

@@ -160,8 +160,14 @@ func BookmarkRecords(id stream.ID, name string, offset stream.Offset) []provider
 	return h.Records()
 }
 
-// Clear removes all that an earlier Restoration has written to the metadata.
+// Clear removes all that an earlier Restoration has written to the metadata. That one may still be running, and would finish
+// a store without those records. So it is fenced first, by the yield record of stream 0, which no stream has as its ID.
 func (r *Restoration) Clear(ctx context.Context) error {
+	fence := []provider.KV{put(&Yield{Stored: at(yieldKey(0)), Nonce: NewID()})}
+	if err := r.Write(ctx, fence); err != nil {
+		return err
+	}
+	r.fence = fence
 	var deletes []provider.KV
 	for kv, err := range r.scan(ctx, span{restoringKey + "\x00", "\xff"}) {
 		if err == nil && len(deletes) == fullPage {
@@ -170,10 +176,15 @@ func (r *Restoration) Clear(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		deletes = append(deletes, provider.KV{Key: kv.Key})
+		if kv.Key != fence[0].Key {
+			deletes = append(deletes, provider.KV{Key: kv.Key})
+		}
 	}
 	return r.Write(ctx, deletes)
 }
+
+// Confirm returns nil if no other Restoration has called Clear since this one did.
+func (r *Restoration) Confirm(ctx context.Context) error { return r.Write(ctx, r.fence) }
 
 // parseStoreMarker returns the ID that a store marker names, or 0.
 func parseStoreMarker(text []byte) (store uint64) {
