@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"slices"
 	"sync"
 
@@ -34,7 +35,7 @@ type Options struct {
 	IncludeUnproved bool
 	// Objects is for [IntoDir], and keeps the new store's objects outside its directory, as the option of headwater.Open does.
 	Objects provider.Objects
-	// TempDir is where a large catalog is sorted. The default is the system's directory for temporary files.
+	// TempDir is where a large catalog is sorted. The default is the system's directory for temporary files. It must lie outside the source.
 	TempDir string
 	// OnProgress is given the totals now and then, one call at a time.
 	OnProgress func(Progress)
@@ -58,8 +59,8 @@ func Into(ctx context.Context, from Source, to provider.Set, opts Options) (Repo
 
 // IntoDir is [Into] for a directory that is empty or missing, which headwater.Open then opens.
 func IntoDir(ctx context.Context, from Source, dir string, opts Options) (Report, error) {
-	if from.Dir != "" && dir != "" && inside.Dir(from.Dir, dir) {
-		return Report{}, outcome.New(outcome.Invalid, "a salvage never writes to its source, and %s lies in %s", dir, from.Dir)
+	if err := checkOutside(from, dir); err != nil {
+		return Report{}, err
 	}
 	errSeen := errors.New("the destination has been looked at")
 	return run(ctx, from, opts, func(use func(provider.Set) error, onlyLook bool) error {
@@ -82,6 +83,14 @@ func IntoDir(ctx context.Context, from Source, dir string, opts Options) (Report
 		}
 		return cmp.Or(useWithObjects(p.Set()), p.Close())
 	})
+}
+
+// checkOutside refuses a directory that is to be written to, if it lies in the source.
+func checkOutside(from Source, dir string) error {
+	if from.Dir != "" && dir != "" && inside.Dir(from.Dir, dir) {
+		return outcome.New(outcome.Invalid, "a salvage never writes to its source, and %s lies in %s", dir, from.Dir)
+	}
+	return nil
 }
 
 // destination calls use with the new store's providers. onlyLook says that use will not write.
@@ -111,6 +120,9 @@ func run(ctx context.Context, from Source, opts Options, to destination) (_ Repo
 		}
 	}()
 	defer s.known.close()
+	if err := checkOutside(from, cmp.Or(opts.TempDir, os.TempDir())); err != nil {
+		return Report{}, err
+	}
 	s.from, err = openSource(from)
 	if err != nil {
 		return Report{}, err

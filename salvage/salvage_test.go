@@ -388,6 +388,8 @@ func TestMistakesAreRefusedAndChangeNothing(t *testing.T) {
 	check.OK(t, buckets["store"].Delete(ctx, "headwater.store"))
 	check.OK(t, os.Mkdir(at("empty"), 0o700))
 	check.OK(t, os.Symlink(at("store"), at("link")))
+	check.OK(t, os.Rename(at("store/logs"), at("elsewhere")))
+	check.OK(t, os.Symlink(at("elsewhere"), at("store/logs")))
 	whole := salvage.Source{Dir: at("store"), Objects: buckets["store"]}
 	before := check.Must(hashTree(root))(t)
 	for name, c := range map[string]struct {
@@ -402,6 +404,8 @@ func TestMistakesAreRefusedAndChangeNothing(t *testing.T) {
 		"an empty bucket":           {from: salvage.Source{Dir: at("store"), Objects: memory.New().Objects}, dest: "new", class: outcome.NotFound},
 		"another store's bucket":    {from: salvage.Source{Dir: at("store"), Objects: buckets["other"]}, dest: "new", class: outcome.WrongStore},
 		"into the source":           {from: whole, dest: "link/new", class: outcome.Invalid},
+		"into its linked logs":      {from: whole, dest: "store/logs/new", class: outcome.Invalid},
+		"sorting in the source":     {from: whole, dest: "new", opts: salvage.Options{TempDir: at("link/tmp")}, class: outcome.Invalid},
 		"onto a store":              {from: whole, dest: "other", class: outcome.Exists},
 		"onto other files":          {from: whole, dest: ".", class: outcome.WrongStore},
 		"into the source's bucket":  {from: whole, dest: "new", opts: salvage.Options{Objects: buckets["store"]}, class: outcome.Exists},

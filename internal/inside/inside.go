@@ -4,10 +4,22 @@ package inside
 import (
 	"os"
 	"path/filepath"
+	"slices"
 )
 
-// Dir reports whether a path, which need not exist, is dir or lies in it.
+// Dir reports whether a path, which need not exist, is a store's directory or lies in it.
+// The store's subdirectories count even if they are links that lead out of it.
 func Dir(dir, path string) bool {
+	if dir == "" { // the store has no directory
+		return false
+	}
+	dir, _ = filepath.Abs(dir) // as the store takes it
+	return slices.ContainsFunc([]string{".", "logs", "meta", "objects", "tmp"}, func(name string) bool {
+		return holds(filepath.Join(dir, name), path)
+	})
+}
+
+func holds(dir, path string) bool {
 	own, err := os.Stat(dir)
 	if err != nil {
 		return false
