@@ -36,7 +36,7 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 	}
 
 	// A check takes several requests, so only the longest streams get one.
-	length := func(s *catalog.Snapshot) int64 { return int64(s.Head.End - s.Layout.Trim) }
+	length := func(s *catalog.Snapshot) int64 { return int64(s.Head.End - s.Layout.CompactedTrim) }
 	withHolds := catalog.Suspects{Weight: length}
 	withWrongTimes := catalog.Suspects{Weight: length}
 	p.noteError(e.cat.VisitAll(ctx, func(s *catalog.Snapshot) {
@@ -75,7 +75,7 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 func (p *pass) heldTrim(ctx context.Context, s *catalog.Snapshot) (f diagnosis.Finding, err error) {
 	l := &s.Layout
 	before, _, err := p.retained(ctx, s)
-	if err != nil || before <= l.Trim {
+	if err != nil || before <= l.CompactedTrim {
 		return f, err
 	}
 	hold, err := p.e.cat.LowestHold(ctx, l)

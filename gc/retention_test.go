@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
@@ -191,6 +193,39 @@ func TestRetentionReachesWhatOnlyTheCompactedViewHolds(t *testing.T) {
 		n.MustCollect()
 		s.CheckCompacted()
 	})
+}
+
+func TestABookmarkKeepsWhatOnlyTheCompactedViewHolds(t *testing.T) {
+	for _, by := range []string{"trim", "retention"} {
+		t.Run(by, func(t *testing.T) {
+			storetest.Run(t, func(w *storetest.World) {
+				n := w.Open()
+				s := n.Stream("s", stream.Config{Compaction: storetest.Compacting.Compaction, Retention: stream.Retention{Age: time.Hour}})
+				s.Set("a=1", "b=1", "c=1")
+				n.Retire()
+				check.Must(s.TrimCommitted(w.Context(), 3))(w)
+				bookmark := check.Must(s.Bookmarks().Take(w.Context(), "reader", coord.TakeOptions{Create: new(stream.Offset(1))}))(w)
+
+				var err error
+				if by == "trim" {
+					_, err = s.Trim(w.Context(), 3)
+				} else {
+					time.Sleep(2 * time.Hour)
+				}
+				n.MustCollect()
+				s.CheckCompacted("1:b=1", "2:c=1")
+				if by == "trim" {
+					check.Refused(w, err, outcome.Held)
+				}
+				check.Equal(w, n.Findings(diagnosis.TrimHeld)[0].Hold, "reader")
+
+				check.OK(w, bookmark.Delete(w.Context()))
+				time.Sleep(2 * time.Hour)
+				n.MustCollect()
+				s.CheckCompacted()
+			})
+		})
+	}
 }
 
 func TestACallThatChangesNothingStillShutsOutAnEarlierOne(t *testing.T) {

@@ -157,7 +157,7 @@ func (p *pass) trim(ctx context.Context, s *catalog.Snapshot) error {
 		hold, changed, err := p.e.cat.ApplyTrim(ctx, s, before, false)
 		if hold.Exists() {
 			p.record(func(*Report) {
-				p.census.held[s.ID] = heldTrim{s.Layout.Name, stream.Range{Start: s.Layout.Trim, End: before}}
+				p.census.held[s.ID] = heldTrim{s.Layout.Name, stream.Range{Start: hold.Offset, End: before}}
 			})
 		}
 		trimmed = trimmed || changed

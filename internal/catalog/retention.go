@@ -180,7 +180,8 @@ func (c *Catalog) Trim(ctx context.Context, id stream.ID, before stream.Offset, 
 // ApplyTrim trims a snapshot's layout in memory, and returns the hold that stopped it short, if one did.
 func (c *Catalog) ApplyTrim(ctx context.Context, s *Snapshot, before stream.Offset, keepCompacted bool) (hold Hold, changed bool, err error) {
 	l := &s.Layout
-	if before > l.Trim {
+	// A bookmark can lie below Trim, among the offsets that only the compacted view has.
+	if before > l.Trim || (before > l.CompactedTrim && !keepCompacted) {
 		lowest, err := c.LowestHold(ctx, l)
 		if err != nil {
 			return Hold{}, false, err
