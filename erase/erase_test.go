@@ -176,6 +176,52 @@ func TestAHoldOnExpiredEntriesIsNamedAndTheRestIsErased(t *testing.T) {
 	})
 }
 
+func TestRetentionIsAppliedFirstAlthoughItRacesAMaterializer(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n, worker := w.Open(), w.Open()
+		n.Stream("expired", stream.Config{Retention: stream.Retention{Age: time.Hour}}).Add(secret)
+		n.Stream("kept", stream.Config{}).Add("a")
+		time.Sleep(2 * time.Hour)
+		// GC has the stream's snapshot, and its commit is retired before GC reads that.
+		raced := n.Before(func(c faults.Call) bool {
+			return c.Op == provider.MetaScan && strings.HasPrefix(c.Key, storetest.CommitKeys)
+		}, func() { worker.Retire() })
+		mustErase(n)
+		check.True(w, raced.Load())
+		check.Equal(w, w.Remains(secret), nil)
+		n.Stream("kept", stream.Config{}).CheckValues("a")
+	})
+}
+
+func TestRetentionIsAppliedFirstAlthoughAReadOfEntriesFails(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", stream.Config{Retention: stream.Retention{Age: time.Hour}})
+		for _, value := range []string{"a", "a", secret} {
+			s.Add(value)
+			n.Retire()
+		}
+		time.Sleep(2 * time.Hour)
+		s.Add("b")
+		n.Retire() // one merged generation has now expired, and half of another
+		n.Once(storetest.Op(provider.ObjectRead), faults.Fault{Kind: faults.Fail, Class: outcome.Unavailable})
+		mustErase(n)
+		check.Equal(w, w.Remains(secret), nil)
+		s.CheckValues("b")
+	})
+}
+
+func TestRetentionThatCannotBeAppliedIsAnObstacle(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", stream.Config{Retention: stream.Retention{Age: time.Hour}})
+		check.OK(w, s.Hold(w.Context(), "h", s.Add(secret).End))
+		w.Wipe(storetest.HoldKeys) // no scan of the holds can be proved complete
+		time.Sleep(2 * time.Hour)
+		check.Equal(w, obstacle(n, outcome.Conflict).Stream, "s")
+	})
+}
+
 func TestAnotherProcesssLongReadIsNamedByItsLease(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		n, reader := w.Open(), w.Open()

@@ -11,7 +11,8 @@ type PassOptions struct {
 	// NoGrace skips the waits: Grace, HazardGrace and OrphanGrace. It skips no proof, and breaks no lease.
 	NoGrace bool
 	// PurgeNow skips only the waits before records go: those of a deleted stream, which ends the settling
-	// of its attempts, and those of a host's lease that nobody holds.
+	// of its attempts, and those of a host's lease that nobody holds. Such a pass also leaves no
+	// stream's retention to the next one: it tries again after a lost race, and otherwise fails.
 	PurgeNow bool
 	// DeleteOrphans is [Options.DeleteOrphans] for this pass alone.
 	DeleteOrphans bool

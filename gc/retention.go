@@ -36,7 +36,7 @@ func (p *pass) retained(ctx context.Context, s *catalog.Snapshot) (before stream
 		return 0, 0, err
 	}
 	inside, due, err := p.retainedInside(ctx, s, max(before, s.Layout.CompactedTrim))
-	if err != nil && before > s.Layout.CompactedTrim {
+	if err != nil && before > s.Layout.CompactedTrim && !p.PurgeNow {
 		// Trim the whole sources. The next pass meets the failure again, and reports it.
 		return before, 0, nil
 	}
@@ -50,7 +50,7 @@ func (p *pass) retainedBySources(ctx context.Context, s *catalog.Snapshot) (befo
 		return before, until, err
 	}
 	expired, _, err := p.expired(ctx, s, before)
-	if err != nil && before > s.Layout.CompactedTrim {
+	if err != nil && before > s.Layout.CompactedTrim && !p.PurgeNow {
 		// Trim what is known to have expired. The next pass meets the failure again, and reports it.
 		return before, 0, nil
 	}

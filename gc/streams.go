@@ -21,8 +21,11 @@ func (p *pass) collectStreams(ctx context.Context) error {
 		layouts, snapshots, err := p.readStreamPage(ctx, after)
 		parallel.Each(p.e.cat.Width(concurrency), snapshots, func(s *catalog.Snapshot) {
 			err := p.collectStream(ctx, s)
+			if p.PurgeNow { // its caller relies on retention having been applied
+				err = p.retryRaces(ctx, s, err)
+			}
 			// These two classes mean a race with other work on the stream. The next pass tries again.
-			if class := outcome.ClassOf(err); class != outcome.Conflict && class != outcome.NotFound {
+			if class := outcome.ClassOf(err); (class != outcome.Conflict || p.PurgeNow) && class != outcome.NotFound {
 				p.noteError(outcome.About(err, s.Layout.Name))
 			}
 		})
@@ -31,6 +34,25 @@ func (p *pass) collectStreams(ctx context.Context) error {
 		}
 		after = layouts[len(layouts)-1].ID()
 	}
+}
+
+// retryRaces collects a stream again, for as long as the last try's error is a conflict that a change of its layout explains.
+func (p *pass) retryRaces(ctx context.Context, s *catalog.Snapshot, err error) error {
+	const maxRaces = 8
+	for races := 0; races < maxRaces && outcome.ClassOf(err) == outcome.Conflict; races++ {
+		step, cancel := context.WithTimeout(ctx, stepTimeout)
+		fresh, readErr := p.e.cat.Snapshot(step, s.ID)
+		cancel()
+		if readErr != nil {
+			return readErr
+		}
+		if fresh.Layout.Counter == s.Layout.Counter {
+			break
+		}
+		s = fresh
+		err = p.collectStream(ctx, s)
+	}
+	return err
 }
 
 // readStreamPage reads a page of layouts, and the snapshots of those streams that the pass
