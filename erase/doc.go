@@ -5,7 +5,8 @@
 // GC deletes an object or a ledger once nothing in it is needed, and reclaiming moves live
 // entries only where that frees much space. So a few deleted bytes can stay beside live ones for ever.
 // An erasure has the other engines move and delete whatever it takes. It writes no entry and
-// deletes no byte itself, so their proofs are all that keeps live data safe.
+// deletes no byte itself, so their proofs are all that keeps live data safe. The only ref that it
+// removes is that of a run which its key index has lost, and runs are derived.
 //
 // # An erasure
 //

@@ -188,6 +188,7 @@ func (r *run) deleteAgain(ctx context.Context, root *catalog.Root) error {
 
 // explain finds out why the first suspects are kept. It drops those that are live blobs: a
 // blob fills its object, and one that was stored during the census was not found clean.
+// A run that its key index has lost looks like one too. It lets go of that, for the next turn to delete.
 func (r *run) explain(ctx context.Context, t *turn) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
@@ -200,9 +201,15 @@ func (r *run) explain(ctx context.Context, t *turn) error {
 		case err != nil:
 			return err
 		case slices.ContainsFunc(x.Reasons, func(reason gc.Reason) bool { return reason.Veto == outcome.VetoBlob }):
-			r.suspects = slices.Delete(r.suspects, i, i+1)
-			r.report.Suspects--
-			continue
+			stray, err := r.e.cat.DropStrayKeyRun(ctx, r.suspects[i])
+			if err != nil {
+				return err
+			}
+			if !stray {
+				r.suspects = slices.Delete(r.suspects, i, i+1)
+				r.report.Suspects--
+				continue
+			}
 		case len(x.Reasons) == 0:
 			t.kept = append(t.kept, Obstacle{Class: outcome.Unavailable, Root: root, Detail: fmt.Sprintf("%s is %s, and GC has not deleted it", root, x.State)})
 		default:

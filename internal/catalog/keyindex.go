@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/headwater-log/headwater/internal/format"
+	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -222,6 +223,66 @@ func (r *KeyRun) Drop(txn *provider.Txn) { txn.Then = append(txn.Then, r.Delete(
 // KeyRunsOf yields the runs of the streams from first to last. Those of one stream are in no useful order.
 func (c *Catalog) KeyRunsOf(ctx context.Context, first, last stream.ID) iter.Seq2[KeyRun, error] {
 	return all[KeyRun](ctx, c, ofStreams(kindKeyRun, first, last))
+}
+
+// DropStrayKeyRun lets go of an object if it is a run that no index lists, because the run's record or the index's
+// has been lost. It reports whether it did. No other work would find such a run, and its ref would keep it for ever.
+func (c *Catalog) DropStrayKeyRun(ctx context.Context, root RootID) (dropped bool, err error) {
+	refs, err := Collect(c.Refs(ctx, root, false))
+	if err != nil || len(refs) != 1 || refs[0].Stream() == 0 || !refs[0].IsBlob() {
+		return false, err
+	}
+	id := refs[0].Stream()
+	err = retry(ctx, func(int) error {
+		x, run := NewKeyIndex(id), KeyRun{Stored: at(key(kindKeyRun, uint64(id), uint64(root)))}
+		if err := c.fetchSure(ctx, []record{&x, &run}); err != nil || (x.Exists() && run.Exists()) {
+			return err
+		}
+		if err := cmp.Or(x.newer(), run.newer()); err != nil {
+			return err
+		}
+		if !run.Exists() {
+			if isRun, err := c.holdsKeyRun(ctx, id, root); err != nil || !isRun {
+				return err
+			}
+		}
+		txn := provider.Txn{If: []provider.KV{run.KV}}
+		if x.Exists() { // a process may still remember the run
+			x.Off = !x.On()
+			x.Save(&txn)
+		} else {
+			txn.If = append(txn.If, x.KV)
+		}
+		run.Drop(&txn)
+		err := c.Apply(ctx, txn)
+		dropped = err == nil
+		return err
+	})
+	return dropped, err
+}
+
+// holdsKeyRun tells a stream's run from the state of its bookmarks, whose refs look the same. A run is a container of
+// this store with no sections. A state can be any bytes, so no bookmark may name the object, or be too damaged to tell.
+func (c *Catalog) holdsKeyRun(ctx context.Context, id stream.ID, root RootID) (bool, error) {
+	var damage error
+	for hold, err := range c.Holds(ctx, id) {
+		if hold.Err == nil && (err != nil || hold.Blob.Root == root) {
+			return false, err
+		}
+		damage = cmp.Or(damage, hold.Err)
+	}
+	var dir format.Directory
+	size, err := c.Size(ctx, root)
+	if err == nil {
+		dir, err = format.ReadDirectory(size, func(pos int64, p []byte) error { return c.Fetch(ctx, root, pos, p) })
+	}
+	if class := outcome.ClassOf(err); class == outcome.NotFound || class == outcome.Damaged {
+		return false, nil
+	}
+	if err != nil || dir.Store != c.Store || len(dir.Sections) > 0 {
+		return false, err
+	}
+	return damage == nil, damage
 }
 
 // DropKeyRun removes a run that has proved bad, so that it is built again. It does nothing if the run has gone already.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/backup"
+	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/erase"
 	"github.com/headwater-log/headwater/internal/catalog"
@@ -191,6 +192,37 @@ func TestAnErasureRemovesThePostingsOfWhatIsGone(t *testing.T) {
 		check.OK(w, keyindex.DropStale(w.Context(), check.Must(catalog.Open(w.Context(), w.Set))(w)))
 		check.Equal(w, postingsOf(trimmed), 0, "an eraser that is built alone drops the run")
 	})
+}
+
+func TestAnErasureRemovesARunThatTheIndexHasLost(t *testing.T) {
+	for name, lost := range map[string][]string{"its record": {"x"}, "the index's record": {"X"}, "both": {"x", "X"}} {
+		t.Run(name, func(t *testing.T) {
+			storetest.Run(t, func(w *storetest.World) {
+				n := w.Open()
+				s := n.Stream("s", storetest.Indexed)
+				addKeys(s, 100, 100)
+				n.Retire()
+				checkWhole(s, "key1")
+				object := objectOf(s)
+				// A bookmark's state has a ref like a run's, and this one even ends as a run does.
+				const padding = 100 << 10
+				state := make([]byte, padding+runsOf(s)[0].Size)
+				check.OK(w, w.Set.Objects.Read(w.Context(), object, 0, state[padding:]))
+				bookmark := check.Must(s.Bookmarks().Take(w.Context(), "b", coord.TakeOptions{Create: new(stream.Offset(100))}))(w)
+				check.OK(w, bookmark.Save(w.Context(), coord.Place{Offset: 100, State: state}))
+				for _, prefix := range lost {
+					w.Wipe(prefix)
+				}
+				s.MustTrim(1)
+
+				check.Must(n.Erase(w.Context(), erase.PassOptions{}))(w)
+				check.False(w, slices.Contains(w.Objects(), object))
+				check.Equal(w, check.Must(s.Bookmarks().Load(w.Context(), "b"))(w).State, state)
+				check.OK(w, s.Reconfigure(w.Context(), storetest.Indexed))
+				checkWhole(s, "key0", "key1")
+			})
+		})
+	}
 }
 
 func TestARunFromBeforeAnErasureIsNotPublishedAfterIt(t *testing.T) {

@@ -83,13 +83,8 @@ func (n *count) streamPage(ctx context.Context, ids []stream.ID) error {
 			n.addLive(hold.Blob.Root, hold.Stream(), hold.Blob.Size)
 		}
 	}
-	for run, err := range n.cat.KeyRunsOf(ctx, first, last) {
-		if run.Err == nil && err != nil {
-			return err
-		}
-		if run.Err == nil && tallies[run.Stream()] != nil {
-			n.addLive(run.Root(), run.Stream(), run.Size)
-		}
+	if err := n.countKeyRuns(ctx, first, last, tallies); err != nil {
+		return err
 	}
 
 	all := slices.Collect(maps.Values(tallies))
@@ -102,6 +97,34 @@ func (n *count) streamPage(ctx context.Context, ids []stream.ID) error {
 		err = cmp.Or(err, t.err)
 	}
 	return err
+}
+
+// countKeyRuns counts the runs of some streams' key indexes. A run is dead if the record of its index has been lost.
+func (n *count) countKeyRuns(ctx context.Context, first, last stream.ID, tallies map[stream.ID]*tally) error {
+	sizes := map[stream.ID]map[catalog.RootID]int64{}
+	for run, err := range n.cat.KeyRunsOf(ctx, first, last) {
+		if run.Err == nil && err != nil {
+			return err
+		}
+		if id := run.Stream(); run.Err == nil && tallies[id] != nil {
+			if sizes[id] == nil {
+				sizes[id] = map[catalog.RootID]int64{}
+			}
+			sizes[id][run.Root()] = run.Size
+		}
+	}
+	indexes, err := n.cat.KeyIndexes(ctx, slices.Collect(maps.Keys(sizes)))
+	if err != nil {
+		return err
+	}
+	for i := range indexes {
+		if x := &indexes[i]; x.Exists() {
+			for root, size := range sizes[x.Stream()] {
+				n.addLive(root, x.Stream(), size)
+			}
+		}
+	}
+	return nil
 }
 
 // add takes in the stream's next generation in key order, and drops those that it replaces.
