@@ -176,6 +176,22 @@ func TestAHoldOnExpiredEntriesIsNamedAndTheRestIsErased(t *testing.T) {
 	})
 }
 
+// A diagnosis looks closely at only a thousand of the streams that have holds.
+func TestAHoldIsNamedAmongManyThatKeepNothing(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n, config := w.Open(), stream.Config{Retention: stream.Retention{Age: time.Hour}}
+		held := n.Stream("held", config)
+		held.Add(secret)
+		check.OK(w, held.Hold(w.Context(), "audit", 0))
+		time.Sleep(2 * time.Hour)
+		for i := range 1000 {
+			s := n.Stream(fmt.Sprint(i), config)
+			check.OK(w, s.Hold(w.Context(), "reader", s.Add("a", "b").End))
+		}
+		check.Equal(w, obstacle(n, outcome.Held).Hold, "audit")
+	})
+}
+
 func TestRetentionIsAppliedFirstAlthoughItRacesAMaterializer(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		n, worker := w.Open(), w.Open()

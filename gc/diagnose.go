@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/headwater-log/headwater/diagnosis"
@@ -35,9 +36,17 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 		}
 	}
 
-	// A check takes several requests, so only the longest streams get one.
+	// A check takes several requests, so only the longest streams get one, after those in which the last pass met a hold.
+	e.last.mu.Lock()
+	wereHeld := maps.Clone(e.last.complete.held)
+	e.last.mu.Unlock()
 	length := func(s *catalog.Snapshot) int64 { return int64(s.Head.End - s.Layout.CompactedTrim) }
-	withHolds := catalog.Suspects{Weight: length}
+	withHolds := catalog.Suspects{Weight: func(s *catalog.Snapshot) int64 {
+		if _, found := wereHeld[s.ID]; found {
+			return math.MaxInt64
+		}
+		return length(s)
+	}}
 	withWrongTimes := catalog.Suspects{Weight: length}
 	p.noteError(e.cat.VisitAll(ctx, func(s *catalog.Snapshot) {
 		l := &s.Layout
