@@ -98,7 +98,7 @@ func (s *Store) commitWrapped(ctx context.Context, txn *Txn, batches []stream.Ba
 	return result, err
 }
 
-// membersOf finds the writers, and takes over the streams that have none in this store yet. A commit that will be refused must not fence anyone first.
+// membersOf finds the writers, and takes over the streams that have none in this store yet.
 func (s *Store) membersOf(ctx context.Context, txn *Txn, batches []stream.Batch, with provider.Txn) (members []wiring.Member[*wal.Writer], err error) {
 	members = make([]wiring.Member[*wal.Writer], len(batches))
 	var unowned []int
@@ -112,12 +112,7 @@ func (s *Store) membersOf(ctx context.Context, txn *Txn, batches []stream.Batch,
 		}
 	}
 	if len(unowned) > 0 {
-		err = s.appender.Wiring(wiring.Key{}).CheckJoint(batches, with)
-	}
-	for _, i := range unowned {
-		if to := txn.Appends[i].Stream; err == nil {
-			err = to.about(to.checkConditions(ctx, to.sharedWriter(), &batches[i]))
-		}
+		err = s.checkBeforeTakeover(ctx, txn, members, batches, with)
 	}
 	for _, i := range unowned {
 		if to := txn.Appends[i].Stream; err == nil {
@@ -125,6 +120,49 @@ func (s *Store) membersOf(ctx context.Context, txn *Txn, batches []stream.Batch,
 		}
 	}
 	return members, err
+}
+
+// checkBeforeTakeover returns why a commit is bound to be refused, so that it does not fence anyone first.
+// It leaves the conditions of a batch that has a writer to that writer, because appends in its lane may change the answer.
+func (s *Store) checkBeforeTakeover(ctx context.Context, txn *Txn, members []wiring.Member[*wal.Writer], batches []stream.Batch, with provider.Txn) error {
+	err := s.appender.Wiring(wiring.Key{}).CheckJoint(batches, with)
+	for i := 0; i < len(members) && err == nil; i++ {
+		if w := members[i].Writer; w != nil {
+			err = w.Err()
+		} else {
+			to := txn.Appends[i].Stream
+			err = to.about(to.checkUnowned(ctx, members, &batches[i]))
+		}
+	}
+	if err != nil || len(with.If) == 0 {
+		return err
+	}
+	changed, err := s.cat.Changed(ctx, with.If)
+	if changed >= 0 {
+		return outcome.New(outcome.Conflict, "a record or a cursor is no longer as it was")
+	}
+	return err
+}
+
+// checkUnowned returns why a commit's batch would be refused by a stream that has no shared writer yet.
+func (s *Stream) checkUnowned(ctx context.Context, members []wiring.Member[*wal.Writer], batch *stream.Batch) error {
+	present, _ := s.store.appender.Writer(s.id)
+	if present != nil && slices.ContainsFunc(members, func(m wiring.Member[*wal.Writer]) bool { return m.Writer == present }) {
+		return outcome.New(outcome.Invalid, "it is in the commit twice")
+	}
+	status, err := s.Status(ctx)
+	switch {
+	case outcome.ClassOf(err) == outcome.NotFound:
+		s.store.forget(s.id)
+		return err
+	case err != nil:
+		return err
+	case status.Sealed:
+		return outcome.New(outcome.Sealed, "it takes no more appends")
+	case status.Term > 0:
+		return outcome.New(outcome.Fenced, "term 0 is below the stream's term %d", status.Term)
+	}
+	return s.checkConditions(ctx, s.sharedWriter(), batch)
 }
 
 // refuse counts a commit that has not reached the append engine.

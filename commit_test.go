@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/consume"
 	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/nest"
@@ -113,6 +114,66 @@ func TestAFailedConditionOfAnyPartLeavesNothing(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestACommitThatIsBoundToBeRefusedFencesNobody(t *testing.T) {
+	// Each case spoils a commit to the streams a and b. Until then its store has no writer of either.
+	elsewhere := func(n *storetest.Node) *storetest.Handle { return n.World.Open().Stream("b", stream.Config{}) }
+	for name, c := range map[string]struct {
+		want  outcome.Class
+		spoil func(n *storetest.Node, b *storetest.Handle, txn *headwater.Txn)
+	}{
+		"a stale record": {outcome.Conflict, func(n *storetest.Node, _ *storetest.Handle, txn *headwater.Txn) {
+			txn.With = putting(n, recordOf(n), "joint")
+			check.Must(n.Commit(n.World.Context(), headwater.Txn{With: txn.With}))(n.World)
+		}},
+		"a fenced cursor": {outcome.Fenced, func(n *storetest.Node, _ *storetest.Handle, txn *headwater.Txn) {
+			in := n.Stream("in", stream.Config{})
+			request := in.Add("request")
+			former := check.Must(consume.Open(n.World.Context(), in.Stream, "c", consume.CursorOptions{}))(n.World)
+			n.World.Cleanup(former.Close)
+			check.Must(consume.Open(n.World.Context(), in.Stream, "c", consume.CursorOptions{}))(n.World).Close()
+			txn.With = []coord.Part{former.Part(request)}
+		}},
+		"a sealed stream": {outcome.Sealed, func(n *storetest.Node, _ *storetest.Handle, _ *headwater.Txn) {
+			check.OK(n.World, elsewhere(n).Seal(n.World.Context()))
+		}},
+		"a deleted stream": {outcome.NotFound, func(n *storetest.Node, _ *storetest.Handle, _ *headwater.Txn) {
+			check.OK(n.World, elsewhere(n).Delete(n.World.Context()))
+		}},
+		"a higher term": {outcome.Fenced, func(n *storetest.Node, _ *storetest.Handle, _ *headwater.Txn) {
+			elsewhere(n).Writer(1)
+		}},
+		"a fenced writer": {outcome.Fenced, func(n *storetest.Node, b *storetest.Handle, _ *headwater.Txn) {
+			b.Add("first")
+			elsewhere(n).Writer(0)
+			check.Refused(n.World, check.ErrOf(b.AppendBatch(n.World.Context(), storetest.BatchOf("second"))), outcome.Fenced)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			storetest.Run(t, func(w *storetest.World) {
+				n, owner := w.Open(), w.Open().Stream("a", stream.Config{})
+				owner.Add("before")
+				a, b := n.Stream("a", stream.Config{}), n.Stream("b", stream.Config{})
+				txn := toEach("joint", a, b)
+				c.spoil(n, b, &txn)
+				check.Refused(w, check.ErrOf(n.Commit(w.Context(), txn)), c.want)
+				owner.Add("after")
+				a.CheckValues("before", "after")
+			})
+		})
+	}
+}
+
+func TestACommitThatHasAStreamAndItsWriterLeavesThatWriterTheStream(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", stream.Config{})
+		writer, txn := s.Writer(0), toEach("joint", s)
+		txn.Appends = append(txn.Appends, headwater.Append{Writer: writer, Batch: storetest.BatchOf("joint")})
+		check.Refused(w, check.ErrOf(n.Commit(w.Context(), txn)), outcome.Invalid)
+		check.Must(writer.AppendBatch(w.Context(), storetest.BatchOf("plain")))(w)
+	})
 }
 
 func TestACommitFindsOutWhatBecameOfALostReplyOrRequest(t *testing.T) {
