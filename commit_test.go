@@ -19,6 +19,7 @@ import (
 	"github.com/headwater-log/headwater/internal/nest"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 	"github.com/headwater-log/headwater/wal"
@@ -273,6 +274,26 @@ func TestACommitDoesNotWaitOutAnotherStreamsBacklog(t *testing.T) {
 		a.CheckValues("v", "w")
 		check.Equal(w, busy.MustStatus().End, 100)
 		n.MustVerify()
+	})
+}
+
+func TestAWaitingCommitFollowsItsStreamToAnObjectProfile(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s, busy := n.Stream("s", storetest.LedgerOnly), n.Stream("busy", storetest.LedgerOnly)
+		check.Must(n.Commit(w.Context(), toEach("before", s, busy)))(w)
+		n.Once(storetest.Op(provider.LedgerAppend), faults.Fault{Delay: 10 * time.Second})
+		w.Submit(busy.Writer(0), storetest.BatchOf("slow"))
+		time.Sleep(time.Second)
+		written := w.NewObjects(func() {
+			var wg sync.WaitGroup
+			wg.Go(func() { check.Must(n.Commit(w.Context(), toEach("joint", s)))(w) })
+			time.Sleep(time.Second)
+			check.OK(w, s.Reconfigure(w.Context(), stream.Config{Profile: stream.ObjectAsync}))
+			wg.Wait()
+		})
+		check.Equal(w, len(written), 1)
+		s.CheckValues("before", "joint")
 	})
 }
 

@@ -172,9 +172,13 @@ func (q *readyQueue) serveJoints(g *group) {
 	queued := q.joints
 	q.joints = nil
 	for _, j := range queued {
-		if g.size >= q.groupBytes || slices.ContainsFunc(g.joints, j.clashesWith) {
+		switch {
+		case j.queue() != q: // a profile has changed since it was queued
+			j.queued = false
+			j.advance()
+		case g.size >= q.groupBytes || slices.ContainsFunc(g.joints, j.clashesWith):
 			q.joints = append(q.joints, j)
-		} else if j.start() {
+		case j.start():
 			g.addJoint(j)
 		}
 	}
