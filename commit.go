@@ -146,7 +146,7 @@ func (s *Store) checkBeforeTakeover(ctx context.Context, txn *Txn, members []wir
 
 // checkUnowned returns why a commit's batch would be refused by a stream that has no shared writer yet.
 func (s *Stream) checkUnowned(ctx context.Context, members []wiring.Member[*wal.Writer], batch *stream.Batch) error {
-	present, _ := s.store.appender.Writer(s.id)
+	present, _ := s.store.appender.Wiring(wiring.Key{}).Writer(s.id)
 	if present != nil && slices.ContainsFunc(members, func(m wiring.Member[*wal.Writer]) bool { return m.Writer == present }) {
 		return outcome.New(outcome.Invalid, "it is in the commit twice")
 	}

@@ -2,9 +2,11 @@ package gc_test
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
 
+	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/check"
@@ -12,6 +14,7 @@ import (
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/faults"
+	"github.com/headwater-log/headwater/stream"
 )
 
 func TestTheInventoryNoticesAMissingLedger(t *testing.T) {
@@ -49,6 +52,38 @@ func TestTheInventoryNoticesAMissingLedger(t *testing.T) {
 		check.Equal(w, n.MustCollect().Inventory.Missing, 1)
 		checkFinding(w.Open())
 	})
+}
+
+// A joint commit with a stream of an object profile puts a ledger stream's entries in an object.
+func TestAMissingLedgersRangeReachesBackPastJointCommitsInObjects(t *testing.T) {
+	for before := range 4 {
+		storetest.Run(t, func(w *storetest.World) {
+			n := w.Open()
+			s, other := n.Stream("s", storetest.LedgerOnly), n.Stream("other", stream.Config{Profile: stream.ObjectAsync})
+			joint := func(times int) {
+				for range times {
+					check.Must(n.Commit(w.Context(), headwater.Txn{Appends: []headwater.Append{
+						{Stream: s.Stream, Batch: storetest.BatchOf("joint")}, {Stream: other.Stream, Batch: storetest.BatchOf("joint")},
+					}}))(w)
+				}
+			}
+			joint(before)
+			first := s.Add("a", "b")
+			joint(5)
+			last := s.Add("c")
+			n.MustClose()
+			w.Open().MustCollect()
+			for _, ledger := range w.Ledgers() {
+				check.OK(w, w.Set.Ledgers.Delete(w.Context(), ledger.ID))
+			}
+
+			n = w.Open()
+			check.Equal(w, n.MustCollect().Inventory.Missing, 1)
+			found := n.Findings(diagnosis.Damage)
+			check.Equal(w, len(found), 1)
+			check.Equal(w, found[0].Evidence, fmt.Sprintf("offsets [%d, %d): %s is missing", first.Start, last.End, found[0].Root))
+		})
+	}
 }
 
 // unlisting leaves every root out of its listings.

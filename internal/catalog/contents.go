@@ -103,18 +103,34 @@ func (c *Catalog) RangeOf(ctx context.Context, root RootID, n *Need) (stream.Ran
 		return stream.Range{Start: g.Start, End: n.End}, err
 	}
 	// A stream's commits in one root follow each other, so a search finds the first.
-	low, high := n.Layout.Checkpoint, n.End
+	// But joint commits can put some in objects between those of a ledger, and the search looks past those.
+	first, low, high := n.End-1, n.Layout.Checkpoint, n.End
 	for low < high {
 		middle := low + (high-low)/2
-		commits, err := c.Commits(ctx, n.Stream(), middle, 1)
+		commit, found, err := c.firstCommit(ctx, n.Stream(), stream.Range{Start: middle, End: high}, root.Kind() == Ledger)
 		switch {
 		case err != nil:
 			return stream.Range{}, err
-		case len(commits) == 1 && commits[0].Root == root:
-			high = min(commits[0].Start, middle)
+		case !found:
+			high = middle
+		case commit.Root == root:
+			first, high = commit.Start, min(commit.Start, middle)
 		default:
-			low = middle + 1
+			low = commit.End
 		}
 	}
-	return stream.Range{Start: min(high, n.End-1), End: n.End}, nil
+	return stream.Range{Start: first, End: n.End}, nil
+}
+
+// firstCommit returns a stream's first commit that has offsets in a range, or with inLedger the first of those that is in a ledger.
+func (c *Catalog) firstCommit(ctx context.Context, id stream.ID, r stream.Range, inLedger bool) (_ Commit, found bool, _ error) {
+	for commit, err := range allFrom[Commit](ctx, c, under(kindCommit, uint64(id)).endingAfter(r.Start), 1) {
+		if err != nil || commit.Start >= r.End {
+			return Commit{}, false, err
+		}
+		if !inLedger || commit.Root.Kind() == Ledger {
+			return commit, true, nil
+		}
+	}
+	return Commit{}, false, nil
 }
