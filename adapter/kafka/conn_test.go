@@ -217,7 +217,7 @@ func FuzzRequests(f *testing.F) {
 	f.Add(slices.Concat(kafkatest.Frame(kafkatest.Produce("t", 0, anyone.Batch("a=1"))), kafkatest.Frame(fetch("t", 0)), kafkatest.Frame(kafkatest.Commit("g", "t", 1)), kafkatest.Frame(join)))
 	f.Add(kafkatest.Frame(kafkatest.Create("u", 2, "retention.ms=5")))
 	for key := range int16(kmsg.MaxKey) {
-		if req := kmsg.RequestForKey(key); req != nil && (key < 48 || key == kmsg.DescribeCluster.Int16()) {
+		if req := kmsg.RequestForKey(key); req != nil {
 			var frames []byte
 			for version := range min(req.MaxVersion(), 4) + 1 {
 				req.SetVersion(version)

@@ -88,14 +88,18 @@ func TestGoldenKeys(t *testing.T) {
 
 // The checksum is made right, so that the fuzzer gets past it.
 func FuzzRecords(f *testing.F) {
+	kinds := []record{&Binding{}, &KeyIndex{}, &KeyRun{Segments: []KeySegment{{Size: 1}}}, &Receipt{}, &Rollback{}, &restoring{}}
 	for _, g := range golden {
-		b := format.Encode(g.record)
+		kinds = append(kinds, g.record)
+	}
+	for _, r := range kinds {
+		b := format.Encode(r)
 		f.Add(b[:len(b)-4])
 	}
 	f.Fuzz(func(t *testing.T, body []byte) {
 		data := binary.LittleEndian.AppendUint32(body[:len(body):len(body)], format.Checksum(body))
-		for _, g := range golden {
-			first, second := empty(g.record), empty(g.record)
+		for _, r := range kinds {
+			first, second := empty(r), empty(r)
 			if format.Decode(data, first) != nil {
 				continue
 			}

@@ -2,10 +2,14 @@ package dump
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"testing"
 
+	"github.com/klauspost/compress/zstd"
+
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/memory"
@@ -49,4 +53,23 @@ func TestASeriesReadsBackWholeOrAsDamaged(t *testing.T) {
 		}
 		check.Class(t, check.ErrOf(read()), outcome.Damaged, name)
 	}
+}
+
+// The checksums are made right, so that the fuzzer gets past them.
+func FuzzPiece(f *testing.F) {
+	sound := format.Encode(&batch{records: []provider.KV{{Key: "k", Value: []byte("v")}, {Key: "empty"}}})
+	f.Add(sound[:len(sound)-4])
+	packer := check.Must(zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1)))(f)
+	f.Fuzz(func(t *testing.T, body []byte) {
+		ctx, place, series := t.Context(), memory.New().Objects, Series{ID: 7, Pieces: 1}
+		plain := binary.LittleEndian.AppendUint32(bytes.Clone(body), format.Checksum(body))
+		stored := format.Encode(&piece{series: series.ID, packed: packer.EncodeAll(plain, nil)})
+		check.OK(t, place.Put(ctx, series.Key("d/", 0), provider.Body(stored)))
+		var size int
+		for kv, err := range Read(ctx, place, "d/", series) {
+			check.True(t, err == nil || outcome.ClassOf(err) == outcome.Damaged || outcome.ClassOf(err) == outcome.NewerFormat, fmt.Sprint(err))
+			size += len(kv.Key) + len(kv.Value)
+		}
+		check.True(t, size <= len(body))
+	})
 }

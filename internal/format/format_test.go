@@ -227,3 +227,20 @@ func FuzzContainer(f *testing.F) {
 		}
 	})
 }
+
+func FuzzLeadingDirectory(f *testing.F) {
+	object := generation(f, stream.Committed, stream.Range{Start: 10, End: 15}, goldenEntries)
+	directory := len(object) - FooterSize - int(binary.LittleEndian.Uint32(object[len(object)-FooterSize:]))
+	f.Add(object[:directory], object[directory:len(object)-FooterSize-4], []byte("more"))
+	f.Fuzz(func(t *testing.T, data, directory, rest []byte) {
+		object := append(bytes.Clone(data), sealed(directory)...)
+		object = append(binary.LittleEndian.AppendUint32(object, uint32(len(directory)+4)), containerMagic...)
+		object = append(object, rest...)
+		d, _ := LeadingDirectory(object)
+		for _, s := range d.Sections {
+			if s.Pos < 0 || s.Size < 0 || s.TableSize < 0 || s.Pos+s.Size+s.TableSize > int64(len(object)) {
+				t.Fatalf("%+v lies outside %d bytes", s, len(object))
+			}
+		}
+	})
+}

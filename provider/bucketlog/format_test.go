@@ -71,3 +71,22 @@ func FuzzSnapshot(f *testing.F) {
 		check.Equal(t, again.tree.Values(), r.tree.Values())
 	})
 }
+
+func FuzzID(f *testing.F) {
+	f.Add(logID(7).text())
+	f.Fuzz(func(t *testing.T, text []byte) {
+		if id, err := parseID(text); err == nil {
+			check.Equal(t, id.text(), text)
+		}
+	})
+}
+
+func FuzzPreamble(f *testing.F) {
+	h := sampleHeader()
+	f.Add(h.encode([]byte("frame"))[:preambleBytes])
+	f.Fuzz(func(t *testing.T, object []byte) {
+		if p, sound := decodePreamble(object); sound {
+			check.Equal(t, p, h.preamble)
+		}
+	})
+}

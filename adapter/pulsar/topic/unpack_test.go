@@ -93,6 +93,9 @@ func FuzzUnpack(f *testing.F) {
 	f.Add(storedOf(wire.Metadata{Compression: snappyCodec, PlainSize: uint32(len(payload))}, snappy.Encode(nil, payload)).Value)
 	f.Add(storedOf(wire.Metadata{Chunks: 2, EncryptionKeys: []wire.Empty{{}}}, payload).Value)
 	f.Fuzz(func(t *testing.T, data []byte) {
+		if _, err := Payload(data); err != nil {
+			check.Class(t, err, outcome.Invalid)
+		}
 		messages, err := Unpack(stream.Entry{Value: data})
 		if err != nil {
 			check.True(t, outcome.ClassOf(err) == outcome.Damaged || outcome.ClassOf(err) == outcome.TooLarge, err.Error())
