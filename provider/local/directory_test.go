@@ -18,6 +18,7 @@ import (
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/outcome"
+	"github.com/headwater-log/headwater/provider/local"
 	"github.com/headwater-log/headwater/provider/memory"
 	"github.com/headwater-log/headwater/read"
 	"github.com/headwater-log/headwater/stream"
@@ -158,4 +159,15 @@ func TestBackupsUnderLoadOpenAsStores(t *testing.T) {
 		check.OK(t, backup.Close(ctx))
 	}
 	check.Refused(t, store.Backup(ctx, filepath.Join(dir, "inside")), outcome.Invalid)
+}
+
+// A copy of the directory that is begun just after Open must not find files vanishing.
+func TestOpenHasRemovedTheLastOpeningsFiles(t *testing.T) {
+	dir := t.TempDir()
+	for range 10 {
+		p := check.Must(local.Open(t.Context(), dir, local.Options{}))(t)
+		options := check.Must(filepath.Glob(filepath.Join(dir, "meta", "OPTIONS-*")))(t)
+		check.OK(t, p.Close())
+		check.Equal(t, len(options), 1)
+	}
 }
