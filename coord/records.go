@@ -32,12 +32,17 @@ func recordOf(stored catalog.HostRecord) Record {
 	return Record{key, bytes.Clone(stored.Value), stored}
 }
 
-// Get returns a key's record, which need not exist.
+// Get returns a key's record, which need not exist. If it is damaged, the error is class Damaged, and comes with a record
+// that exists and has no value. A [Change] can replace or delete that, but any blob that it had is then never collected.
 func (n *Namespace) Get(ctx context.Context, key string) (Record, error) {
 	stored := []catalog.HostRecord{catalog.NewHostRecord(n.name, key)}
 	err := n.check(false, key)
 	if err == nil {
 		err = n.e.cat.ReadHostRecords(ctx, stored)
+	}
+	if outcome.ClassOf(err) == outcome.Damaged && outcome.ClassOf(stored[0].Err) == outcome.Damaged {
+		// Its fields are left out, because a wrong root among them would drop another record's blob.
+		return recordOf(catalog.HostRecord{Stored: catalog.Stored{KV: stored[0].KV}}), err
 	}
 	if err != nil {
 		return Record{}, err

@@ -86,6 +86,7 @@ func NewGate(store *headwater.Store, protocol string, passwords map[string]strin
 	ctx, stop := context.WithCancel(context.Background())
 	g.stop = stop
 	g.following.Go(func() { g.follow(ctx) })
+	g.following.Go(func() { g.followDamage(ctx) })
 	return g
 }
 
@@ -131,20 +132,40 @@ func (g *Gate) follow(ctx context.Context) {
 			if err != nil || (len(records) == 0 && !g.view.Load().stored) { // most stores have no policy
 				continue
 			}
-			if err := g.refresh(ctx); err != nil {
-				if ctx.Err() == nil {
-					g.store.Recorder().Log().Warn("the access policy could not be read", "error", err)
-				}
+			if !g.catchUp(ctx) {
 				break
 			}
 		}
 	}
 }
 
+// followDamage finds that the record cannot be read, or can be again. A watch tells of neither.
+func (g *Gate) followDamage(ctx context.Context) {
+	const every = 10 * time.Second
+	for wait.Sleep(ctx, every) {
+		read, cancel := context.WithTimeout(ctx, readTimeout)
+		r, err := g.store.Namespace(namespace).Get(read, policyKey)
+		cancel()
+		if isUnreadable(r, err) || g.view.Load().unreadable {
+			g.catchUp(ctx)
+		}
+	}
+}
+
+// catchUp is refresh that logs a failure, and reports whether there was none.
+func (g *Gate) catchUp(ctx context.Context) bool {
+	err := g.refresh(ctx)
+	if err != nil && ctx.Err() == nil {
+		g.store.Recorder().Log().Warn("the access policy could not be read", "error", err)
+	}
+	return err == nil
+}
+
+const readTimeout = 30 * time.Second
+
 // refresh keeps the last policy through an outage, because clients take a denial as final. One that can never be read closes the gate.
 func (g *Gate) refresh(ctx context.Context) error {
-	const timeout = 30 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
 	if err := g.refreshing.Acquire(ctx, 1); err != nil {
 		return outcome.Restate(err, outcome.KnownNotCommitted)
@@ -152,7 +173,7 @@ func (g *Gate) refresh(ctx context.Context) error {
 	defer g.refreshing.Release(1)
 	p, record, err := load(ctx, g.store.Namespace(namespace))
 	old := g.view.Load()
-	if class := outcome.ClassOf(err); err != nil && (!record.Exists() || (class != outcome.Damaged && class != outcome.NewerFormat)) {
+	if err != nil && !isUnreadable(record, err) {
 		return err
 	}
 	next := &view{loaded: err == nil, unreadable: err != nil, stored: old.stored || record.Exists(), users: p.Users, rules: indexOf(p.Rules), replaced: make(chan struct{})}

@@ -99,10 +99,25 @@ func Load(ctx context.Context, store *headwater.Store) (Policy, error) {
 	return p, err
 }
 
+// get reads a damaged record once more, because the damage may be to the transfer alone.
+func get(ctx context.Context, ns *coord.Namespace) (coord.Record, error) {
+	r, err := ns.Get(ctx, policyKey)
+	if outcome.ClassOf(err) == outcome.Damaged {
+		return ns.Get(ctx, policyKey)
+	}
+	return r, err
+}
+
+// isUnreadable reports whether a read has failed for what is stored, and not for an outage.
+func isUnreadable(r coord.Record, err error) bool {
+	class := outcome.ClassOf(err)
+	return class == outcome.NewerFormat || (class == outcome.Damaged && r.Exists())
+}
+
 func load(ctx context.Context, ns *coord.Namespace) (p Policy, r coord.Record, err error) {
 	var text []byte
 	for {
-		r, err = ns.Get(ctx, policyKey)
+		r, err = get(ctx, ns)
 		if err != nil || !r.Exists() {
 			return p, r, err
 		}
@@ -151,8 +166,8 @@ func update(ctx context.Context, store *headwater.Store, change func(p *Policy, 
 // Clear removes every rule and user, and turns permissions on. Unlike an update, it does not need to read them.
 func Clear(ctx context.Context, store *headwater.Store) error {
 	ns := store.Namespace(namespace)
-	old, err := ns.Get(ctx, policyKey)
-	if err != nil {
+	old, err := get(ctx, ns)
+	if err != nil && !old.Exists() { // a damaged record comes with its error
 		return err
 	}
 	return save(ctx, ns, old, &Policy{On: true})

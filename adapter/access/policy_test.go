@@ -1,20 +1,26 @@
 package access_test
 
 import (
+	"encoding/binary"
 	"fmt"
 	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/format"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider/faults"
 )
+
+// policyRecord begins the policy's key in the catalog.
+const policyRecord = "u\x06access"
 
 func TestABadChangeIsRefusedWhole(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
@@ -100,6 +106,55 @@ func TestAGateOutlastsAnOutageAndClosesOnAPolicyThatIsLostOrUnreadable(t *testin
 			})
 		})
 	}
+}
+
+func TestAGateClosesOnADamagedRecordAndClearReplacesIt(t *testing.T) {
+	for _, on := range []bool{true, false} { // the damaged write may be the one that turned them on
+		storetest.Run(t, func(w *storetest.World) {
+			n, ctx := w.Open(), w.Context()
+			update(n, func(p *access.Policy) { p.On, p.Rules = on, []access.Rule{allow("ann", access.Read, "t")} })
+			g := gateOf(n, access.Options{SuperUsers: []string{"root"}})
+			ann, root, sound := logIn(w, g, "ann"), logIn(w, g, "root"), w.Records(policyRecord)[0]
+			reads := func() []bool {
+				time.Sleep(15 * time.Second)
+				synctest.Wait()
+				return []bool{ann.May(access.Read, access.Topic, "t"), root.May(access.Read, access.Topic, "t")}
+			}
+			n.Inject(func(faults.Call) faults.Fault { return faults.Fault{Kind: faults.Corrupt} })
+			check.Equal(w, reads(), []bool{true, true}, "while only the transfers are damaged")
+			n.Inject(nil)
+
+			w.Spoil(sound)
+			check.Equal(w, reads(), []bool{false, true}, "damaged")
+			w.Put(sound)
+			check.Equal(w, reads(), []bool{true, true}, "put back")
+
+			w.Spoil(sound)
+			check.Class(w, access.Update(ctx, n.Store, func(*access.Policy) error { return nil }), outcome.Damaged)
+			late := access.NewGate(n.Store, "test", passwords, access.Options{})
+			defer late.Close()
+			check.Class(w, late.Ready(ctx), outcome.Damaged)
+			check.OK(w, access.Clear(ctx, n.Store))
+			check.Equal(w, check.Must(access.Load(ctx, n.Store))(w), access.Policy{On: true})
+			check.OK(w, late.Ready(ctx))
+			check.Equal(w, reads(), []bool{false, true}, "cleared")
+		})
+	}
+}
+
+func TestAGateClosesOnARecordOfALaterVersionAndClearLeavesIt(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		update(n, func(p *access.Policy) { p.On, p.Rules = true, []access.Rule{allow("ann", access.Read, "t")} })
+		ann, later := logIn(w, gateOf(n, access.Options{}), "ann"), w.Records(policyRecord)[0]
+		later.Value = []byte{'u', 99}
+		later.Value = binary.LittleEndian.AppendUint32(later.Value, format.Checksum(later.Value))
+		w.Put(later)
+		time.Sleep(15 * time.Second)
+		check.False(w, ann.May(access.Read, access.Topic, "t"))
+		check.Class(w, access.Clear(w.Context(), n.Store), outcome.NewerFormat)
+		check.Equal(w, w.Records(policyRecord)[0], later)
+	})
 }
 
 func TestMendingALostPolicyDoesNotTurnPermissionsOff(t *testing.T) {
