@@ -178,11 +178,13 @@ func (c *conn) sendMessages(ctx context.Context, req *wire.Subscribe, partition 
 	return nil
 }
 
+// consumer counts one that its client has let go of as not attached. It holds no right any more,
+// and its goroutine can last for as long as the client leaves a write unread.
 func (c *conn) consumer(id uint64) (*consumer, *topic.Consumer, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	found := c.consumers[id]
-	if found == nil || found.attached.Load() == nil {
+	if found == nil || found.attached.Load() == nil || found.ctx.Err() != nil {
 		return found, nil, outcome.Wrap(outcome.Invalid, wire.ConsumerNotFound, "consumer %d is not attached", id)
 	}
 	return found, found.attached.Load(), nil

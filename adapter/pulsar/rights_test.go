@@ -2,6 +2,7 @@ package pulsar_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
@@ -202,6 +203,48 @@ func TestARevocationEndsOnlyTheConnectionsThatHoldTheRight(t *testing.T) {
 		check.Equal(s, former.exchange(ping), pong)
 		check.Equal(s, s.as("ann").exchange(subscribe("a/b/t")), forbidden)
 	})
+}
+
+// A closed consumer holds no right, and stays attached for as long as a write to its client takes.
+func TestAClosedConsumerWhoseClientIsNotReadingCannotActAfterARevocation(t *testing.T) {
+	for name, command := range map[string]func(wire.MessageID) []byte{
+		"Ack": func(id wire.MessageID) []byte {
+			return wire.Frame(wire.TypeAck, &wire.Ack{Consumer: 1, Cumulative: true, IDs: []wire.MessageID{id}}, 0)
+		},
+		"Seek": func(id wire.MessageID) []byte {
+			id.Entry++
+			return wire.Frame(wire.TypeSeek, &wire.Seek{Consumer: 1, ID: &id}, 0)
+		},
+		"Unsubscribe": func(wire.MessageID) []byte {
+			return wire.Frame(wire.TypeUnsubscribe, &wire.Unsubscribe{Consumer: 1}, 0)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			guardedBubble(t, func(s guarded) {
+				id := s.furnish()
+				s.setRules(may(access.Read, "a/b/t"))
+				ann := check.Must(s.listener.Dial(s.Context()))(s)
+				for _, frame := range [][]byte{logInAs("ann"), subscribe("a/b/t")} {
+					check.Must(ann.Write(frame))(s)
+					check.Must(kafkatest.Read(ann))(s)
+				}
+				tell := func(frame []byte) {
+					check.Must(ann.Write(frame))(s)
+					time.Sleep(2 * time.Second)
+				}
+				tell(wire.Frame(wire.TypeFlow, &wire.Flow{Consumer: 1, Permits: 9}, 0))
+				tell(wire.Frame(wire.TypeCloseConsumer, &wire.Of{ID: 1}, 0))
+				s.setRules()
+				tell(command(id))
+
+				var stats struct {
+					Subscriptions map[string]struct{ MsgBacklog int }
+				}
+				check.OK(s, json.Unmarshal([]byte(s.must("root", "GET"+inAB+"t/stats", "")), &stats))
+				check.Equal(s, stats.Subscriptions["s"].MsgBacklog, 1)
+			})
+		})
+	}
 }
 
 func TestARevocationOnOneServerReachesAConsumerOnAnother(t *testing.T) {
