@@ -31,6 +31,7 @@ type Options struct {
 	// TLS, if set, is required of every connection.
 	TLS *tls.Config
 	// Users maps names to passwords. If there are any, every connection must log in. Each user may do everything, unless permissions are on.
+	// One whose password is empty cannot log in.
 	Users map[string]string
 	// Access turns permissions on, and lets in the users that the store keeps or that the host knows.
 	Access access.Options
@@ -65,9 +66,9 @@ func (o *Options) AdmitsToken(token string) (admits bool) {
 // bearer token. If no login is needed, every request does. It knows only Users.
 func (o *Options) Admits(r *http.Request) bool {
 	name, given, _ := r.BasicAuth()
-	password, known := o.Users[name]
+	password := o.Users[name]
 	token, bearer := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-	return !o.NeedsLogin() || (same(given, password) && known) || (bearer && o.AdmitsToken(token))
+	return !o.NeedsLogin() || (same(given, password) && password != "") || (bearer && o.AdmitsToken(token))
 }
 
 // same takes as long whatever the secrets are.

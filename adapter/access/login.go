@@ -126,7 +126,7 @@ func (g *Gate) storedUser(name string) User {
 
 // byPassword takes about as long for a name that is not known.
 func (g *Gate) byPassword(c Client, name, password string) *Session {
-	if own, known := g.passwords[name]; g.same(own, password) && known {
+	if own := g.passwords[name]; g.same(own, password) && own != "" {
 		return g.newSession(c, name, "")
 	}
 	if !g.HasStoredUsers() {
@@ -163,7 +163,7 @@ func (g *Gate) saltOf(name string, m Mechanism) []byte {
 func (g *Gate) Challenge(c Client, name string, m Mechanism) (Verifier, func(ctx context.Context, proved func() bool) (*Session, error)) {
 	user := g.storedUser(name)
 	v, known := user.Verifiers[m]
-	if password, own := g.passwords[name]; own {
+	if password := g.passwords[name]; password != "" {
 		key := string(m) + name
 		found, _ := g.derived.Load(key)
 		v, known = found.(Verifier)

@@ -75,6 +75,22 @@ func TestATokenThatTwoUsersShareIsNobodys(t *testing.T) {
 	})
 }
 
+func TestAUserWhosePasswordIsEmptyCannotLogIn(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		// A host gets these from environment variables that are not set.
+		g := access.NewGate(w.Open().Store, "test", map[string]string{"root": "", "": ""}, access.Options{})
+		defer g.Close()
+		check.OK(w, g.Ready(w.Context()))
+		admitted := []bool{g.Admit(access.Client{}) != nil}
+		for _, c := range []access.Credentials{{}, {User: "root"}, {Token: "root:"}} {
+			admitted = append(admitted, check.ErrOf(g.LogIn(w.Context(), c)) == nil)
+		}
+		_, prove := g.Challenge(access.Client{}, "root", access.SCRAM256)
+		admitted = append(admitted, check.ErrOf(prove(w.Context(), func() bool { return true })) == nil)
+		check.Equal(w, admitted, make([]bool, 5))
+	})
+}
+
 func TestTheHostAuthenticatesWhomTheServerDoesNotKnow(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		g := gateOf(w.Open(), access.Options{Enforce: true, SuperUsers: []string{"dee"}, Authenticate: func(_ context.Context, c access.Credentials) (string, error) {
