@@ -149,7 +149,11 @@ func (a *app) revokeCommand() *cobra.Command {
 
 // ruleCommand returns a command whose arguments name rules. Its flags go into like, which has what those rules share.
 func (a *app) ruleCommand(verb, short string, like *access.Rule, do func(context.Context, []access.Rule) error) *cobra.Command {
-	cmd := a.command(verb+" --store DIR USER OPERATION KIND [NAME]", short, cobra.RangeArgs(3, 4), func(ctx context.Context, args []string) error {
+	var cmd *cobra.Command
+	cmd = a.command(verb+" --store DIR USER OPERATION KIND [NAME]", short, cobra.RangeArgs(3, 4), func(ctx context.Context, args []string) error {
+		if cmd.Flags().Changed("host") && like.Host == "" { // as from a variable that is not set
+			return outcome.New(outcome.Invalid, "--host is empty: give an IP address, or '*' for every one")
+		}
 		rules, err := parseRules(*like, args)
 		if err != nil {
 			return err

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"strings"
 	"testing"
@@ -95,6 +96,7 @@ func TestAccessRefusesMistakesAndChangesNothing(t *testing.T) {
 			_, errs, code := s.run("secret\n", strings.Fields("access "+line)...)
 			check.True(s, code == 1 && strings.Contains(errs, complaint) && !strings.Contains(errs, "secret"), line, errs)
 		}
+		s.fails("", "--host is empty", "access", "allow", "ann", "read", "topic", "t", "--host", "")
 		for _, input := range []string{"", "\ufeff\r\n", "two\nlines\n", "\xff", "a\x00"} {
 			s.fails(input, "one line of UTF-8", "access", "user", "add", "ann")
 		}
@@ -154,4 +156,29 @@ func TestServeGivesEachUserTheirRights(t *testing.T) {
 	s.same(s.get("http://"+at["http"]+"/health"), "200 OK ")
 	s.matches(get("bob", "/admin/v2/persistent/public/default/t/stats"), "^403")
 	s.matches(s.access("", "list"), "^permissions are on\n")
+}
+
+// stopOnWrite ends a server once it has said where it listens.
+type stopOnWrite context.CancelFunc
+
+func (stop stopOnWrite) Write(p []byte) (int, error) {
+	stop()
+	return len(p), nil
+}
+
+func TestServeWarnsOfAFlagThatGuardsNothing(t *testing.T) {
+	s := newShell(t)
+	warnings := func(args ...string) string {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		var errs strings.Builder
+		check.Equal(t, run(ctx, append([]string{"serve", "--store", s.dir, "--kafka", "127.0.0.1:0"}, args...), nil, stopOnWrite(cancel), &errs), 0)
+		return errs.String()
+	}
+	users := s.file("root:secret\nann:another\n")
+	s.matches(warnings("--users", "", "--tls-cert", "", "--tls-key", "", "--super-user", "root"),
+		"(?s)--users is empty.*--tls-cert is empty.*--tls-key is empty.*permissions are off, so every user may do everything")
+	s.same(warnings("--users", users), "")
+	s.access("", "on")
+	s.same(warnings("--users", users, "--super-user", "root"), "")
 }

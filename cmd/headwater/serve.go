@@ -46,7 +46,13 @@ type serving struct {
 
 func (a *app) serveCommand() *cobra.Command {
 	var s serving
-	cmd := a.command("serve --store DIR", "Serve Kafka and Pulsar clients, with metrics and a diagnosis", cobra.NoArgs, func(ctx context.Context, _ []string) error {
+	var cmd *cobra.Command
+	cmd = a.command("serve --store DIR", "Serve Kafka and Pulsar clients, with metrics and a diagnosis", cobra.NoArgs, func(ctx context.Context, _ []string) error {
+		for _, name := range []string{"users", "tls-cert", "tls-key"} {
+			if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" { // as from a variable that is not set
+				a.warn("--%s is empty, so it guards nothing", name)
+			}
+		}
 		return a.serve(ctx, &s)
 	})
 	flags := cmd.Flags()
@@ -197,6 +203,7 @@ func (a *app) serveAt(ctx context.Context, s *serving, doors []door, log *slog.L
 		metrics = promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
 	}
 	return withStore(ctx, opts, func(store *headwater.Store) error {
+		s.warnIfUnguarded(ctx, store, log)
 		stop, err := s.start(ctx, store, listeners, metrics)
 		for _, d := range doors {
 			if err == nil {
@@ -211,6 +218,16 @@ func (a *app) serveAt(ctx context.Context, s *serving, doors []door, log *slog.L
 		}
 		return err
 	})
+}
+
+// warnIfUnguarded takes super users as a sign that permissions are meant to be on.
+func (s *serving) warnIfUnguarded(ctx context.Context, store *headwater.Store, log *slog.Logger) {
+	if len(s.Access.SuperUsers) == 0 || s.Access.Enforce {
+		return
+	}
+	if p, err := access.Load(ctx, store); err == nil && !p.On { // no server starts if it cannot be read
+		log.Warn("there is a --super-user, but permissions are off, so every user may do everything: give --permissions")
+	}
 }
 
 // untilStopped waits for ctx to end, or for the storage to stop, as it does after a failed flush. Only opening it again
