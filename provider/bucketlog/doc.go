@@ -33,6 +33,9 @@
 // The rules believe a GET that finds nothing, and on GCS that may be a proxy's answer. So a listing can veto the absence
 // of the next floor before a claim, after it, and after a PUT that failed. It can also veto a report of damage or of a rollback.
 //
+// The rules also assume that only a trim deletes. An object or a floor that somebody else has removed looks like the end
+// of the log too, so Open and a process that is about to claim list what lies beyond the replica, and refuse a hole.
+//
 // # Files
 //
 //	bucketlog.go  opening and closing

@@ -12,8 +12,13 @@ import (
 	"github.com/headwater-log/headwater/provider"
 )
 
-// maxUnchecked bounds the objects that are fetched between two checks of the floor.
-const maxUnchecked = 1024
+const (
+	// maxUnchecked bounds the objects that are fetched between two checks of the floor.
+	maxUnchecked = 1024
+	// A block is the objects whose names differ only in their last blockDigits.
+	blockDigits  = 3
+	blockObjects = 1 << (4 * blockDigits)
+)
 
 // catchUp brings the replica to where the log ended at some moment during the call.
 func (p *Provider) catchUp(ctx context.Context) error {
@@ -253,9 +258,9 @@ func (p *Provider) checkForHole(ctx context.Context) error {
 }
 
 // highestListed returns the highest number of an object that it sees, or 0. Ledgers can keep millions, so it lists only
-// a few pages. If those are not all, it also lists the objects whose names begin as the next one's does, and as many again.
+// a few pages. If those are not all, it also lists the next object's block, and the block after that.
 func (b *bucket) highestListed(ctx context.Context, r *replica) (highest uint64, err error) {
-	const pages, digits = 4, 3
+	const pages = 4
 	note := func(key string) {
 		if seq := numberOf(key); key == r.log.key(objectsFolder, seq) {
 			highest = max(highest, seq)
@@ -272,9 +277,9 @@ func (b *bucket) highestListed(ctx context.Context, r *replica) (highest uint64,
 			return highest, err
 		}
 	}
-	for _, seq := range []uint64{r.at.Seq + 1, r.at.Seq + 1 + 1<<(4*digits)} {
+	for _, seq := range []uint64{r.at.Seq + 1, r.at.Seq + 1 + blockObjects} {
 		next := r.log.key(objectsFolder, seq)
-		keys, err := b.list(ctx, next[:len(next)-digits])
+		keys, err := b.list(ctx, next[:len(next)-blockDigits])
 		if err != nil {
 			return 0, err
 		}
@@ -283,6 +288,38 @@ func (b *bucket) highestListed(ctx context.Context, r *replica) (highest uint64,
 		}
 	}
 	return highest, nil
+}
+
+// survey is what a listing showed of the log beyond a replica.
+type survey struct {
+	from    *replica
+	highest uint64
+}
+
+// rulesOutHole reports whether a later replica has all that was listed, and ends where the listing looked.
+func (s *survey) rulesOutHole(r *replica) bool {
+	return r.log == s.from.log && r.at.Seq >= s.highest && (r.at.Seq+1)/blockObjects == (s.from.at.Seq+1)/blockObjects
+}
+
+// survey looks for what has been removed from outside since the replica was made. It refuses a rollback,
+// learns of a floor that follows a missing one, and lists the objects. All three are sent together.
+func (p *Provider) survey(ctx context.Context) (*survey, error) {
+	s := &survey{from: p.replica.Load()}
+	if s.from.log == 0 {
+		return s, nil
+	}
+	var latest *floor
+	var floorErr, listErr error
+	var wg sync.WaitGroup
+	wg.Go(func() { latest, floorErr = p.bucket.guessFloor(ctx, s.from.log, p.floor.Load()) })
+	wg.Go(func() { s.highest, listErr = p.bucket.highestListed(ctx, s.from) })
+	err := p.checkForRollback(ctx)
+	wg.Wait()
+	if err := cmp.Or(err, floorErr, listErr); err != nil {
+		return nil, err
+	}
+	p.learnFloor(latest)
+	return s, nil
 }
 
 // checkForRollback refuses a bucket that has lost the known floor, or has neither the replica's last object nor a floor that covers it.

@@ -224,16 +224,30 @@ func (p *Provider) claim(ctx context.Context) (won bool, err error) {
 	return p.holds(), err
 }
 
-// prepare makes sure that the server keeps the condition of a PUT, that there is a log which has not gone back, and that the replica is likely to be at its end.
+// prepare makes sure that the server keeps the condition of a PUT, that there is
+// a log which has not gone back and has no hole, and that the replica is likely to be at its end.
 func (p *Provider) prepare(ctx context.Context) error {
 	if err := p.probe(ctx); err != nil {
 		return err
 	}
-	if time.Since(p.retryAt) >= listenEvery { // a try that follows a lost one is in a race, and must be quick
-		if err := p.checkForRollback(ctx); err != nil {
-			return err
-		}
+	if time.Since(p.retryAt) < listenEvery { // a try that follows a lost one is in a race, and must be quick
+		return p.findEnd(ctx)
 	}
+	listed, err := p.survey(ctx)
+	if err != nil {
+		return err
+	}
+	if err := p.findEnd(ctx); err != nil || listed.rulesOutHole(p.replica.Load()) {
+		return err
+	}
+	if err := p.checkForHole(ctx); err != nil {
+		return err
+	}
+	return p.findEnd(ctx) // that check may have caught up without confirming the floor
+}
+
+// findEnd creates the log if need be, and catches up unless that has just been done.
+func (p *Provider) findEnd(ctx context.Context) error {
 	if p.replica.Load().log == 0 {
 		if err := p.bucket.put(ctx, idKey, p.newLog.text()); err != nil && outcome.ClassOf(err) != outcome.Exists {
 			return err
