@@ -35,6 +35,8 @@
 //
 // The rules also assume that only a trim deletes. An object or a floor that somebody else has removed looks like the end
 // of the log too, so Open and a process that is about to claim list what lies beyond the replica, and refuse a hole.
+// A bucket that has been put back can leave a replica of another history. So a trim whose replica is not at
+// the floor loads the floor's snapshot, and keeps what that needs.
 //
 // # Files
 //

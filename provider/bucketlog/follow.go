@@ -132,17 +132,25 @@ func (p *Provider) takeIn(ctx context.Context, headers []*header, check func(con
 	return false, nil
 }
 
-// loadAt replaces the replica by a floor's snapshot, or by a later one's if that has been deleted meanwhile.
+// loadAt replaces the replica by the snapshot of a floor, or of a later one.
 func (p *Provider) loadAt(ctx context.Context, log logID, f *floor) error {
+	r, _, err := p.loadLatest(ctx, log, f)
+	if err == nil {
+		p.install(r, nil)
+	}
+	return err
+}
+
+// loadLatest returns a floor and its snapshot, or a later pair if that snapshot has been deleted meanwhile.
+func (p *Provider) loadLatest(ctx context.Context, log logID, f *floor) (*replica, *floor, error) {
 	for {
 		r, loadErr := p.bucket.load(ctx, log, f)
 		if loadErr == nil {
-			p.install(r, nil)
-			return nil
+			return r, f, nil
 		}
 		latest, err := p.confirmFloor(ctx, log)
 		if err != nil || latest.Number == f.Number {
-			return cmp.Or(err, loadErr)
+			return nil, nil, cmp.Or(err, loadErr)
 		}
 		f = latest
 	}

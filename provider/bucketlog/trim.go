@@ -123,7 +123,7 @@ func (p *Provider) forgetClosedWriters(ctx context.Context) error {
 	return p.bucket.deleteAll(ctx, keys)
 }
 
-// raiseFloor returns the replica, and a floor that is not below it.
+// raiseFloor returns a floor that is not below the replica, and the replica as it is at that floor.
 func (p *Provider) raiseFloor(ctx context.Context) (*replica, *floor, error) {
 	if err := p.raising.Acquire(ctx, 1); err != nil {
 		return nil, nil, err
@@ -134,8 +134,11 @@ func (p *Provider) raiseFloor(ctx context.Context) (*replica, *floor, error) {
 	for {
 		f, err := p.checkFloor(ctx, r.log)
 		switch {
-		case err != nil || f.At.Seq >= r.at.Seq:
+		case err != nil || f.At == r.at:
 			return r, f, err
+		case f.At.Seq >= r.at.Seq:
+			// Nothing shows that the replica is of this floor's history. If it is not, it would let go of objects that are needed.
+			return p.loadLatest(ctx, r.log, f)
 		case f.Number < taken:
 			return nil, nil, outcome.New(outcome.Unavailable, "the bucket refused %s, and does not show it", r.log.key(floorsFolder, taken))
 		}
@@ -174,7 +177,7 @@ func (b *bucket) publish(ctx context.Context, r *replica, number uint64) (*floor
 	return f, b.put(ctx, r.log.key(floorsFolder, number), sealed(*f))
 }
 
-// sweep deletes the snapshots that a floor has replaced, and the objects of a replica, which is not above it, that nothing needs.
+// sweep deletes the snapshots that a floor has replaced, and the objects up to it that nothing needs. r is the replica at that floor.
 func (p *Provider) sweep(ctx context.Context, r *replica, f *floor, thorough bool) error {
 	dead, err := p.bucket.list(ctx, r.log.path(snapshotsFolder))
 	if err != nil {

@@ -197,3 +197,25 @@ func TestAFrameDoesNotOutliveALedgerThatIsDeletedBesideIt(t *testing.T) {
 		check.Class(t, p.Ledgers.Read(t.Context(), 1, 0, make([]byte, 5)), outcome.NotFound)
 	})
 }
+
+func TestAReplicaOfAnotherHistoryDoesNotChooseWhatIsDeleted(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		first, standby := start(t, bucket), start(t, bucket)
+		first.count(0, 5)
+		putBack := remember(t, bucket)
+		first.count(5, 20)
+		check.Equal(t, standby.get("n"), "20")
+		first.log.Close(t.Context())
+		putBack()
+		check.Refused(t, standby.Meta.Info().Shrink(t.Context()), outcome.RolledBack) // it is tried again each minute
+		synctest.Wait()
+
+		next := start(t, bucket)
+		w := check.Must(next.Ledgers.Create(t.Context(), 1, 1<<20))(t)
+		check.OK(t, w.Append(t.Context(), []byte("frame")))
+		next.count(5, 30)
+		next.trim()
+		time.Sleep(2 * time.Minute)
+		check.OK(t, next.Ledgers.Read(t.Context(), 1, 0, make([]byte, 5)))
+	})
+}
