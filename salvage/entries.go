@@ -138,6 +138,7 @@ func (c *carrying) carryCommitted(ctx context.Context) error {
 	if head := c.history.head; head != nil {
 		c.out.total, c.out.latest = max(c.out.total, head.Total), max(c.out.latest, head.Latest)
 	}
+	c.out.latest = max(c.out.latest, c.history.latest)
 	return c.out.skipTo(ctx, end)
 }
 
@@ -299,7 +300,7 @@ func (c *carrying) take(ctx context.Context, p *piece, r stream.Range, keep bool
 				continue
 			case keep:
 				total = min(total+entry.Size(), p.Total)
-				err = c.out.add(ctx, &entry, total)
+				err = c.out.add(ctx, &entry, total, p.Latest)
 			}
 			if err != nil {
 				return reached, err

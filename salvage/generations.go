@@ -16,7 +16,8 @@ type generations struct {
 	*output
 	id stream.ID
 	// next is the offset after the last that it has. total and latest are the stream's up to there.
-	// total may be too high, and never too low: retention would give up a generation that it should keep.
+	// They may be too high, and never too low: retention would give up a generation that it should keep.
+	// That goes for a loss too, because the compacted view is trimmed with it.
 	next          stream.Offset
 	total, latest int64
 	// count is how many it has numbered, and begun says that a section is open.
@@ -25,10 +26,15 @@ type generations struct {
 }
 
 // begin sees to it that a section is open at an offset. That lies before next only for an entry that spans the trim.
-func (g *generations) begin(ctx context.Context, at stream.Offset) error {
+// total and latest are at least the stream's up to there.
+func (g *generations) begin(ctx context.Context, at stream.Offset, total, latest int64) error {
 	if g.begun && at == g.next && !g.isFull() {
 		return nil
 	}
+	if err := g.skipTo(ctx, g.next); err != nil {
+		return err
+	}
+	g.total, g.latest = max(g.total, total), max(g.latest, latest)
 	if err := g.skipTo(ctx, at); err != nil {
 		return err
 	}
@@ -68,12 +74,12 @@ func (g *generations) end(at stream.Offset, total, latest int64) (format.Section
 	return section, err
 }
 
-// add takes an entry. total is at least the stream's up to its end.
-func (g *generations) add(ctx context.Context, e *stream.Entry, total int64) error {
-	if err := g.begin(ctx, e.Offset); err != nil {
+// add takes an entry. total and latest are at least the stream's up to its end.
+func (g *generations) add(ctx context.Context, e *stream.Entry, total, latest int64) error {
+	if err := g.begin(ctx, e.Offset, total-e.Size(), latest); err != nil {
 		return err
 	}
-	g.next, g.total, g.latest = e.End(), max(g.total, total), max(g.latest, e.Time.UnixNano())
+	g.next, g.total, g.latest = e.End(), max(g.total, total), max(g.latest, latest)
 	return g.writer.Add(e)
 }
 
@@ -106,7 +112,7 @@ func (g *generations) carry(ctx context.Context, s *catalog.Source) (bool, error
 	if !sound {
 		return false, nil
 	}
-	if err := g.begin(ctx, s.Start); err != nil {
+	if err := g.begin(ctx, s.Start, s.Total-s.Payload, s.Latest); err != nil {
 		return false, err
 	}
 	g.next = s.End

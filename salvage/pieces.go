@@ -46,6 +46,9 @@ func workerOf(id stream.ID) int { return int(id % workers) }
 
 func (e *evidence) addPiece(p *piece, h *history) error {
 	h.hasPieces = true
+	if p.view == stream.Compacted {
+		h.latest = max(h.latest, p.Latest)
+	}
 	key := append(binary.BigEndian.AppendUint64(make([]byte, 0, 17), uint64(p.stream)), byte(p.view))
 	key = binary.BigEndian.AppendUint64(key, uint64(p.Start))
 	return e.pieces[workerOf(p.stream)].Add(provider.KV{Key: string(key), Value: format.Encode(p)})

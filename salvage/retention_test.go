@@ -1,8 +1,13 @@
 package salvage_test
 
 import (
+	"bytes"
 	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
@@ -37,4 +42,70 @@ func TestRetentionByBytesKeepsWhatLiesBeforeALoss(t *testing.T) {
 			check.Equal(t, open(n, "s").MustStatus().Bytes, want)
 		})
 	}
+}
+
+// Retention trims both views, so giving up a loss too soon takes the compacted view's entries with it.
+func TestRetentionKeepsTheCompactedViewAtAndBeforeALoss(t *testing.T) {
+	t.Parallel()
+	for name, keep := range map[string]stream.Retention{"by age": {Age: time.Hour}, "by bytes": {Bytes: 250 << 10}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir, entries := t.TempDir(), storetest.Kibibytes(1, 700)
+			for i := range entries {
+				entries[i].Key = fmt.Append(nil, i)
+			}
+			n := storetest.OpenDir(t, dir, small)
+			s := n.Stream("s", stream.Config{})
+			s.MustAppend(entries[:500]...)
+			s.MustTrim(500)
+			s.MustAppend(entries[500:]...)
+			n.Retire()
+			n.MustCollect()
+			committed := files(t, dir)
+			config := storetest.Compacting
+			config.Retention = keep
+			check.OK(t, s.Reconfigure(t.Context(), config))
+			n.Retire()
+			check.OK(t, check.ErrOf(s.TrimCommitted(t.Context(), 600)))
+			n.MustCollect()
+			check.Equal(t, len(s.All(stream.Compacted)), 200)
+			n.MustClose()
+			remove(t, dir, "logs")
+			for _, name := range committed {
+				if data, _ := os.ReadFile(filepath.Join(dir, name)); strings.Contains(name, "object-") && bytes.Contains(data, entries[600].Value) {
+					harm{name, "flipped", bytes.Index(data, entries[600].Value)}.apply(t, dir)
+				}
+			}
+
+			n, report := rescueDir(t, dir)
+			check.Equal(t, ranges(report.Streams[0].Lost)[0].Start, 600)
+			check.Equal(t, len(open(n, "s").All(stream.Compacted)), 200)
+			n.MustCollect()
+			check.Equal(t, len(open(n, "s").All(stream.Compacted)), 200)
+		})
+	}
+}
+
+func TestRetentionKeepsACompactedViewThatIsLaterThanTheSnapshot(t *testing.T) {
+	t.Parallel()
+	dir, config := t.TempDir(), storetest.Compacting
+	config.Retention.Age = time.Hour
+	n := storetest.OpenDir(t, dir, small)
+	n.Stream("s", config)
+	n.MustClose()
+	n = storetest.OpenDir(t, dir, small)
+	s := open(n, "s")
+	s.Set("a=1", "b=1", "a=2")
+	n.Retire()
+	check.OK(t, check.ErrOf(s.TrimCommitted(t.Context(), 3)))
+	n.Retire()
+	n.MustCollect()
+	dir = crashed(t, dir)
+	remove(t, dir, "meta", "logs")
+
+	n, report := rescueDir(t, dir)
+	check.Equal(t, ranges(report.Streams[0].Lost), []stream.Range{span(0, 3)})
+	open(n, "s").CheckCompacted("1:b=1", "2:a=2")
+	n.MustCollect()
+	open(n, "s").CheckCompacted("1:b=1", "2:a=2")
 }

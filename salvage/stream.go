@@ -35,6 +35,8 @@ type history struct {
 	end       stream.Offset
 	epochs    map[uint64]epoch
 	hasPieces bool
+	// latest is the highest time of a compacted generation, which may be later than the head.
+	latest int64
 	// holds counts those that have been carried over.
 	holds uint64
 }
@@ -48,7 +50,9 @@ type epoch struct {
 	reached stream.Offset
 }
 
-func newHistory() *history { return &history{existed: math.MaxUint64, epochs: map[uint64]epoch{}} }
+func newHistory() *history {
+	return &history{existed: math.MaxUint64, epochs: map[uint64]epoch{}, latest: math.MinInt64}
+}
 
 // epochAt returns an epoch, having noted that it was at some offset.
 func (h *history) epochAt(number uint64, at stream.Offset) epoch {
