@@ -53,11 +53,13 @@ func (c *carrying) carryCompacted(ctx context.Context) error {
 
 // chooseCompacted returns the latest compacted generation of which anything can be read, or nil, and what of it cannot.
 func (c *carrying) chooseCompacted(ctx context.Context) (best *piece, damage []Gap, err error) {
+	h := c.history
+	knowsCoverage := c.known.current && h.layout != nil && !h.layoutAt.before(h.layoutDamagedAt)
 	var all []*piece
 	for p := c.pieces.peek(c.result.ID, stream.Compacted); p != nil; p = c.pieces.peek(c.result.ID, stream.Compacted) {
 		c.pieces.pop()
 		c.weigh(p)
-		published := !c.known.current || p.End <= c.layout.Coverage
+		published := !knowsCoverage || p.End <= c.layout.Coverage
 		if published && p.sure > c.layout.CompactedTrim && p.End <= c.out.next {
 			all = append(all, p)
 		}

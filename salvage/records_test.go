@@ -65,3 +65,22 @@ func TestAKeyIndexWhoseRecordIsDamagedStaysOn(t *testing.T) {
 	n, _ = rescueDir(t, dir)
 	check.True(t, open(n, "s").MustStatus().Config.IndexKeys)
 }
+
+func TestACompactedViewOutlivesItsStreamsLayout(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	n := storetest.OpenDir(t, dir, small)
+	s := n.Stream("s", storetest.Compacting)
+	s.Set("a=1", "b=1", "a=2")
+	n.Retire()
+	check.OK(t, check.ErrOf(s.TrimCommitted(t.Context(), 3)))
+	n.Retire()
+	n.MustCollect()
+	n.MustClose()
+	spoil(t, dir, "l")
+
+	n, _ = rescueDir(t, dir)
+	n.Retire()
+	n.MustCollect()
+	open(n, "s").CheckCompacted("1:b=1", "2:a=2")
+}
