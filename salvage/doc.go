@@ -11,7 +11,8 @@
 //	containers    which stream, epoch and offsets each part of an object or a ledger holds
 //
 // Whatever the first three hold was once true. So for each record the latest statement counts, and
-// absence is a statement too, where a snapshot or the tables would have had the record.
+// absence is a statement too, where a snapshot or the tables would have had the record. Tables that have lost their sequence
+// cannot be ordered among the rest. Where only they have some version of a hold or a host's record, the report says so.
 //
 // # Invariants
 //

@@ -193,15 +193,31 @@ func (e *evidence) state(kv provider.KV, at moment) error {
 	return e.records.Add(provider.KV{Key: string(key), Value: bytes.Clone(kv.Value)})
 }
 
-// latest calls visit with each record that the latest statement about it says exists.
-func (e *evidence) latest(visit func(provider.KV, moment) error) error {
-	var last provider.KV
-	var at moment
+// finding is what the statements about one record come to.
+type finding struct {
+	// KV is the latest, with no value if the record is absent.
+	provider.KV
+	at moment
+	// undated is what the tables have, if their sequence is lost and nothing else has that value. It may be the later of the two.
+	undated []byte
+	// logged says that the logs have changed the record.
+	logged bool
+}
+
+// latest calls visit with each record that exists, or may.
+func (e *evidence) latest(visit func(finding) error) error {
+	var last finding
 	emit := func() error {
-		if len(last.Value) == 0 || e.absentAfter(last.Key, at) {
+		if len(last.Value) == 0 || e.absentAfter(last.Key, last.at) {
+			last.Value = nil
+		}
+		if bytes.Equal(last.undated, last.Value) {
+			last.undated = nil
+		}
+		if last.Value == nil && last.undated == nil {
 			return nil
 		}
-		return visit(last, at)
+		return visit(last)
 	}
 	for statement, err := range e.records.All() {
 		if err != nil {
@@ -213,9 +229,16 @@ func (e *evidence) latest(visit func(provider.KV, moment) error) error {
 			if err := emit(); err != nil {
 				return err
 			}
+			last = finding{}
 		}
-		last = provider.KV{Key: key, Value: statement.Value}
-		at = moment{binary.BigEndian.Uint64([]byte(statement.Key[tail:])), origin(statement.Key[tail+8])}
+		last.KV = provider.KV{Key: key, Value: statement.Value}
+		last.at = moment{binary.BigEndian.Uint64([]byte(statement.Key[tail:])), origin(statement.Key[tail+8])}
+		last.logged = last.logged || last.at.origin == fromLogs
+		if last.at == (moment{0, fromTables}) {
+			last.undated = last.Value
+		} else if bytes.Equal(last.undated, last.Value) { // a record's bytes never repeat, so this dates them
+			last.undated = nil
+		}
 	}
 	return emit()
 }

@@ -3,6 +3,7 @@ package salvage
 import (
 	"context"
 	"fmt"
+	"math"
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/provider"
@@ -41,7 +42,18 @@ func (s *salvaging) carryRecords(ctx context.Context) error {
 	out := batch{to: s.to}
 	policy := catalog.NewHostRecord(policyNamespace, policyName)
 	policyKnown := s.known.wouldShow(policy.KV.Key)
-	err := s.known.latest(func(kv provider.KV, at moment) (err error) {
+	err := s.known.latest(func(found finding) (err error) {
+		kv, at := found.KV, found.at
+		if found.undated != nil && kv.Key == policy.KV.Key {
+			policyKnown, s.report.Closed = true, false
+			return out.add(ctx, s.loseHostRecord(&policy, inDoubt)...)
+		}
+		if found.undated != nil {
+			kv, at = s.chooseVersion(found)
+		}
+		if kv.Value == nil {
+			return nil
+		}
 		record, _ := catalog.Parse(kv) // it has been parsed before, and a damaged one has that as its Err
 		var records []provider.KV
 		switch r := record.(type) {
@@ -68,6 +80,39 @@ func (s *salvaging) carryRecords(ctx context.Context) error {
 		return err
 	}
 	return out.flush(ctx)
+}
+
+const inDoubt = "it has changed, and nothing says which version is the last"
+
+// chooseVersion decides between a record of tables whose sequence is lost and another version of it, and reports the doubt.
+func (s *salvaging) chooseVersion(found finding) (provider.KV, moment) {
+	undated := provider.KV{Key: found.Key, Value: found.undated}
+	record, _ := catalog.Parse(undated) // a damaged one is reported when it is carried over
+	other, _ := catalog.Parse(found.KV)
+	var what string
+	var useTables bool
+	switch r := record.(type) {
+	case *catalog.HostRecord:
+		namespace, name := r.Name()
+		what = fmt.Sprintf("record %q of namespace %q", name, namespace)
+		useTables = !found.logged // a change after the tables' would be in the logs
+	case *catalog.Hold:
+		h := s.known.streams[r.Stream()]
+		if h == nil || h.deleted {
+			return found.KV, found.at
+		}
+		what = fmt.Sprintf("hold or bookmark %q of stream %q", r.Name(), h.name)
+		dated, _ := other.(*catalog.Hold)
+		useTables = found.Value == nil || r.Offset < dated.Offset // the one that keeps more
+	default:
+		return found.KV, found.at
+	}
+	s.report.Closed = false
+	s.report.LostRecords = append(s.report.LostRecords, fmt.Sprintf("perhaps the last version of %s (%s)", what, inDoubt))
+	if useTables {
+		return undated, moment{math.MaxUint64, fromTables}
+	}
+	return found.KV, found.at
 }
 
 func (s *salvaging) carryHostRecord(ctx context.Context, r *catalog.HostRecord) ([]provider.KV, error) {
