@@ -128,6 +128,8 @@ type staging struct {
 	// file has the first inFile bytes, if there are any, and memory has the rest.
 	file   *os.File
 	inFile int64
+	// named says that the file still has a name, because the system cannot remove one that is open.
+	named bool
 }
 
 func (b *staging) size() int64 { return b.inFile + int64(len(b.memory)) }
@@ -146,6 +148,7 @@ func (b *staging) Write(p []byte) (n int, err error) {
 	}
 	if b.file == nil {
 		b.file, err = os.CreateTemp(b.dir, "headwater-salvage-")
+		b.named = err == nil && os.Remove(b.file.Name()) != nil // so that a killed process leaves nothing
 	}
 	if err == nil {
 		_, err = b.file.Write(b.memory)
@@ -173,7 +176,9 @@ func (b *staging) ReadAt(p []byte, pos int64) (n int, err error) {
 func (b *staging) reset() {
 	if b.file != nil {
 		_ = b.file.Close() // nothing in it is wanted
-		_ = os.Remove(b.file.Name())
+		if b.named {
+			_ = os.Remove(b.file.Name())
+		}
 	}
 	b.file, b.inFile, b.memory = nil, 0, b.memory[:0]
 }
