@@ -111,6 +111,7 @@ func (w *wreck) loadFloor(ctx context.Context, listed []uint64) (*floor, error) 
 	f := &floor{}
 	for number := slices.Max(append(listed, 1)); ; number++ { // a listing can be short
 		next, err := w.bucket.fetchFloor(ctx, w.log, number)
+		err = w.bucket.confirmed(ctx, w.log.key(floorsFolder, number), err)
 		if isAbsent(err) {
 			break
 		}
@@ -134,6 +135,7 @@ func (w *wreck) fetch(ctx context.Context, listed []uint64) error {
 	var mu sync.Mutex // guards beyond
 	one := func(ctx context.Context, seq uint64) error {
 		h, err := w.bucket.fetchHeader(ctx, w.log, seq)
+		err = w.bucket.confirmed(ctx, w.log.key(objectsFolder, seq), err)
 		if outcome.ClassOf(err) == outcome.Damaged {
 			data, _ := w.bucket.get(ctx, w.log.key(objectsFolder, seq), 0, preambleBytes) // without it, the frame is lost too
 			h, err = &header{}, nil

@@ -2,6 +2,7 @@ package bucketlog_test
 
 import (
 	"maps"
+	"slices"
 	"testing"
 
 	"github.com/headwater-log/headwater/internal/check"
@@ -50,4 +51,23 @@ func TestAWreckWithADamagedFloorLeavesOutAPutThatLost(t *testing.T) {
 		p.count(2, 3)
 		check.Equal(t, changes(), map[uint64]provider.KV{5: {Key: "n", Value: []byte("3")}})
 	})
+}
+
+func TestAWreckDoesNotTakeAListedObjectForAbsent(t *testing.T) {
+	for _, folder := range []string{"/log/", "/floor/"} {
+		inBubble(t, func(t *testing.T, bucket provider.Objects) {
+			p := start(t, bucket)
+			p.count(0, 2)
+			p.trim()
+			p.count(2, 4)
+			hidden, proxy := slices.Max(keysIn(t, bucket, folder)), faults.Wrap(provider.Set{Objects: bucket})
+			proxy.Inject(func(c faults.Call) faults.Fault {
+				if c.Op == provider.ObjectRead && c.Key == hidden {
+					return faults.Fault{Kind: faults.Fail, Class: outcome.NotFound}
+				}
+				return faults.Fault{}
+			})
+			check.Class(t, check.ErrOf(bucketlog.OpenWreck(t.Context(), wiring.Key{}, proxy.Objects)), outcome.Unavailable)
+		})
+	}
 }
