@@ -48,8 +48,8 @@ func (a *app) inBucket() bool { return strings.Contains(a.dir, "://") }
 func (a *app) inDirectory() bool { return a.dir != "" && !a.inBucket() }
 
 // openBucketStore opens the providers of a store that is wholly in a bucket. Call done after an error too.
-// One that must exist may only be read, with credentials that cannot write.
-func openBucketStore(ctx context.Context, flag, address string, mustExist bool) (set provider.Set, done func(), err error) {
+// With probeLate it writes nothing, so the credentials need only let it read.
+func openBucketStore(ctx context.Context, flag, address string, probeLate bool) (set provider.Set, done func(), err error) {
 	bucket, err := parseBucket(flag, address)
 	if err != nil {
 		return set, func() {}, err
@@ -58,7 +58,7 @@ func openBucketStore(ctx context.Context, flag, address string, mustExist bool) 
 	if err != nil {
 		return set, func() {}, err
 	}
-	log, err := bucketlog.Open(ctx, objects, bucketlog.Options{MaxBytes: bucket.MaxCatalogBytes, ProbeLate: mustExist})
+	log, err := bucketlog.Open(ctx, objects, bucketlog.Options{MaxBytes: bucket.MaxCatalogBytes, ProbeLate: probeLate})
 	if err != nil {
 		return set, closeBucket, err
 	}

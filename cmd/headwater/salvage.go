@@ -87,7 +87,8 @@ func salvageInto(ctx context.Context, from salvage.Source, dest string, opts sal
 	if !strings.Contains(dest, "://") {
 		return salvage.IntoDir(ctx, from, dest, opts)
 	}
-	set, done, err := openBucketStore(ctx, "DEST", dest, false)
+	// The probe writes, so it waits until DEST is known not to be the source.
+	set, done, err := openBucketStore(ctx, "DEST", dest, true)
 	defer done()
 	if err != nil {
 		return salvage.Report{}, err
