@@ -74,10 +74,12 @@ func (a *app) salvage(ctx context.Context, dest, toObjects string, opts salvage.
 	}
 	result, err := salvageInto(ctx, from, dest, opts)
 	bar.clear()
-	if err != nil {
+	switch {
+	case err != nil && result.Streams == nil:
 		return resumable(err)
-	}
-	if !result.Whole() {
+	case err != nil: // a complete store refuses another run, so this may be the only report
+		err = fmt.Errorf("%w\n%s may be complete, so keep this report; if it does not open, run the same command again", err, display(dest))
+	case !result.Whole():
 		err = outcome.New(outcome.Damaged, "%s is a sound store, but not all has come back for certain", display(dest))
 	}
 	return cmp.Or(report(a, salvagedOf(&result), describeSalvage(&result, dest, opts.IncludeUnproved)), err)
