@@ -32,6 +32,7 @@ type request struct {
 type nothing *struct{}
 
 // Admin serves Pulsar's REST paths under /admin/v2/ and /lookup/v2/, to the server's users. Any server of a cluster answers for every topic.
+// Once the server is closed, they answer with status 503.
 //
 // A foreign web page can change nothing, and read no message: see [adapter.Options.CheckOrigin] and [adapter.Options.CheckHost].
 // Unless a login is needed it admits every other request, even if the Pulsar listener requires client certificates:
@@ -128,6 +129,9 @@ func route[T any](s *Server, mux *routes, pattern string, handle func(*request) 
 
 // admit finds the request's user and topic, and returns why it may not go on.
 func (r *request) admit(pattern string) (err error) {
+	if r.Server.ctx.Err() != nil { // its gate no longer follows the policy
+		return &report{Status: http.StatusServiceUnavailable, Reason: "the server is closed"}
+	}
 	if foreign := r.opts.CheckOrigin(r.Request); foreign != nil {
 		return &report{Status: http.StatusForbidden, Reason: foreign.Error()}
 	}

@@ -181,3 +181,19 @@ func TestASubscriptionBringsBackNoDeletedPartitionForAUserWhoMayNotCreate(t *tes
 		check.Equal(s, s.streams(), before)
 	})
 }
+
+// A closed server no longer follows the policy, and its host may still have its routes mounted.
+func TestTheRoutesOfAClosedServerServeNobody(t *testing.T) {
+	guardedBubble(t, func(s guarded) {
+		id := s.furnish()
+		s.setRules(may(access.All, access.Any), mayOnCluster(access.All))
+		check.OK(s, s.Close(s.Context()))
+		s.setRules()
+		for _, r := range guardedRoutes {
+			if status, _ := s.rest("ann", requestFor(r.pattern, r.name, id), r.body); status != http.StatusServiceUnavailable {
+				s.Errorf("%s: status %d", r.pattern, status)
+			}
+		}
+		check.Equal(s, len(check.Must(access.Load(s.Context(), s.store))(s).Rules), 0)
+	})
+}
