@@ -29,7 +29,7 @@ type Options struct {
 	// It returns the user's name, or an error to refuse them. SCRAM sends no password, so it is not asked about such logins.
 	Authenticate func(context.Context, Credentials) (user string, _ error)
 	// Authorize, if set, turns permissions on, and decides in place of the rules. It is called for every request, so it must not wait.
-	// A Pulsar producer or consumer is asked about as it attaches, and again every few seconds.
+	// A Pulsar producer or consumer is asked about as it attaches, and again every few seconds. A Kafka long poll ends as soon, and the next is asked about.
 	Authorize func(Request) bool
 }
 

@@ -16,6 +16,8 @@ const (
 	// maxFetchBytes bounds an answer, but for a first batch that is larger, and maxFetchWait a long poll.
 	// A larger answer is no faster: its memory is not reused, and the client waits for all of it.
 	maxFetchBytes, maxFetchWait = 4 << 20, 5 * time.Minute
+	// askHostEvery bounds a long poll that the host's Authorize has let in, because nothing tells when its answer changes.
+	askHostEvery = 5 * time.Second
 	// A consumer that is bulkRecords behind is worth a buffer of that size.
 	bulkRecords = 256
 )
@@ -108,7 +110,11 @@ func (c *call) fetch(req *kmsg.FetchRequest, res *kmsg.FetchResponse) {
 	for _, p := range parts {
 		defer p.log.Notify(wake)()
 	}
-	over := time.NewTimer(min(time.Duration(req.MaxWaitMillis)*time.Millisecond, maxFetchWait))
+	longest := maxFetchWait
+	if c.opts.Access.Authorize != nil {
+		longest = askHostEvery
+	}
+	over := time.NewTimer(min(time.Duration(req.MaxWaitMillis)*time.Millisecond, longest))
 	defer over.Stop()
 	room, size := min(int(req.MaxBytes), maxFetchBytes), 0
 	for {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"reflect"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -291,6 +292,31 @@ func TestARevocationReachesALongPollOnAnotherServerThatLacksTheOption(t *testing
 		coded(w, got.ErrorCode, nil)
 		coded(w, check.Must(kafkatest.Ask[*kmsg.FetchResponse](ann, poll))(w).Topics[0].Partitions[0].ErrorCode, kerr.TopicAuthorizationFailed)
 		time.Sleep(time.Minute)
+	})
+}
+
+func TestALongPollDoesNotOutlastTheHostsLeave(t *testing.T) {
+	bubble(t, func(w *world) {
+		var revoked atomic.Bool
+		s := w.start(0, offering("own/"), func(o *kafka.Options) {
+			o.Users = map[string]string{"ann": "ann's"}
+			o.Access.Authorize = func(access.Request) bool { return !revoked.Load() }
+		})
+		own := s.stream("own/t", stream.Config{})
+		time.Sleep(10 * time.Second)
+		ann, poll := s.as("ann"), fetch("own.t", 0)
+		poll.MinBytes, poll.MaxWaitMillis = 1, 120_000
+		go func() {
+			time.Sleep(time.Second)
+			revoked.Store(true)
+			time.Sleep(10 * time.Second)
+			_, _ = own.Append(w.Context(), record("a", "1"))
+		}()
+		got := check.Must(kafkatest.Ask[*kmsg.FetchResponse](ann, poll))(w).Topics[0].Partitions[0]
+		time.Sleep(time.Minute)
+		check.Equal(w, len(got.RecordBatches), 0)
+		coded(w, got.ErrorCode, nil)
+		coded(w, check.Must(kafkatest.Ask[*kmsg.FetchResponse](ann, poll))(w).Topics[0].Partitions[0].ErrorCode, kerr.TopicAuthorizationFailed)
 	})
 }
 
