@@ -136,7 +136,7 @@ func (g *Gate) byPassword(c Client, name, password string) *Session {
 	for _, m := range mechanisms { // each can have a password of its own
 		if v, found := user.Verifiers[m]; !found {
 			g.madeUp(name, m, password)
-		} else if v.matches(m, password) {
+		} else if v.matches(m, password) && strings.Trim(password, "\x00") != "" { // HMAC pads its key with zeros, so those are the empty password too
 			return g.newSession(c, name, user.ID)
 		}
 	}
@@ -177,7 +177,8 @@ func (g *Gate) Challenge(c Client, name string, m Mechanism) (Verifier, func(ctx
 	}
 	return v, func(ctx context.Context, proved func() bool) (*Session, error) {
 		return g.attempt(ctx, c, name, "", func() *Session {
-			if proved() && known {
+			// A stored user's verifier can come from a client, which does not show the password that it has salted.
+			if proved() && known && (user.ID == "" || !v.matches(m, "")) {
 				return g.newSession(c, name, user.ID)
 			}
 			return nil

@@ -2,7 +2,11 @@ package access_test
 
 import (
 	"context"
+	"crypto/pbkdf2"
+	"crypto/sha256"
+	"crypto/sha512"
 	"errors"
+	"hash"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -89,6 +93,25 @@ func TestAUserWhosePasswordIsEmptyCannotLogIn(t *testing.T) {
 		admitted = append(admitted, check.ErrOf(prove(w.Context(), func() bool { return true })) == nil)
 		check.Equal(w, admitted, make([]bool, 5))
 	})
+}
+
+// A Kafka client salts a new password itself, so the server stores the verifier without seeing that it is of an empty one.
+func TestAStoredUserWhosePasswordIsEmptyCannotLogIn(t *testing.T) {
+	for m, hash := range map[access.Mechanism]func() hash.Hash{access.SCRAM256: sha256.New, access.SCRAM512: sha512.New} {
+		storetest.Run(t, func(w *storetest.World) {
+			n, salt := w.Open(), []byte("sixteen bytes...")
+			salted := check.Must(pbkdf2.Key(hash, "", salt, access.MinIterations, hash().Size()))(w)
+			update(n, func(p *access.Policy) { p.SetVerifier("cy", m, m.Verifier(salted, salt, access.MinIterations)) })
+			g := gateOf(n, access.Options{StoredUsers: true})
+			var admitted []bool
+			for _, c := range []access.Credentials{{User: "cy"}, {Token: "cy:"}, {User: "cy", Password: "\x00"}} {
+				admitted = append(admitted, check.ErrOf(g.LogIn(w.Context(), c)) == nil)
+			}
+			_, prove := g.Challenge(access.Client{}, "cy", m)
+			admitted = append(admitted, check.ErrOf(prove(w.Context(), func() bool { return true })) == nil)
+			check.Equal(w, admitted, make([]bool, 4))
+		})
+	}
 }
 
 func TestTheHostAuthenticatesWhomTheServerDoesNotKnow(t *testing.T) {
