@@ -15,7 +15,8 @@ import (
 func (f *Front) OpenGate(ctx context.Context, store *headwater.Store, shutOut func(context.Context) error) error {
 	gate := access.NewGate(store, f.labels.Protocol, f.Users, f.Access)
 	err := gate.Ready(ctx)
-	if err == nil && (f.Access.Enforce || f.Access.Authorize != nil) {
+	byOption := f.Access.Enforce || f.Access.Authorize != nil
+	if err == nil && byOption {
 		err = shutOut(ctx)
 	}
 	if err == nil && f.Access.Enforce {
@@ -26,7 +27,9 @@ func (f *Front) OpenGate(ctx context.Context, store *headwater.Store, shutOut fu
 		return err
 	}
 	f.Gate = gate
-	f.serving.Go(func() { f.keepOut(shutOut) })
+	if !byOption {
+		f.serving.Go(func() { f.keepOut(store, shutOut) })
+	}
 	return nil
 }
 
@@ -40,18 +43,27 @@ func storeOn(ctx context.Context, store *headwater.Store) error {
 	})
 }
 
-// keepOut calls shutOut once permissions are on, until it succeeds.
-func (f *Front) keepOut(shutOut func(context.Context) error) {
-	for {
+const keepOutEvery = 10 * time.Second
+
+// keepOut calls shutOut once the policy has permissions on, until it succeeds. That cannot be
+// undone, so it is not enough that the gate enforces, as it also does while the policy is unreadable.
+func (f *Front) keepOut(store *headwater.Store, shutOut func(context.Context) error) {
+	for on := false; ; {
 		changed := f.Gate.Changed()
 		var again <-chan time.Time
-		if f.Gate.Enforces() {
+		if !f.Gate.Enforces() {
+			on = false
+		} else if !on {
+			p, err := access.Load(f.ctx, store)
+			on, again = err == nil && p.On, time.After(keepOutEvery)
+		}
+		if on {
 			err := shutOut(f.ctx)
 			if err == nil || f.ctx.Err() != nil {
 				return
 			}
 			f.rec.Log().Error("permissions are on, and some server of the cluster may not enforce them", "error", err)
-			changed, again = nil, time.After(10*time.Second)
+			changed, again = nil, time.After(keepOutEvery)
 		}
 		select {
 		case <-changed:
