@@ -179,6 +179,9 @@ func (g *Gate) refresh(ctx context.Context) error {
 	next := &view{loaded: err == nil, unreadable: err != nil, stored: old.stored || record.Exists(), users: p.Users, rules: indexOf(p.Rules), replaced: make(chan struct{})}
 	next.on, next.lost = p.On, !p.On && old.hasLost(record.Exists())
 	next.enforces = p.On || g.opts.Enforce || g.opts.Authorize != nil || err != nil || next.lost
+	if old.stored && old.enforces && !next.enforces { // a policy that is lost and begun again between two reads looks the same
+		g.store.Recorder().Log().Warn("permissions have gone off, so every user may do everything", "protocol", g.labels.Protocol)
+	}
 	g.view.Store(next)
 	close(old.replaced)
 	return err

@@ -3,6 +3,7 @@ package access_test
 import (
 	"encoding/binary"
 	"fmt"
+	"log/slog"
 	"net/http/httptest"
 	"strings"
 	"sync"
@@ -10,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/internal/check"
@@ -189,5 +191,23 @@ func TestAnUpdateThatIsFirstToMissThePolicyDoesNotTurnPermissionsOff(t *testing.
 		w.Wipe("u") // of which no watch is told
 		check.OK(w, g.Update(ctx, func(*access.Policy) error { return nil }))
 		check.True(w, g.Enforces() && check.Must(access.Load(ctx, n.Store))(w).On)
+	})
+}
+
+// No gate can tell this from a change that turns permissions off.
+func TestAPolicyThatIsLostAndBegunAgainUnseenIsLoggedAndEnforceOutlastsIt(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		var log strings.Builder
+		n := w.Open(func(o *headwater.Options) { o.Logger = slog.New(slog.NewTextHandler(&log, nil)) })
+		update(n, func(p *access.Policy) { p.On = true })
+		gateOf(n, access.Options{})
+		enforcing := gateOf(n, access.Options{Enforce: true})
+		time.Sleep(time.Second / 2)
+		w.Wipe("u")
+		update(n, func(p *access.Policy) { p.Rules = []access.Rule{allow("ann", access.Read, "t")} })
+		time.Sleep(15 * time.Second)
+		synctest.Wait()
+		check.True(w, enforcing.Enforces())
+		check.Equal(w, strings.Count(log.String(), "permissions have gone off"), 1)
 	})
 }
