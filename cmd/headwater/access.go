@@ -130,11 +130,34 @@ func (a *app) clearCommand() *cobra.Command {
 func (a *app) addRuleCommand(verb, short string, deny bool) *cobra.Command {
 	return a.ruleCommand(verb, short, &access.Rule{Deny: deny}, func(ctx context.Context, rules []access.Rule) error {
 		_, err := a.changeAccess(ctx, live.AccessChange{Add: rules}, "stored "+count(len(rules), "rule", "rules"), "the policy has that already")
-		if r := rules[0]; err == nil && r.Name != access.Any && strings.Contains(r.Name, access.Any) {
-			a.warn("the * in %s matches only a *: for all the names that begin alike, give their beginning and --prefix", display(r.Name))
+		if err == nil {
+			a.warnIfNarrow(rules)
 		}
 		return err
 	})
+}
+
+// warnIfNarrow tells of rules that are valid, and cover less than they seem to. One that denies would otherwise fail in silence.
+func (a *app) warnIfNarrow(rules []access.Rule) {
+	r := rules[0] // they differ only in their operations
+	if r.Name != access.Any && strings.Contains(r.Name, access.Any) {
+		a.warn("the * in %s matches only a *: for all the names that begin alike, give their beginning and --prefix", display(r.Name))
+	}
+	if strings.HasPrefix(r.User, "User:") {
+		a.warn("%s is how Kafka's tools name a user: here, give the name without User:", display(r.User))
+	}
+	if strings.Contains(r.User, ",") && !strings.Contains(r.User, "=") { // a certificate's subject has both
+		a.warn("%s is taken as one user: give each a rule of their own", display(r.User))
+	}
+	if strings.Contains(r.Name, ",") {
+		a.warn("%s is taken as one name: give each a rule of its own", display(r.Name))
+	}
+	ofTopics := func(r access.Rule) bool {
+		return slices.Contains([]access.Operation{access.All, access.Read, access.Write, access.Create, access.Delete}, r.Operation)
+	}
+	if r.Kind == access.PulsarTopic && !r.Prefix && strings.HasSuffix(r.Name, "/") && slices.ContainsFunc(rules, ofTopics) {
+		a.warn("a rule on %s covers none of its topics: for those, give --prefix", display(r.Name))
+	}
 }
 
 func (a *app) revokeCommand() *cobra.Command {

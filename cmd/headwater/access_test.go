@@ -79,6 +79,20 @@ func TestTheLifeOfAPolicy(t *testing.T) {
 	})
 }
 
+func TestAccessWarnsOfARuleThatCoversLessThanItSeemsTo(t *testing.T) {
+	s := newShell(t)
+	s.access("secret\n", "user add ann")
+	s.access("", "on")
+	s.matches(s.access("", "deny User:ann read topic t"), "without User:")
+	s.matches(s.access("", "deny ann,bob read topic t"), "one user")
+	s.matches(s.access("", "deny ann read topic t,u"), "one name")
+	s.matches(s.access("", "deny ann read pulsar-topic a/b/"), "none of its topics")
+	s.matches(s.access("", "deny ann all pulsar-topic a/"), "none of its topics")
+	for _, line := range []string{"deny ann read pulsar-topic a/b/ --prefix", "allow ann alter pulsar-topic a/b/", "deny CN=ann,O=shop read topic t"} {
+		s.same(s.access("", line), "stored 1 rule\n")
+	}
+}
+
 func TestAccessRefusesMistakesAndChangesNothing(t *testing.T) {
 	eachWayAfresh(t, func(s shell) {
 		for line, complaint := range map[string]string{
