@@ -78,6 +78,8 @@ func (p *pass) retainedByLatest(ctx context.Context, s *catalog.Snapshot) (befor
 		withinBytes := keep.Bytes == 0 || s.Head.Total-source.Total < keep.Bytes
 		return withinAge && withinBytes
 	}
+	// upToTrim is the stream's payload up to the trim, or up to the end of the source that the trim lies inside.
+	upToTrim := s.Head.Total
 	if l.Trim < s.Head.End {
 		first, err := p.e.cat.SourceAt(ctx, s, l.Trim)
 		if err != nil {
@@ -87,12 +89,24 @@ func (p *pass) retainedByLatest(ctx context.Context, s *catalog.Snapshot) (befor
 			before, err = p.e.cat.Search(ctx, s, kept)
 			return before, 0, err
 		}
+		upToTrim = first.Total
+		if first.Start == l.Trim {
+			upToTrim -= first.Payload
+		}
 	}
 	// The prefix that only the compacted view still holds is kept or given up as a whole.
 	if l.CompactedTrim < l.Trim {
 		gens, err := p.e.cat.Generations(ctx, s.ID, stream.Compacted, l.Trim-1, 1)
-		if err != nil || (len(gens) == 1 && !kept(&gens[0].Source)) {
-			return l.Trim, 0, err
+		if err != nil {
+			return 0, 0, err
+		}
+		if len(gens) == 1 {
+			// A compaction that ends inside a source has the total from that source's start, which is too low.
+			prefix := gens[0].Source
+			prefix.Total = max(prefix.Total, upToTrim)
+			if !kept(&prefix) {
+				return l.Trim, 0, nil
+			}
 		}
 	}
 	return 0, until, nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/diagnosis"
+	"github.com/headwater-log/headwater/erase"
 	"github.com/headwater-log/headwater/gc"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
@@ -193,6 +194,29 @@ func TestRetentionReachesWhatOnlyTheCompactedViewHolds(t *testing.T) {
 		n.MustCollect()
 		s.CheckCompacted()
 	})
+}
+
+// A ceiling can end the compacted view inside a source, where the catalog does not have the stream's payload.
+func TestRetentionLeavesItsBytesAfterWhatOnlyTheCompactedViewHolds(t *testing.T) {
+	for _, moved := range []bool{false, true} {
+		storetest.Run(t, func(w *storetest.World) {
+			n := w.Open()
+			s := n.Stream("s", stream.Config{Compaction: stream.Compaction{Enabled: true, UseCeiling: true}, Retention: stream.Retention{Bytes: 6}})
+			s.Set("a=1", "b=1", "c=1", "d=1")
+			check.OK(w, s.SetCeiling(w.Context(), 3))
+			n.Retire()
+			check.Must(s.TrimCommitted(w.Context(), 3))(w)
+			if moved { // the committed view's first source then begins at the trim
+				check.Must(n.Erase(w.Context(), erase.PassOptions{}))(w)
+			}
+			n.MustCollect()
+			s.CheckCompacted("0:a=1", "1:b=1", "2:c=1", "3:d=1")
+
+			s.Set("e=1", "f=1", "g=1")
+			n.MustCollect()
+			s.CheckCompacted("4:e=1", "5:f=1", "6:g=1")
+		})
+	}
 }
 
 func TestABookmarkKeepsWhatOnlyTheCompactedViewHolds(t *testing.T) {
