@@ -64,6 +64,10 @@ func (r *repair) mend(ctx context.Context, g group) error {
 	if err != nil {
 		return err
 	}
+	// This fails if an erasure has cancelled the task. A later erasure finds the object, and no longer needs the task.
+	if err := t.move(ctx, outcome.TaskPublishing); err != nil {
+		return err
+	}
 	for _, pc := range pieces {
 		if err := r.publish(ctx, pc, root, x.snap.Layout.Generations, g.latest); err != nil {
 			return err

@@ -82,6 +82,45 @@ func inCommitAndGeneration(t *testing.T, test func(w *storetest.World, materiali
 	}
 }
 
+// An erasure cancels the task of a process that has lost its lease, and does not wait for it.
+func TestARepairThatIsPausedPastItsLeaseDoesNotUndoAnErasure(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n, repairer := w.Open(), w.Open()
+		s := n.Stream("s", storetest.ObjectWAL)
+		// Two generations that are too large to be merged, in an object each.
+		var objects []string
+		for i, value := range []string{storetest.Secret, "a"} {
+			s.MustAppend(stream.Entry{Value: storetest.Noise(byte(i), 4<<20)}, storetest.Texts(value)[0])
+			objects = append(objects, w.NewObjects(func() { n.Retire() })...)
+		}
+		backup := copied(s.All(stream.Committed))
+		n.MustCollect()
+		for _, object := range objects {
+			w.Flip(object, 1000)
+		}
+
+		paused, resume := repairer.PauseAt(storetest.Writing(storetest.RootKeys))
+		repaired := make(chan error)
+		go func() {
+			_, err := existing(repairer, "s").Repair(w.Context(), materialize.RepairOptions{From: backup})
+			repaired <- err
+		}()
+		<-paused
+		s.MustTrim(2)
+		check.OK(w, check.ErrOf(n.Erase(w.Context(), erase.PassOptions{})))
+		check.Equal(w, w.Remains(storetest.Secret), nil)
+
+		resume()
+		err := <-repaired
+		time.Sleep(time.Minute)
+		n.MustCollect() // takes only what nothing refers to
+		check.Equal(w, w.Remains(storetest.Secret), nil)
+		check.Class(w, err, outcome.Conflict)
+		check.Must(s.Repair(w.Context(), materialize.RepairOptions{From: backup}))(w)
+		storetest.CheckEntries(w, s.All(stream.Committed), backup[2:])
+	})
+}
+
 func TestOnlyWhatCannotBeReadIsDeclaredLost(t *testing.T) {
 	inCommitAndGeneration(t, func(w *storetest.World, materialized bool) {
 		n, s, object, all := twoHoles(w, materialized)
