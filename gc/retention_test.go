@@ -2,6 +2,7 @@ package gc_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -112,6 +113,21 @@ func TestHolds(t *testing.T) {
 		check.Equal(w, holds, map[string]stream.Offset{"fast": 3})
 		n.MustCollect()
 		s.CheckValues("d")
+	})
+}
+
+func TestALostHoldThatStopsRetentionIsReported(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open(storetest.Background)
+		s := n.Stream("s", stream.Config{Retention: stream.Retention{Age: time.Hour}})
+		check.OK(w, s.Hold(w.Context(), "h", s.Add("a").End))
+		w.Wipe(storetest.HoldKeys)
+		time.Sleep(2 * time.Hour)
+		s.CheckValues("a")
+		found := n.Findings(diagnosis.GCVeto)
+		check.Equal(w, len(found), 1)
+		check.True(w, strings.Contains(found[0].Evidence, "0 of 1 holds"), found[0].Evidence)
+		check.Equal(w, check.Refused(w, check.ErrOf(n.CollectNow()), outcome.Conflict).Stream, "s")
 	})
 }
 

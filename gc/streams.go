@@ -20,12 +20,7 @@ func (p *pass) collectStreams(ctx context.Context) error {
 	for after := stream.ID(0); ; {
 		layouts, snapshots, err := p.readStreamPage(ctx, after)
 		parallel.Each(p.e.cat.Width(concurrency), snapshots, func(s *catalog.Snapshot) {
-			err := p.collectStream(ctx, s)
-			if p.PurgeNow { // its caller relies on retention having been applied
-				err = p.retryRaces(ctx, s, err)
-			}
-			// These two classes mean a race with other work on the stream. The next pass tries again.
-			if class := outcome.ClassOf(err); (class != outcome.Conflict || p.PurgeNow) && class != outcome.NotFound {
+			if err := p.collectDespiteRaces(ctx, s); outcome.ClassOf(err) != outcome.NotFound { // it has just been deleted
 				p.noteError(outcome.About(err, s.Layout.Name))
 			}
 		})
@@ -36,23 +31,29 @@ func (p *pass) collectStreams(ctx context.Context) error {
 	}
 }
 
-// retryRaces collects a stream again, for as long as the last try's error is a conflict that a change of its layout explains.
-func (p *pass) retryRaces(ctx context.Context, s *catalog.Snapshot, err error) error {
+// collectDespiteRaces is collectStream. A conflict is a lost race if a change of the stream's layout explains it, and
+// is otherwise a failure. After a lost race the next pass tries again, or with PurgeNow this one does.
+func (p *pass) collectDespiteRaces(ctx context.Context, s *catalog.Snapshot) error {
 	const maxRaces = 8
-	for races := 0; races < maxRaces && outcome.ClassOf(err) == outcome.Conflict; races++ {
+	for races := 0; ; races++ {
+		counter := s.Layout.Counter
+		err := p.collectStream(ctx, s)
+		if outcome.ClassOf(err) != outcome.Conflict || races == maxRaces {
+			return err
+		}
 		step, cancel := context.WithTimeout(ctx, stepTimeout)
 		fresh, readErr := p.e.cat.Snapshot(step, s.ID)
 		cancel()
-		if readErr != nil {
+		switch {
+		case readErr != nil:
 			return readErr
-		}
-		if fresh.Layout.Counter == s.Layout.Counter {
-			break
+		case fresh.Layout.Counter == counter:
+			return err
+		case !p.PurgeNow:
+			return nil
 		}
 		s = fresh
-		err = p.collectStream(ctx, s)
 	}
-	return err
 }
 
 // readStreamPage reads a page of layouts, and the snapshots of those streams that the pass
@@ -193,6 +194,9 @@ func (p *pass) trim(ctx context.Context, s *catalog.Snapshot) error {
 		p.record(func(*Report) { p.dryRunLayouts[s.ID] = s.Layout })
 	} else {
 		err = p.updateWhileTrimPending(ctx, s, change)
+		if outcome.ClassOf(err) == outcome.Conflict { // it has outlasted many fresh snapshots, so it is no mere race
+			p.noteError(outcome.About(err, s.Layout.Name))
+		}
 	}
 	if err != nil || !trimmed {
 		return err

@@ -66,7 +66,7 @@ func (c *Catalog) LowestHold(ctx context.Context, l *Layout) (lowest Hold, err e
 		}
 	}
 	if found != l.Holds {
-		return Hold{}, outcome.New(outcome.Conflict, "a scan found %d of %d holds", found, l.Holds)
+		return Hold{}, outcome.New(outcome.Conflict, "a scan found %d of %d holds; if that lasts, a record is lost, and only a salvage lets the stream be trimmed again", found, l.Holds)
 	}
 	return lowest, nil
 }
