@@ -287,7 +287,9 @@ func TestAListingThatMissesAnObjectDoesNotHideIt(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		n := w.Open()
 		neighbours(n)
-		n.Always(storetest.Op(provider.ObjectList, provider.LedgerList), faults.Fault{Kind: faults.Vanish})
+		n.Always(func(c faults.Call) bool { // only a listing can find the catalog's snapshots
+			return storetest.Op(provider.ObjectList, provider.LedgerList)(c) && !strings.HasPrefix(c.Key, "headwater.")
+		}, faults.Fault{Kind: faults.Vanish})
 		mustErase(n)
 		check.Equal(w, w.Remains(secret), nil)
 	})

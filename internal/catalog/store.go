@@ -14,6 +14,9 @@ import (
 // storeMarkerKey names the object that says which store the objects belong to.
 const storeMarkerKey = "headwater.store"
 
+// IsStoreMarker reports whether an object's key is that of the store marker.
+func IsStoreMarker(key string) bool { return key == storeMarkerKey }
+
 // storeRecord identifies the store. The flags say which store markers are known to be
 // written, so that a missing one is told from one that is still to come.
 type storeRecord struct {

@@ -141,7 +141,7 @@ func (k *Keeper) Replace(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return k.exclusively(ctx, func() error {
-		names, err := List(ctx, k.cat.Objects)
+		names, err := listSure(ctx, k.cat.Objects)
 		if err != nil || len(names) == 0 {
 			return err
 		}
@@ -162,7 +162,7 @@ func (k *Keeper) takeUntilNewest(ctx context.Context, listed []Name) (err error)
 		if err := k.take(ctx, listed, false); err != nil || !k.overtaken {
 			return err
 		}
-		if listed, err = List(ctx, k.cat.Objects); err != nil {
+		if listed, err = listSure(ctx, k.cat.Objects); err != nil {
 			return err
 		}
 	}

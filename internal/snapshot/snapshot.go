@@ -51,13 +51,34 @@ type Name struct {
 func (n Name) Key() string { return fmt.Sprintf(keyFormat, n.Number, n.Digest) }
 
 // List returns the snapshots among some objects, the newest first.
-func List(ctx context.Context, objects provider.Objects) (names []Name, err error) {
+func List(ctx context.Context, objects provider.Objects) ([]Name, error) {
+	names, _, err := listUnder(ctx, objects, Prefix)
+	return names, err
+}
+
+// listSure is List for a caller that must not take a listing that has failed silently for one with no snapshots.
+// It believes that there are none only from a listing that shows the store marker.
+func listSure(ctx context.Context, objects provider.Objects) ([]Name, error) {
+	names, err := List(ctx, objects)
+	if err != nil || len(names) > 0 {
+		return names, err
+	}
+	names, marked, err := listUnder(ctx, objects, "headwater.")
+	if err == nil && !marked {
+		return nil, outcome.New(outcome.Unavailable, "a listing of the objects does not show this store's marker")
+	}
+	return names, err
+}
+
+// listUnder returns the snapshots that a listing of a prefix shows, and whether it shows the store marker.
+func listUnder(ctx context.Context, objects provider.Objects, prefix string) (names []Name, marked bool, err error) {
 	for token := ""; ; {
-		page, next, err := objects.List(ctx, Prefix, token, 1000)
+		page, next, err := objects.List(ctx, prefix, token, 1000)
 		if err != nil {
-			return nil, err
+			return nil, false, err
 		}
 		for _, object := range page {
+			marked = marked || catalog.IsStoreMarker(object.Key)
 			n := Name{Size: object.Size}
 			if _, err := fmt.Sscanf(object.Key, keyFormat, &n.Number, &n.Digest); err == nil && n.Key() == object.Key {
 				names = append(names, n)
@@ -65,7 +86,7 @@ func List(ctx context.Context, objects provider.Objects) (names []Name, err erro
 		}
 		if next == "" {
 			slices.SortFunc(names, func(a, b Name) int { return cmp.Compare(b.Key(), a.Key()) })
-			return names, nil
+			return names, marked, nil
 		}
 		token = next
 	}

@@ -112,6 +112,27 @@ func TestErasingCoversSnapshots(t *testing.T) {
 	}
 }
 
+func TestAnEmptyListingDoesNotHideASnapshotFromAnErasure(t *testing.T) {
+	listing := func(call faults.Call) bool {
+		return call.Op == provider.ObjectList && strings.HasPrefix(call.Key, snapshot.Prefix)
+	}
+	for _, interval := range []time.Duration{0, -1} {
+		storetest.Run(t, func(w *storetest.World) {
+			n := w.Open()
+			n.Stream(storetest.Secret, stream.Config{})
+			n.MustClose()
+			n = w.Open(func(o *headwater.Options) { o.SnapshotInterval = interval })
+			n.DeleteStreams()
+			n.Always(storetest.Op(provider.ObjectList), faults.Fault{Kind: faults.Vanish})
+			check.Refused(w, check.ErrOf(n.Erase(w.Context(), erase.PassOptions{})), outcome.Unavailable)
+
+			n.Once(listing, faults.Fault{Kind: faults.Vanish})
+			check.OK(w, check.ErrOf(n.Erase(w.Context(), erase.PassOptions{})))
+			check.Equal(w, w.Remains(storetest.Secret), nil)
+		})
+	}
+}
+
 func TestASlowSnapshotDoesNotUndoAnErasure(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		slow, other := w.Open(storetest.Background), w.Open()
