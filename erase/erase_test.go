@@ -209,6 +209,23 @@ func TestRetentionIsAppliedFirstAlthoughItRacesAMaterializer(t *testing.T) {
 	})
 }
 
+// After an entry from the future, GC reads the entries' own times, and an ordinary pass reads only 4,096 commits.
+func TestRetentionIsAppliedFirstHoweverManyEntriesItMustRead(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", stream.Config{Profile: stream.LedgerOnly, Retention: stream.Retention{Age: time.Hour}})
+		s.MustTrim(s.MustAppend(stream.Entry{Time: time.Now().AddDate(50, 0, 0)}).End)
+		for range 2 * 4096 {
+			s.Add("a")
+		}
+		s.Add(secret)
+		n.Stream("kept", storetest.LedgerOnly).Add("a")
+		time.Sleep(2 * time.Hour)
+		mustErase(n)
+		check.Equal(w, w.Remains(secret), nil)
+	})
+}
+
 func TestRetentionIsAppliedFirstAlthoughAReadOfEntriesFails(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		n := w.Open()

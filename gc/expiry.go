@@ -20,7 +20,7 @@ import (
 // goes once every entry in it is too old. So the entry from the future still holds back all that
 // follows it, until someone trims past it. Diagnose reports that.
 
-// maxExpirySources bounds the sources that are read for one stream in one pass.
+// maxExpirySources bounds the sources that are read for one stream in one pass, unless that may leave no retention to the next.
 const maxExpirySources = 4096
 
 // frontier is how far a stream's entries are known to have expired.
@@ -53,7 +53,7 @@ func (p *pass) expired(ctx context.Context, s *catalog.Snapshot, from stream.Off
 	if f.time < cutoff || f.offset < l.Trim {
 		f.found = false
 	}
-	for read := 0; !f.found && f.offset < s.Head.End && read < maxExpirySources && err == nil; read++ {
+	for read := 0; !f.found && f.offset < s.Head.End && (read < maxExpirySources || p.PurgeNow) && err == nil; read++ {
 		err = p.advance(ctx, s, &f)
 	}
 	p.e.frontiers.set(s.ID, f)
