@@ -10,7 +10,8 @@
 //
 // # An erasure
 //
-//  1. A pass of GC applies retention, and removes the records of deleted streams. The key indexes
+//  1. GC applies retention, and removes the records of deleted streams. A hold that stops retention
+//     now is an obstacle, even if it moves on before the erasure ends. The key indexes
 //     are then rewritten without the hashes of what is gone, so their old objects are dead.
 //  2. It waits for the materializer's running tasks. A task reads its streams' layouts after its
 //     record is stored, so a later one copies nothing that was gone before the erasure began.

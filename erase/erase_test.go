@@ -244,6 +244,25 @@ func TestRetentionIsAppliedFirstAlthoughAReadOfEntriesFails(t *testing.T) {
 	})
 }
 
+func TestAHoldThatMovesOnDuringAnErasureHidesNothing(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s := n.Stream("s", stream.Config{Retention: stream.Retention{Age: time.Hour}})
+		s.Add(secret)
+		check.OK(w, s.Hold(w.Context(), "reader", 0))
+		n.Stream("kept", stream.Config{}).Add("a")
+		n.Retire()
+		time.Sleep(2 * time.Hour)
+		report, _ := n.Erase(w.Context(), erase.PassOptions{OnProgress: func(erase.Report) { check.OK(w, s.Hold(w.Context(), "reader", 1)) }})
+		check.True(w, w.Remains(secret) != nil)
+		check.False(w, report.Complete)
+		check.Equal(w, len(report.Obstacles), 1)
+		check.Equal(w, report.Obstacles[0].Hold, "reader")
+		mustErase(n)
+		check.Equal(w, w.Remains(secret), nil)
+	})
+}
+
 func TestRetentionThatCannotBeAppliedIsAnObstacle(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		n := w.Open()

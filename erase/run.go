@@ -37,6 +37,8 @@ type run struct {
 	deleted []stream.ID
 	// suspects is the roots that must go, and are not yet proved absent.
 	suspects []catalog.RootID
+	// held is what kept expired entries from being trimmed before the suspects were chosen. It is reported after any failures.
+	held []Obstacle
 
 	report Report
 	// cause is the error behind the first obstacle, if it has one.
@@ -46,8 +48,13 @@ type run struct {
 // erase takes the steps that the package's comment lists.
 func (r *run) erase(ctx context.Context) {
 	r.try(ctx, "reading the streams", r.surveyStreams)
-	if !r.try(ctx, "applying retention", r.collect) && slices.ContainsFunc(r.report.Obstacles, isRefusal) {
+	collected := r.try(ctx, "applying retention", r.collect)
+	if !collected && slices.ContainsFunc(r.report.Obstacles, isRefusal) {
 		return // moving entries would only add to what this metadata may not delete
+	}
+	// A hold may have stopped that pass and moved on since. The diagnosis then misses it, so another pass follows.
+	if r.try(ctx, "looking for holds", r.findHolds) && collected {
+		r.try(ctx, "applying retention", r.collect)
 	}
 	r.try(ctx, "rewriting the key indexes", r.e.opts.Store.CleanIndexes)
 	r.awaitTasks(ctx)
@@ -63,7 +70,9 @@ func (r *run) erase(ctx context.Context) {
 			r.try(ctx, "erasing from "+info.Name, info.Erase)
 		}
 	}
-	r.try(ctx, "looking for holds", r.noteHolds)
+	for _, obstacle := range r.held {
+		r.obstruct(obstacle)
+	}
 }
 
 func isRefusal(o Obstacle) bool { return o.Class == outcome.NotOwner || o.Class == outcome.RolledBack }
@@ -261,8 +270,8 @@ func (r *run) dropPurged(ctx context.Context) error {
 	return nil
 }
 
-// noteHolds makes an obstacle of whatever keeps retention from trimming entries that have expired.
-func (r *run) noteHolds(ctx context.Context) error {
+// findHolds finds whatever keeps retention from trimming entries that have expired.
+func (r *run) findHolds(ctx context.Context) error {
 	findings, err := r.e.opts.Collector.Diagnose(ctx)
 	if err != nil {
 		return err
@@ -270,9 +279,9 @@ func (r *run) noteHolds(ctx context.Context) error {
 	for _, f := range findings {
 		switch f.Bottleneck {
 		case diagnosis.TrimHeld:
-			r.obstruct(Obstacle{Class: outcome.Held, Stream: f.Stream, Hold: f.Hold, Detail: fmt.Sprintf("hold %q keeps expired entries of stream %q: %s", f.Hold, f.Stream, f.Evidence)})
+			r.held = append(r.held, Obstacle{Class: outcome.Held, Stream: f.Stream, Hold: f.Hold, Detail: fmt.Sprintf("hold %q keeps expired entries of stream %q: %s", f.Hold, f.Stream, f.Evidence)})
 		case diagnosis.WrongTime:
-			r.obstruct(Obstacle{Class: outcome.Held, Stream: f.Stream, Detail: fmt.Sprintf("in stream %q, %s", f.Stream, f.Evidence)})
+			r.held = append(r.held, Obstacle{Class: outcome.Held, Stream: f.Stream, Detail: fmt.Sprintf("in stream %q, %s", f.Stream, f.Evidence)})
 		default: // it keeps no deleted data, or has kept a suspect
 		}
 	}
