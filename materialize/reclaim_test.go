@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -61,6 +62,32 @@ func TestRetentionFreesSpaceBesideAStreamThatKeepsEverything(t *testing.T) {
 		time.Sleep(2 * time.Hour)
 		check.True(w, stored(w) < 4<<10, fmt.Sprint(stored(w)))
 		check.Equal(w, len(audit.Values()), 24)
+	})
+}
+
+// A census skips over a long run of commits in a ledger, and a joint commit can lie among those.
+func TestAnObjectThatOnlyAJointCommitKeepsIsReclaimed(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		kept, doomed := n.Stream("kept", storetest.LedgerOnly), n.Stream("doomed", storetest.ObjectWAL)
+		for range 70 {
+			kept.Add("a")
+		}
+		object := w.NewObjects(func() {
+			check.Must(n.Commit(w.Context(), headwater.Txn{Appends: []headwater.Append{
+				{Stream: kept.Stream, Batch: storetest.BatchOf("joint")}, {Stream: doomed.Stream, Batch: stream.Batch{Entries: storetest.Kibibytes(1, 500)}},
+			}}))(w)
+		})[0]
+		kept.Add("b")
+		want := kept.All(stream.Committed)
+		check.OK(w, doomed.Delete(w.Context()))
+		n.MustClose()
+
+		n = w.Open()
+		n.Retire()
+		n.MustCollect()
+		check.False(w, slices.Contains(w.Objects(), object))
+		storetest.CheckEntries(w, existing(n, "kept").All(stream.Committed), want)
 	})
 }
 

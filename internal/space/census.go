@@ -97,8 +97,9 @@ type count struct {
 	*Counter
 	opts Options
 
-	mu     sync.Mutex // guards census while a page of streams is counted
-	census Census
+	mu      sync.Mutex // guards the rest while a page of streams, or of objects, is counted
+	census  Census
+	skipped map[stream.ID]skipped
 }
 
 // Take takes a census.
@@ -106,11 +107,11 @@ type count struct {
 // The order matters. An object that the listing finds was written before the leases are read.
 // So either a lease lists it, or all its sections are published by the time that the streams are read.
 func (c *Counter) Take(ctx context.Context, opts Options) (*Census, error) {
-	n := &count{Counter: c, opts: opts, census: Census{
+	n := &count{Counter: c, opts: opts, skipped: map[stream.ID]skipped{}, census: Census{
 		Roots: map[catalog.RootID]*Root{}, Tiers: map[stream.ID][]Generation{}, shares: map[portion]int64{},
 		unit: min(opts.GenerationBytes, maxUnit),
 	}}
-	for _, step := range []func(context.Context) error{n.sizes, n.leases, n.streams, n.hostBlobs} {
+	for _, step := range []func(context.Context) error{n.sizes, n.leases, n.streams, n.hostBlobs, n.skippedObjects} {
 		if err := step(ctx); err != nil {
 			return nil, outcome.Restate(err, outcome.KnownNotCommitted)
 		}

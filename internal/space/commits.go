@@ -1,9 +1,11 @@
 package space
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/headwater-log/headwater/internal/catalog"
+	"github.com/headwater-log/headwater/internal/parallel"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -103,10 +105,12 @@ func (n *count) traceCommits(ctx context.Context, s *catalog.Snapshot) (runs []r
 		}
 		at = page[len(page)-1].End
 		if len(page) == commitPage && page[0].Root == page[commitPage-1].Root {
+			from := at
 			at, err = n.skipLedger(ctx, s.ID, page, &runs[len(runs)-1])
 			if err != nil {
 				return runs, since, err
 			}
+			n.noteSkipped(s, stream.Range{Start: from, End: at})
 		}
 	}
 	return runs, since, nil
@@ -128,4 +132,74 @@ func (n *count) skipLedger(ctx context.Context, id stream.ID, page []catalog.Com
 	r.commits += int64(pages * float64(len(page)))
 	r.bytes += final[0].Total - last.Total
 	return final[0].End, nil
+}
+
+// skipped encloses the commits of a stream that its trace has skipped.
+type skipped struct {
+	stream.Range
+	// materialized is the stream's payload that is in generations already.
+	materialized int64
+}
+
+func (n *count) noteSkipped(s *catalog.Snapshot, r stream.Range) {
+	if r.Start == r.End {
+		return
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if earlier, found := n.skipped[s.ID]; found {
+		r.Start = earlier.Start
+	}
+	n.skipped[s.ID] = skipped{r, s.Layout.MaterializedTotal}
+}
+
+// skippedObjects counts the skipped commits that keep an object in which nothing else is live. A joint commit can
+// put one in an object between those in a ledger. If that object passed for wholly dead, nothing would ever vacate it.
+func (n *count) skippedObjects(ctx context.Context) (err error) {
+	if len(n.skipped) == 0 {
+		return nil
+	}
+	var objects []catalog.RootID
+	for id, root := range n.census.Roots {
+		if id.Kind() == catalog.Object && root.Live == 0 && !root.Leased {
+			objects = append(objects, id)
+		}
+	}
+	parallel.Each(concurrency, objects, func(object catalog.RootID) {
+		failure := n.countSkippedIn(ctx, object)
+		if class := outcome.ClassOf(failure); class != outcome.Damaged && class != outcome.NewerFormat {
+			n.mu.Lock()
+			defer n.mu.Unlock()
+			err = cmp.Or(err, failure)
+		}
+	})
+	return err
+}
+
+// countSkippedIn counts each stream's last commit in an object, if that was skipped.
+func (n *count) countSkippedIn(ctx context.Context, object catalog.RootID) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	for ref, err := range n.cat.Refs(ctx, object, false) {
+		if err != nil {
+			return err
+		}
+		skip := n.skipped[ref.Stream()]
+		if ref.Generation() != 0 || !skip.Contains(ref.End-1) {
+			continue
+		}
+		commits, err := n.cat.Commits(ctx, ref.Stream(), ref.End-1, 1)
+		if err != nil {
+			return err
+		}
+		if len(commits) == 0 || commits[0].Root != object { // it has been retired since
+			continue
+		}
+		n.mu.Lock()
+		root := n.addLive(object, ref.Stream(), commits[0].Size+commitOverhead)
+		root.Cost += commits[0].Total - skip.materialized
+		root.inexact = true
+		n.mu.Unlock()
+	}
+	return nil
 }
