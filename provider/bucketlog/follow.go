@@ -168,7 +168,13 @@ func (p *Provider) checkFloor(ctx context.Context, log logID) (*floor, error) {
 		if isAbsent(err) {
 			return known, nil
 		}
-		if err == nil && steps%8 == 2 { // it may be far behind
+		switch {
+		case outcome.ClassOf(err) == outcome.Damaged: // a later floor replaces it
+			later, laterErr := p.bucket.guessFloor(ctx, log, known)
+			if laterErr != nil || later.Number > known.Number {
+				next, err = later, laterErr
+			}
+		case err == nil && steps%8 == 2: // it may be far behind
 			next, err = p.bucket.guessFloor(ctx, log, next)
 		}
 		if err != nil {

@@ -219,3 +219,21 @@ func TestAReplicaOfAnotherHistoryDoesNotChooseWhatIsDeleted(t *testing.T) {
 		check.OK(t, next.Ledgers.Read(t.Context(), 1, 0, make([]byte, 5)))
 	})
 }
+
+func TestTheNextFloorLetsAStandbyPastOneThatIsDamaged(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		first, reader, standby := start(t, bucket), start(t, bucket), start(t, bucket)
+		first.count(0, 2)
+		check.Equal(t, reader.get("n"), "2")
+		check.Equal(t, standby.get("n"), "2")
+		first.count(2, 4)
+		first.trim()
+		replace(t, bucket, keysIn(t, bucket, firstFloor)[0], []byte("damaged"))
+		check.Class(t, check.ErrOf(reader.Meta.Get(t.Context(), "n")), outcome.Damaged)
+		check.Refused(t, standby.swap("n", "2", "stale"), outcome.Damaged)
+		first.count(4, 6)
+		first.trim()
+		check.Equal(t, reader.get("n"), "6")
+		standby.count(6, 7)
+	})
+}
