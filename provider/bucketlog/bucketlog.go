@@ -112,7 +112,7 @@ func Open(ctx context.Context, objects provider.Objects, opts Options) (*Provide
 	}
 	err = p.catchUp(ctx)
 	if err == nil {
-		err = p.checkForHole(ctx)
+		err = p.checkForHole(ctx, p.catchUp)
 	}
 	if err := cmp.Or(advise(err), probing.Wait()); err != nil {
 		return nil, outcome.Restate(err, outcome.KnownNotCommitted)

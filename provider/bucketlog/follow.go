@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/headwater-log/headwater/internal/parallel"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
@@ -227,12 +229,20 @@ func (p *Provider) learnFloor(f *floor) {
 
 // guessFloor skips from a floor to the latest that a snapshot is listed for.
 func (b *bucket) guessFloor(ctx context.Context, log logID, f *floor) (*floor, error) {
-	keys, err := b.list(ctx, log.path(snapshotsFolder))
-	if err != nil || len(keys) == 0 {
-		return f, err
+	snapshots, err := b.list(ctx, log.path(snapshotsFolder))
+	if err != nil {
+		return nil, err
+	}
+	return b.floorAmong(ctx, log, f, snapshots)
+}
+
+// floorAmong returns the latest floor that one of some snapshots belongs to, unless f is later.
+func (b *bucket) floorAmong(ctx context.Context, log logID, f *floor, snapshots []string) (*floor, error) {
+	if len(snapshots) == 0 {
+		return f, nil
 	}
 	// A snapshot is stored before its floor, and after the floor before that.
-	highest := numberOf(slices.Max(keys))
+	highest := numberOf(slices.Max(snapshots))
 	for number := highest; number > f.Number; number-- {
 		found, err := b.fetchFloor(ctx, log, number)
 		if number < highest || !isAbsent(err) {
@@ -243,21 +253,26 @@ func (b *bucket) guessFloor(ctx context.Context, log logID, f *floor) (*floor, e
 	return f, nil
 }
 
-// checkForHole refuses a log that goes on beyond a missing object, which would otherwise pass for its end.
-func (p *Provider) checkForHole(ctx context.Context) error {
+// checkForHole refuses a log that goes on beyond a missing object or floor, which would otherwise pass for its end.
+// catchUp is the caller's way to bring the replica to the end of the log.
+func (p *Provider) checkForHole(ctx context.Context, catchUp func(context.Context) error) error {
 	r := p.replica.Load()
 	if r.log == 0 {
 		return nil
 	}
-	highest, err := p.bucket.highestListed(ctx, r)
-	if err != nil || highest <= r.at.Seq {
+	listed, err := p.bucket.listBeyond(ctx, r, p.floor.Load())
+	if err != nil {
 		return err
 	}
-	if err := p.catchUp(ctx); err != nil { // a writer may have gone on
+	p.learnFloor(listed.floor)
+	if listed.reach() <= r.at.Seq {
+		return nil
+	}
+	if err := catchUp(ctx); err != nil { // a writer may have gone on
 		return err
 	}
 	end := p.replica.Load().at.Seq
-	if end >= highest {
+	if end >= listed.reach() {
 		return nil
 	}
 	f, err := p.confirmFloor(ctx, r.log)
@@ -265,10 +280,14 @@ func (p *Provider) checkForHole(ctx context.Context) error {
 		return err
 	}
 	if f.At.Seq > end { // the object has been trimmed, so the check begins again from that floor
-		return p.checkForHole(ctx)
+		return p.checkForHole(ctx, catchUp)
 	}
 	key := r.log.key(objectsFolder, end+1)
-	return cmp.Or(p.bucket.checkUnlisted(ctx, key), damaged(key, "is missing, and the log goes on after it"))
+	hole := damaged(key, "is missing, and the log goes on after it")
+	if listed.unpublished > end {
+		hole = damaged(r.log.key(floorsFolder, listed.floor.Number+1), "is missing, and its snapshot is beyond "+key+", which is missing too")
+	}
+	return cmp.Or(p.bucket.checkUnlisted(ctx, key), hole)
 }
 
 // highestListed returns the highest number of an object that it sees, or 0. Ledgers can keep millions, so it lists only
@@ -304,35 +323,64 @@ func (b *bucket) highestListed(ctx context.Context, r *replica) (highest uint64,
 	return highest, nil
 }
 
-// survey is what a listing showed of the log beyond a replica.
+// survey is what listings showed of the log beyond a replica.
 type survey struct {
-	from    *replica
+	from *replica
+	// floor is the latest that was found, and highest the number of the last object that was listed.
+	floor   *floor
 	highest uint64
+	// unpublished is the last object in any snapshot that is meant for the floor after that, or 0.
+	unpublished uint64
+}
+
+// reach returns the number of an object that the log has had.
+func (s *survey) reach() uint64 { return max(s.highest, s.unpublished) }
+
+// listBeyond lists the objects and the snapshots, side by side. known is the latest floor that has been read.
+func (b *bucket) listBeyond(ctx context.Context, r *replica, known *floor) (*survey, error) {
+	s := &survey{from: r}
+	var group errgroup.Group
+	group.Go(func() (err error) {
+		s.highest, err = b.highestListed(ctx, r)
+		return err
+	})
+	group.Go(func() error {
+		snapshots, err := b.list(ctx, r.log.path(snapshotsFolder))
+		if err != nil {
+			return err
+		}
+		s.floor, err = b.floorAmong(ctx, r.log, known, snapshots)
+		if err != nil {
+			return err
+		}
+		s.unpublished, err = b.lastUnpublished(ctx, s.floor, snapshots)
+		return err
+	})
+	return s, group.Wait()
 }
 
 // rulesOutHole reports whether a later replica has all that was listed, and ends where the listing looked.
 func (s *survey) rulesOutHole(r *replica) bool {
-	return r.log == s.from.log && r.at.Seq >= s.highest && (r.at.Seq+1)/blockObjects == (s.from.at.Seq+1)/blockObjects
+	return r.log == s.from.log && r.at.Seq >= s.reach() && (r.at.Seq+1)/blockObjects == (s.from.at.Seq+1)/blockObjects
 }
 
 // survey looks for what has been removed from outside since the replica was made. It refuses a rollback,
 // learns of a floor that follows a missing one, and lists the objects. All three are sent together.
 func (p *Provider) survey(ctx context.Context) (*survey, error) {
-	s := &survey{from: p.replica.Load()}
-	if s.from.log == 0 {
-		return s, nil
+	r := p.replica.Load()
+	if r.log == 0 {
+		return &survey{from: r}, nil
 	}
-	var latest *floor
-	var floorErr, listErr error
+	var s *survey
+	var listErr error
 	var wg sync.WaitGroup
-	wg.Go(func() { latest, floorErr = p.bucket.guessFloor(ctx, s.from.log, p.floor.Load()) })
-	wg.Go(func() { s.highest, listErr = p.bucket.highestListed(ctx, s.from) })
+	wg.Go(func() { s, listErr = p.bucket.listBeyond(ctx, r, p.floor.Load()) })
 	err := p.checkForRollback(ctx)
 	wg.Wait()
-	if err := cmp.Or(err, floorErr, listErr); err != nil {
+	if err := cmp.Or(err, listErr); err != nil {
 		return nil, err
 	}
-	p.learnFloor(latest)
+	p.learnFloor(s.floor)
 	return s, nil
 }
 

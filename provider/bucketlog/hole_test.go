@@ -1,11 +1,16 @@
 package bucketlog_test
 
 import (
+	"fmt"
+	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/bucketlog"
+	"github.com/headwater-log/headwater/provider/faults"
 )
 
 func TestAStandbyDoesNotClaimIntoAHole(t *testing.T) {
@@ -69,4 +74,93 @@ func TestAStandbyDoesNotClaimBeneathAFloorThatFollowsAMissingOne(t *testing.T) {
 		standby.count(2, 3)
 		check.Equal(t, start(t, bucket).get("n"), "3")
 	})
+}
+
+func TestAMissingFloorThatNoObjectFollowsIsDamage(t *testing.T) {
+	for name, call := range map[string]func(*process) error{
+		"a claim": func(p *process) error { return p.swap("n", "", "stale") },
+		"a trim":  func(p *process) error { return p.Meta.Info().Shrink(p.t.Context()) },
+	} {
+		for earlier := range 2 { // the floors before the missing one
+			t.Run(fmt.Sprint(name, "/", earlier), func(t *testing.T) {
+				inBubble(t, func(t *testing.T, bucket provider.Objects) {
+					first, standby := withKeptEnd(t, bucket)
+					if earlier > 0 {
+						first.trim()
+						check.OK(t, check.Must(first.Ledgers.Create(t.Context(), 2, 1<<20))(t).Append(t.Context(), []byte("frame")))
+						standby.get("n")
+					}
+					first.count(0, 5)
+					first.trim()
+					putBack := remember(t, bucket)
+					check.OK(t, bucket.Delete(t.Context(), keysIn(t, bucket, "/floor/")[earlier]))
+					before := keysIn(t, bucket, "")
+					check.Refused(t, call(standby), outcome.Damaged)
+					check.Equal(t, keysIn(t, bucket, ""), before)
+					putBack()
+					standby.count(5, 6)
+				})
+			})
+		}
+	}
+}
+
+func TestALogWhoseOnlyFloorIsMissingDoesNotOpenEmpty(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		p := start(t, bucket)
+		p.count(0, 5)
+		p.trim()
+		check.OK(t, bucket.Delete(t.Context(), keysIn(t, bucket, firstFloor)[0]))
+		err := check.ErrOf(bucketlog.Open(t.Context(), bucket, bucketlog.Options{}))
+		check.Refused(t, err, outcome.Damaged)
+		check.True(t, strings.Contains(err.Error(), firstFloor))
+	})
+}
+
+func TestASnapshotThatWasNeverPublishedIsNoDamage(t *testing.T) {
+	for name, spoil := range map[string]func([]byte) []byte{
+		"whole":     func(data []byte) []byte { return data },
+		"cut short": func(data []byte) []byte { return data[:len(data)/2] },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, bucket provider.Objects) {
+				first, standby := withKeptEnd(t, bucket)
+				first.count(0, 5)
+				first.beneath.Inject(func(c faults.Call) faults.Fault {
+					if c.Op == provider.ObjectPut && strings.Contains(c.Key, "/floor/") {
+						return faults.Fault{Kind: faults.Fail}
+					}
+					return faults.Fault{}
+				})
+				check.Class(t, first.Meta.Info().Shrink(t.Context()), outcome.Unavailable)
+				first.log.Close(t.Context())
+				key := keysIn(t, bucket, "/snapshot/")[0]
+				replace(t, bucket, key, spoil(contents(t, bucket, key)))
+				check.Equal(t, keysIn(t, bucket, "/floor/"), nil)
+				check.Equal(t, start(t, bucket).get("n"), "5")
+				standby.count(5, 6)
+			})
+		})
+	}
+}
+
+func TestATrimUnderWayIsNoHole(t *testing.T) {
+	for _, at := range []provider.Op{provider.ObjectStat, provider.ObjectRead} {
+		for more := range 2 { // with one more object, the next trim deletes the snapshot that the standby has listed
+			inBubble(t, func(t *testing.T, bucket provider.Objects) {
+				first, standby := withKeptEnd(t, bucket)
+				first.count(0, 5)
+				first.once(provider.ObjectPut, "/floor/", faults.Fault{Kind: faults.LandLate}, nil)
+				check.Class(t, first.Meta.Info().Shrink(t.Context()), outcome.Unavailable)
+				synctest.Wait()
+				standby.once(at, "/snapshot/", faults.Fault{}, func() {
+					first.beneath.Land(t.Context())
+					first.count(5, 5+more)
+					first.trim()
+				})
+				check.OK(t, standby.swap("k", "", "v"))
+				check.Equal(t, start(t, bucket).get("k"), "v")
+			})
+		}
+	}
 }

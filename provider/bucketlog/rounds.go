@@ -49,6 +49,16 @@ func (p *Provider) current(ctx context.Context) (*replica, error) {
 		defer p.mu.Unlock()
 		return p.replica.Load(), nil
 	}
+	p.mu.Unlock()
+	if err := p.awaitEnd(ctx); err != nil {
+		return nil, err
+	}
+	return p.replica.Load(), nil
+}
+
+// awaitEnd has the rounds bring the replica to where the log ended at some moment during the call.
+func (p *Provider) awaitEnd(ctx context.Context) error {
+	p.mu.Lock()
 	p.reads.asked++
 	ticket := p.reads.asked
 	p.mu.Unlock()
@@ -59,17 +69,17 @@ func (p *Provider) current(ctx context.Context) (*replica, error) {
 		p.mu.Unlock()
 		switch {
 		case now.proved >= ticket:
-			return p.replica.Load(), nil
+			return nil
 		case p.ctx.Err() != nil:
-			return nil, errClosed()
+			return errClosed()
 		case now.failed >= ticket:
-			return nil, outcome.Restate(now.failure, outcome.KnownNotCommitted)
+			return outcome.Restate(now.failure, outcome.KnownNotCommitted)
 		}
 		select {
 		case <-now.answered:
 		case <-p.ctx.Done():
 		case <-ctx.Done():
-			return nil, outcome.Restate(ctx.Err(), outcome.KnownNotCommitted)
+			return outcome.Restate(ctx.Err(), outcome.KnownNotCommitted)
 		}
 	}
 }

@@ -84,18 +84,49 @@ func readField(in *bufio.Reader) ([]byte, error) {
 func (b *bucket) fetchSnapshot(ctx context.Context, log logID, f *floor) ([]byte, error) {
 	key := f.snapshotKey(log)
 	return twice(func() ([]byte, error) {
-		data := make([]byte, f.Size)
-		group, groupCtx := errgroup.WithContext(ctx)
-		group.SetLimit(8)
-		for offset := int64(0); offset < f.Size; offset += snapshotPiece {
-			group.Go(func() error { return b.Read(groupCtx, key, offset, data[offset:min(offset+snapshotPiece, f.Size)]) })
-		}
-		err := group.Wait()
+		data, err := b.readInPieces(ctx, key, f.Size)
 		if err == nil && sha256.Sum256(data) != f.Sum {
 			err = damaged(key, "fails its checksum")
 		}
 		return data, mustExist(key, b.confirmed(ctx, key, err))
 	})
+}
+
+func (b *bucket) readInPieces(ctx context.Context, key string, size int64) ([]byte, error) {
+	data := make([]byte, size)
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(8)
+	for offset := int64(0); offset < size; offset += snapshotPiece {
+		group.Go(func() error { return b.Read(ctx, key, offset, data[offset:min(offset+snapshotPiece, size)]) })
+	}
+	return data, group.Wait()
+}
+
+// lastUnpublished returns the number of the last object in any of some snapshots that are later than a floor, or 0.
+// Such a snapshot is usually of a trim that is under way or has failed. But if its floor has been removed, it may be
+// all that is left of the objects beneath. One that has gone or cannot be decoded shows nothing.
+func (b *bucket) lastUnpublished(ctx context.Context, f *floor, snapshots []string) (seq uint64, err error) {
+	for _, key := range snapshots {
+		if numberOf(key) <= f.Number {
+			continue
+		}
+		var data []byte
+		object, err := b.Stat(ctx, key)
+		if err == nil && object.Size <= maxSnapshotBytes {
+			data, err = b.readInPieces(ctx, key, object.Size)
+		}
+		if err != nil && !isAbsent(err) {
+			return 0, err
+		}
+		r := emptyReplica(0)
+		if err != nil || decodeSnapshot(data, r) != nil {
+			continue
+		}
+		for _, last := range r.withPrefix(writerKind) {
+			seq = max(seq, nth(last, 0))
+		}
+	}
+	return seq, nil
 }
 
 // load returns the replica at a floor.

@@ -72,6 +72,14 @@ func (p *Provider) compact(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.ctx, cancel)()
+	p.mu.Lock()
+	holds := p.holds()
+	p.mu.Unlock()
+	if !holds { // behind a missing floor, a trim would take that one's number and delete its snapshot
+		if err := p.checkForHole(ctx, p.awaitEnd); err != nil {
+			return outcome.Restate(ofBucket(err), outcome.KnownNotCommitted)
+		}
+	}
 	if err = p.trim(ctx, 0, true); err == nil || outcome.ClassOf(err) == outcome.RolledBack {
 		return err
 	}

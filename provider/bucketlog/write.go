@@ -240,7 +240,7 @@ func (p *Provider) prepare(ctx context.Context) error {
 	if err := p.findEnd(ctx); err != nil || listed.rulesOutHole(p.replica.Load()) {
 		return err
 	}
-	if err := p.checkForHole(ctx); err != nil {
+	if err := p.checkForHole(ctx, p.catchUp); err != nil {
 		return err
 	}
 	return p.findEnd(ctx) // that check may have caught up without confirming the floor
