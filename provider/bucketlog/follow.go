@@ -418,7 +418,7 @@ func (p *Provider) checkForRollback(ctx context.Context) error {
 }
 
 // checkStillStored is class RolledBack if a floor has been taken back. One that is damaged, or is
-// missing while its snapshot is there, is left for the next to replace.
+// missing while its snapshot is there, is left for the next to replace. A missing one that has been replaced is no rollback either.
 func (b *bucket) checkStillStored(ctx context.Context, log logID, f *floor) error {
 	if f.Number == 0 {
 		return nil
@@ -432,7 +432,13 @@ func (b *bucket) checkStillStored(ctx context.Context, log logID, f *floor) erro
 		if found, err := b.has(ctx, f.snapshotKey(log)); err != nil || found {
 			return err
 		}
-		return cmp.Or(b.checkUnlisted(ctx, key), b.checkUnlisted(ctx, f.snapshotKey(log)), errRolledBack(key))
+		if err := cmp.Or(b.checkUnlisted(ctx, key), b.checkUnlisted(ctx, f.snapshotKey(log))); err != nil {
+			return err
+		}
+		if later, err := b.guessFloor(ctx, log, f); err != nil || later.Number > f.Number {
+			return err
+		}
+		return errRolledBack(key)
 	case err != nil:
 		return err
 	}

@@ -237,3 +237,16 @@ func TestTheNextFloorLetsAStandbyPastOneThatIsDamaged(t *testing.T) {
 		standby.count(6, 7)
 	})
 }
+
+func TestAMissingFloorThatHasBeenReplacedIsNoRollback(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		first, standby := start(t, bucket), start(t, bucket)
+		first.count(0, 5)
+		first.trim()
+		check.Equal(t, standby.get("n"), "5")
+		check.OK(t, bucket.Delete(t.Context(), keysIn(t, bucket, firstFloor)[0]))
+		first.count(5, 6)
+		first.trim()
+		standby.count(6, 7)
+	})
+}
