@@ -98,6 +98,10 @@ func Write(ctx context.Context, to provider.Objects, under string, id uint64, re
 // Read yields the records of a series, in the order in which they were written. An error ends the sequence.
 func Read(ctx context.Context, from provider.Objects, under string, series Series) iter.Seq2[provider.KV, error] {
 	return func(yield func(provider.KV, error) bool) {
+		if series.Pieces == 0 { // even a dump of nothing has one
+			yield(provider.KV{}, outcome.New(outcome.Damaged, "series %016x has no pieces", series.ID))
+			return
+		}
 		unpacker, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(maxPieceBytes))
 		if err != nil {
 			yield(provider.KV{}, outcome.Wrap(outcome.Unavailable, err, "starting the decompressor"))

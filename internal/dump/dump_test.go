@@ -53,6 +53,8 @@ func TestASeriesReadsBackWholeOrAsDamaged(t *testing.T) {
 		}
 		check.Class(t, check.ErrOf(read()), outcome.Damaged, name)
 	}
+	series.Pieces = 0
+	check.Class(t, check.ErrOf(read()), outcome.Damaged)
 }
 
 // The checksums are made right, so that the fuzzer gets past them.
