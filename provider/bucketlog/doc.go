@@ -48,6 +48,7 @@
 //	write.go      writing objects and claims, with limit.go
 //	knock.go      making a busy holder give way
 //	follow.go     catching up, and floors
+//	outside.go    finding holes and rollbacks
 //	trim.go       storing snapshots, and deleting what they replace
 //	replica.go    the records in memory
 //	format.go     names and bytes, with snapshot.go
