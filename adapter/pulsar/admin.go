@@ -24,6 +24,7 @@ type request struct {
 	*Server
 	*http.Request
 	ctx     context.Context
+	pattern string // its route's
 	name    topic.Name
 	session *access.Session
 }
@@ -103,9 +104,9 @@ func route[T any](s *Server, mux *routes, pattern string, handle func(*request) 
 		start := s.rec.Start()
 		ctx, cancel := context.WithTimeout(req.Context(), requestTimeout)
 		defer cancel()
-		r := &request{Server: s, Request: req, ctx: ctx}
+		r := &request{Server: s, Request: req, ctx: ctx, pattern: pattern}
 		var answer T
-		err := r.admit(pattern)
+		err := r.admit()
 		if err == nil {
 			answer, err = handle(r)
 		}
@@ -128,9 +129,9 @@ func route[T any](s *Server, mux *routes, pattern string, handle func(*request) 
 }
 
 // admit finds the request's user and topic, and returns why it may not go on.
-func (r *request) admit(pattern string) (err error) {
-	if r.Server.ctx.Err() != nil { // its gate no longer follows the policy
-		return &report{Status: http.StatusServiceUnavailable, Reason: "the server is closed"}
+func (r *request) admit() (err error) {
+	if err := r.checkOpen(); err != nil {
+		return err
 	}
 	if foreign := r.opts.CheckOrigin(r.Request); foreign != nil {
 		return &report{Status: http.StatusForbidden, Reason: foreign.Error()}
@@ -146,7 +147,15 @@ func (r *request) admit(pattern string) (err error) {
 	if err != nil {
 		return err
 	}
-	return r.permit(pattern)
+	return r.permit()
+}
+
+// checkOpen refuses once the server is closed, because its gate then no longer follows the policy.
+func (r *request) checkOpen() error {
+	if r.Server.ctx.Err() != nil {
+		return &report{Status: http.StatusServiceUnavailable, Reason: "the server is closed"}
+	}
+	return nil
 }
 
 // prefix returns what the names in the request's namespace begin with, and whether it can have any.
@@ -198,19 +207,22 @@ func (r *request) getPartitions() (m metadata, err error) {
 	return m, err
 }
 
-// decode reads a request's body, which may be empty.
+// decode reads a request's body, which may be empty. The client decides how long that takes, so its right is then checked again.
 func decode[T any](r *request, into *T) error {
 	if err := json.NewDecoder(io.LimitReader(r.Body, 1<<20)).Decode(into); err != nil && !errors.Is(err, io.EOF) {
 		return outcome.Wrap(outcome.Invalid, err, "the request's body")
 	}
-	return nil
+	return r.permit()
 }
 
 // putPartitions takes a number, or a topic's metadata.
 func (r *request) putPartitions() (nothing, error) {
 	var body json.RawMessage
 	var m metadata
-	if err := decode(r, &body); err != nil || (json.Unmarshal(body, &m.Partitions) != nil && json.Unmarshal(body, &m) != nil) {
+	if err := decode(r, &body); err != nil {
+		return nil, err
+	}
+	if json.Unmarshal(body, &m.Partitions) != nil && json.Unmarshal(body, &m) != nil {
 		return nil, outcome.New(outcome.Invalid, "the request's body is the number of partitions")
 	}
 	return nil, r.setPartitions(r.ctx, r.name, m.Partitions, r.Method == http.MethodPost)

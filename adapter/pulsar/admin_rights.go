@@ -123,9 +123,12 @@ func (r *request) logIn() (err error) {
 	return err
 }
 
-// permit returns why the user may not take the route that has a pattern.
-func (r *request) permit(pattern string) error {
-	switch need := needs[pattern]; {
+// permit returns why the user may not take the route now.
+func (r *request) permit() error {
+	if err := r.checkOpen(); err != nil { // it may have closed during the login, or the body
+		return err
+	}
+	switch need := needs[r.pattern]; {
 	case !r.front.Gate.Enforces() && r.session.Valid():
 		return nil
 	case need == nil:

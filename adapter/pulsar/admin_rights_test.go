@@ -2,10 +2,13 @@ package pulsar_test
 
 import (
 	"fmt"
+	"io"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/pulsar"
@@ -196,4 +199,38 @@ func TestTheRoutesOfAClosedServerServeNobody(t *testing.T) {
 		}
 		check.Equal(s, len(check.Must(access.Load(s.Context(), s.store))(s).Rules), 0)
 	})
+}
+
+// restSlowly is rest for ann, whose body arrives only after something else has happened.
+func (s guarded) restSlowly(request, body string, meanwhile func()) int {
+	method, path, _ := strings.Cut(request, " ")
+	from, to := io.Pipe()
+	req, res := httptest.NewRequest(method, path, from), httptest.NewRecorder()
+	req.Header.Set("Authorization", "Bearer ann:ann's")
+	go func() {
+		synctest.Wait()
+		meanwhile()
+		_, _ = io.WriteString(to, body) // it fails if the route has not waited for it
+		_ = to.Close()
+	}()
+	defer func() { _ = from.Close() }()
+	s.routes.ServeHTTP(res, req)
+	return res.Code
+}
+
+func TestASlowBodyOutlastsNeitherItsRightNorItsServer(t *testing.T) {
+	for _, r := range guardedRoutes {
+		if r.body == "" && r.pattern != "PUT"+topicRoute+"/subscription/{subscription}" {
+			continue
+		}
+		t.Run(r.pattern, func(t *testing.T) {
+			guardedBubble(t, func(s guarded) {
+				request := requestFor(r.pattern, r.name, s.furnish())
+				s.setRules(r.need())
+				check.Equal(s, s.restSlowly(request, r.body, func() { s.setRules() }), http.StatusForbidden)
+				s.setRules(r.need())
+				check.Equal(s, s.restSlowly(request, r.body, func() { check.OK(s, s.Close(s.Context())) }), http.StatusServiceUnavailable)
+			})
+		})
+	}
 }

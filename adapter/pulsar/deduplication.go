@@ -147,7 +147,10 @@ func (r *request) getDeduplication() (*bool, error) {
 
 func (r *request) postDeduplication() (nothing, error) {
 	var enabled *bool
-	if err := decode(r, &enabled); err != nil || enabled == nil {
+	if err := decode(r, &enabled); err != nil {
+		return nil, err
+	}
+	if enabled == nil {
 		return nil, outcome.New(outcome.Invalid, "the request's body is true or false")
 	}
 	return nil, r.setDeduplication(enabled)
