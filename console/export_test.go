@@ -6,6 +6,8 @@ import (
 	"slices"
 )
 
+const MaxReaders = maxReaders
+
 var ResourceOf = resourceOf
 
 func (c *Console) Routes() []string { return slices.Sorted(maps.Keys(c.routes)) }

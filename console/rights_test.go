@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/headwater-log/headwater/adapter/access"
@@ -99,6 +100,41 @@ func TestEveryRouteRefusesAUserWithoutItsRight(t *testing.T) {
 			check.True(w, response.Code == http.StatusOK && strings.Contains(response.Body.String(), c.shows), route, response.Body.String())
 			check.Equal(w, s.get(route).Code, http.StatusUnauthorized, route)
 		}
+	})
+}
+
+// stalled is a client that takes no answer until its channel is closed.
+type stalled struct {
+	http.ResponseWriter
+	until <-chan struct{}
+}
+
+func (s stalled) Write(p []byte) (int, error) {
+	<-s.until
+	return s.ResponseWriter.Write(p)
+}
+
+func TestAWaitForATurnToReadDoesNotOutlastTheRight(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		s := open(w, enforcing)
+		h := s.Stream("s", stream.Config{})
+		h.Add("open")
+		s.setRules(access.Rule{User: "ann", Operation: access.Read, Kind: access.Stream, Name: "s"})
+		resume := make(chan struct{})
+		for range console.MaxReaders {
+			r := httptest.NewRequest(http.MethodGet, "http://ops.example/console/entries.json?stream=s", nil)
+			r.SetBasicAuth("ann", "ann's")
+			go s.page.ServeHTTP(stalled{httptest.NewRecorder(), resume}, r)
+		}
+		synctest.Wait()
+		answered := make(chan *httptest.ResponseRecorder)
+		go func() { answered <- s.getAs("ann", "entry.bin?stream=s&at=1") }()
+		synctest.Wait()
+		s.setRules()
+		h.Add("secret")
+		close(resume)
+		response := <-answered
+		check.Equal(w, response.Code, http.StatusForbidden, response.Body.String())
 	})
 }
 
