@@ -59,7 +59,7 @@ func resourceOf(stream string) (access.Kind, string) {
 		return access.Stream, stream
 	}
 	const mark = "-partition-"
-	if at := strings.LastIndex(name, mark); at >= 0 {
+	if at := strings.LastIndex(name, mark); at >= 0 && !strings.HasSuffix(name[:at], "/") {
 		if _, err := strconv.ParseUint(name[at+len(mark):], 10, 31); err == nil { // as the Pulsar server reads it
 			name = name[:at]
 		}

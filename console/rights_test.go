@@ -212,6 +212,7 @@ func TestAStreamGoesByTheRulesOfItsTopic(t *testing.T) {
 		"t/" + id + "/12":                  "stream t/" + id + "/12",
 		"pulsar/topics/a/b/t":              "pulsar-topic a/b/t",
 		"pulsar/topics/a/b/t-partition-12": "pulsar-topic a/b/t",
+		"pulsar/topics/a/b/-partition-0":   "pulsar-topic a/b/-partition-0",
 		"pulsar/topics/a/b/t-partition-x":  "pulsar-topic a/b/t-partition-x",
 	} {
 		kind, resource := console.ResourceOf(name)

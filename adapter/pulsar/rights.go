@@ -3,6 +3,7 @@ package pulsar
 import (
 	"cmp"
 	"context"
+	"strings"
 	"time"
 
 	"github.com/headwater-log/headwater/adapter/access"
@@ -23,6 +24,9 @@ type right struct {
 // resourceOf returns the name that rules have for a topic, which is the same for all its partitions.
 func resourceOf(name topic.Name) string {
 	base, _ := partitionOf(name)
+	if strings.HasSuffix(string(base), "/") { // "a/b/-partition-0" is no partition of the namespace "a/b/"
+		return string(name)
+	}
 	return string(base)
 }
 

@@ -182,6 +182,19 @@ func TestATopicsRulesAreThoseOfItsPartitions(t *testing.T) {
 	})
 }
 
+func TestARuleOnANamespaceAloneCoversNoTopic(t *testing.T) {
+	guardedBubble(t, func(s guarded) {
+		const name = "a/b/-partition-0"
+		ann, rule := s.as("ann"), may(access.All, "a/b/")
+		s.setRules(rule)
+		check.Equal(s, ann.exchangeSlowly(producer(name)), forbidden)
+		check.Equal(s, ann.exchangeSlowly(subscribe(name)), forbidden)
+		rule.Prefix = true
+		s.setRules(rule)
+		check.Equal(s, ann.exchangeSlowly(producer(name)), producing)
+	})
+}
+
 func TestARevocationEndsOnlyTheConnectionsThatHoldTheRight(t *testing.T) {
 	guardedBubble(t, func(s guarded) {
 		s.furnish()
