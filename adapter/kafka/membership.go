@@ -48,7 +48,7 @@ func (c *call) withGroup(id string, step func(*groups, *group) int16) int16 {
 }
 
 // awaited begins a request whose answer may take a whole rebalance, and returns that once it is durable.
-// prepare runs first, without the lock.
+// It refuses a user who has lost the right meanwhile. prepare runs first, without the lock.
 func awaited[T any](c *call, id string, prepare func(*groups), begin func(*groups, chan T)) (res T, code int16) {
 	gs, code := c.groupsOf(id)
 	if id == "" || code != 0 {
@@ -65,7 +65,8 @@ func awaited[T any](c *call, id string, prepare func(*groups), begin func(*group
 	}
 	ctx, cancel := context.WithTimeout(c.Server.ctx, requestTimeout)
 	defer cancel()
-	return res, coordinatorCode(gs.do(ctx, func() {}))
+	code = coordinatorCode(gs.do(ctx, func() {}))
+	return res, cmp.Or(c.lacks(access.Read, access.Group, id), code)
 }
 
 func (c *call) joinGroup(req *kmsg.JoinGroupRequest, res *kmsg.JoinGroupResponse) {

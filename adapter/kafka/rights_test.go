@@ -320,6 +320,24 @@ func TestALongPollDoesNotOutlastTheHostsLeave(t *testing.T) {
 	})
 }
 
+func TestARebalanceTellsNothingToAMemberThatHasLostItsRightMeanwhile(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0, enforcing, func(o *kafka.Options) { o.InitialRebalanceDelay = 30 * time.Second })
+		s.setRules(may(access.Read, access.Group, "g"))
+		ann, root, join := s.as("ann"), s.as("root"), joinRequest("", nil)
+		join.Version = 3 // which needs no member ID first
+		go func() {
+			time.Sleep(10 * time.Second)
+			s.setRules()
+			_, _ = kafkatest.Ask[*kmsg.JoinGroupResponse](root, join)
+		}()
+		got := check.Must(kafkatest.Ask[*kmsg.JoinGroupResponse](ann, join))(w)
+		time.Sleep(time.Minute)
+		check.Equal(w, len(got.Members), 0)
+		coded(w, got.ErrorCode, kerr.GroupAuthorizationFailed)
+	})
+}
+
 func joining(topics []string, pattern *string) *kmsg.ConsumerGroupHeartbeatRequest {
 	return &kmsg.ConsumerGroupHeartbeatRequest{
 		Version: 1, Group: "g", MemberID: "m", RebalanceTimeoutMillis: 60_000, SubscribedTopicNames: topics, SubscribedTopicRegex: pattern,
