@@ -114,6 +114,22 @@ func TestAStoredUserWhosePasswordIsEmptyCannotLogIn(t *testing.T) {
 	}
 }
 
+// SCRAM needs only the salted password, so an empty one of those is no secret either.
+func TestAStoredUserWhoseSaltedPasswordIsEmptyCannotLogIn(t *testing.T) {
+	for _, m := range []access.Mechanism{access.SCRAM256, access.SCRAM512} {
+		for _, salted := range [][]byte{nil, make([]byte, 32)} {
+			storetest.Run(t, func(w *storetest.World) {
+				n := w.Open()
+				update(n, func(p *access.Policy) {
+					p.SetVerifier("cy", m, m.Verifier(salted, []byte("salt"), access.MinIterations))
+				})
+				_, prove := gateOf(n, access.Options{StoredUsers: true}).Challenge(access.Client{}, "cy", m)
+				check.True(w, check.ErrOf(prove(w.Context(), func() bool { return true })) != nil)
+			})
+		}
+	}
+}
+
 func TestTheHostAuthenticatesWhomTheServerDoesNotKnow(t *testing.T) {
 	storetest.Run(t, func(w *storetest.World) {
 		g := gateOf(w.Open(), access.Options{Enforce: true, SuperUsers: []string{"dee"}, Authenticate: func(_ context.Context, c access.Credentials) (string, error) {

@@ -65,6 +65,11 @@ func (v *Verifier) matches(m Mechanism, password string) bool {
 	return len(v.StoredKey) > 0 && hmac.Equal(m.verifier(password, v.Salt, v.Iterations).StoredKey, v.StoredKey)
 }
 
+// isOfNoSecret reports whether the password is empty, or the salted password is, which is all that a SCRAM proof needs.
+func (v *Verifier) isOfNoSecret(m Mechanism) bool {
+	return v.matches(m, "") || hmac.Equal(m.Verifier(nil, v.Salt, v.Iterations).StoredKey, v.StoredKey)
+}
+
 // Check returns class Invalid unless the verifier can be stored for a mechanism.
 func (v *Verifier) Check(m Mechanism) error {
 	const maxSaltBytes = 1 << 10
