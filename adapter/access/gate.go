@@ -54,6 +54,7 @@ type Gate struct {
 	refreshing *semaphore.Weighted
 	stop       context.CancelFunc
 	following  sync.WaitGroup
+	closed     atomic.Bool
 }
 
 // view is the policy at one moment. It is never modified.
@@ -98,8 +99,9 @@ func (g *Gate) Ready(ctx context.Context) error {
 	return g.refresh(ctx)
 }
 
-// Close stops following the policy.
+// Close stops following the policy. From then on no session is valid, and none may do anything.
 func (g *Gate) Close() {
+	g.closed.Store(true)
 	g.stop()
 	g.following.Wait()
 }

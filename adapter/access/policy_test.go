@@ -110,6 +110,21 @@ func TestAGateOutlastsAnOutageAndClosesOnAPolicyThatIsLostOrUnreadable(t *testin
 	}
 }
 
+func TestAClosedGateAllowsNothing(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		update(n, func(p *access.Policy) { p.On, p.Rules = true, []access.Rule{allow("ann", access.Read, "t")} })
+		g := gateOf(n, access.Options{})
+		before := logIn(w, g, "ann")
+		g.Close()
+		update(n, func(p *access.Policy) { p.Rules = nil })
+		time.Sleep(time.Minute)
+		for _, ann := range []*access.Session{before, logIn(w, g, "ann")} {
+			check.False(w, ann.Valid() || ann.May(access.Read, access.Topic, "t"))
+		}
+	})
+}
+
 func TestAGateClosesOnADamagedRecordAndClearReplacesIt(t *testing.T) {
 	for _, on := range []bool{true, false} { // the damaged write may be the one that turned them on
 		storetest.Run(t, func(w *storetest.World) {

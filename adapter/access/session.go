@@ -35,10 +35,13 @@ func (g *Gate) newSession(c Client, user, id string) *Session {
 	return &Session{gate: g, user: user, id: id, host: c.Host, super: user != "" && slices.Contains(g.opts.SuperUsers, user)}
 }
 
-// Valid is false once the session's user has been removed, or permissions are on and it has no user. End its connection then.
+// Valid is false once the session's user has been removed, or permissions are on and it has no user, or its gate is closed. End its connection then.
 func (s *Session) Valid() bool { return s.validIn(s.gate.view.Load()) }
 
 func (s *Session) validIn(v *view) bool {
+	if s.gate.closed.Load() {
+		return false
+	}
 	if s.id != "" {
 		return v.users[s.user].ID == s.id && (v.enforces || s.gate.opts.StoredUsers)
 	}
