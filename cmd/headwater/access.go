@@ -158,6 +158,9 @@ func (a *app) warnIfNarrow(rules []access.Rule) {
 	if r.Kind == access.PulsarTopic && !r.Prefix && strings.HasSuffix(r.Name, "/") && slices.ContainsFunc(rules, ofTopics) {
 		a.warn("a rule on %s covers none of its topics: for those, give --prefix", display(r.Name))
 	}
+	if base, ofPartitions := strings.CutSuffix(strings.TrimRight(r.Name, "0123456789"), "-partition-"); ofPartitions && r.Kind == access.PulsarTopic && r.Prefix {
+		a.warn("the prefix %s covers no partition of %s: those go by their topic's name", display(r.Name), display(base))
+	}
 }
 
 func (a *app) revokeCommand() *cobra.Command {

@@ -88,6 +88,8 @@ func TestAccessWarnsOfARuleThatCoversLessThanItSeemsTo(t *testing.T) {
 	s.matches(s.access("", "deny ann read topic t,u"), "one name")
 	s.matches(s.access("", "deny ann read pulsar-topic a/b/"), "none of its topics")
 	s.matches(s.access("", "deny ann all pulsar-topic a/"), "none of its topics")
+	s.matches(s.access("", "deny ann read pulsar-topic a/b/t-partition- --prefix"), "no partition")
+	s.matches(s.access("", "deny ann read pulsar-topic a/b/t-partition-1 --prefix"), "no partition")
 	for _, line := range []string{"deny ann read pulsar-topic a/b/ --prefix", "allow ann alter pulsar-topic a/b/", "deny CN=ann,O=shop read topic t"} {
 		s.same(s.access("", line), "stored 1 rule\n")
 	}
