@@ -48,6 +48,8 @@ type evidence struct {
 	snapshot *snapshot.Snapshot
 	tables   *wiring.Tables
 	current  bool
+	// skipped says that the logs lack a write which followed the snapshot, or that tables of unknown age may have one.
+	skipped bool
 
 	// store is the ID in the store's record, or 0. isStore says that the record was found, even if it is damaged.
 	store   uint64
@@ -254,9 +256,14 @@ func (e *evidence) absentAfter(key string, at moment) bool {
 	return at.origin != fromSnapshot || e.snapshot.To <= e.tables.Sequence // it may have been written during the snapshot
 }
 
-// wouldShow reports whether some reading of the whole catalog would have had a record, if it was there then.
+// wouldShow reports whether a record that was not found can be taken for absent.
 func (e *evidence) wouldShow(key string) bool {
-	return e.snapshot != nil || (e.tables != nil && e.tables.Covers(key))
+	return (e.snapshot != nil && !e.skipped) || (e.tables != nil && e.tables.Covers(key))
+}
+
+// isOutdated reports whether a bad block of the tables may have a later version of a record than the one from a moment.
+func (e *evidence) isOutdated(key string, at moment) bool {
+	return e.skipped && at.sequence < e.tables.Sequence && !e.tables.Covers(key)
 }
 
 // isDeleted reports whether a stream is proved to be.

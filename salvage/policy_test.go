@@ -65,3 +65,29 @@ func TestPermissionsAreOnUnlessThePolicyIsKnownToBeAbsent(t *testing.T) {
 		})
 	}
 }
+
+// The policy sorts late, so it tends to share the block that dates the tables.
+func TestAPolicyThatIsLostWithTheTablesDateLeavesPermissionsOn(t *testing.T) {
+	t.Parallel()
+	dir, noSnapshots := t.TempDir(), func(o *headwater.Options) { o.SnapshotInterval = -1 }
+	n := storetest.OpenDir(t, dir, small)
+	n.Stream("s", storetest.ObjectWAL)
+	n.MustClose()
+	n = storetest.OpenDir(t, dir, small, noSnapshots)
+	n.Stream("t", storetest.ObjectWAL)
+	n.MustClose() // this stores a snapshot that is not marked as from a close
+	n = storetest.OpenDir(t, dir, small, noSnapshots)
+	s := open(n, "s")
+	for i := range byte(100) { // these fill the blocks before the last
+		check.OK(t, s.Hold(t.Context(), rare(i+2)+rare(i+102), 0))
+	}
+	check.OK(t, access.Update(t.Context(), n.Store, func(p *access.Policy) error {
+		p.On, p.Rules = true, []access.Rule{{User: "ann", Operation: access.Read, Kind: access.Topic, Name: rare(1)}}
+		return nil
+	}))
+	n.MustClose()
+	flipInLastTable(t, dir, rare(1))
+
+	n, _ = rescueDir(t, dir)
+	check.Equal(t, check.Must(access.Load(t.Context(), n.Store))(t), access.Policy{On: true})
+}

@@ -48,6 +48,10 @@ func (s *salvaging) carryRecords(ctx context.Context) error {
 			policyKnown, s.report.Closed = true, false
 			return out.add(ctx, s.loseHostRecord(&policy, inDoubt)...)
 		}
+		if kv.Key == policy.KV.Key && s.known.isOutdated(kv.Key, at) {
+			policyKnown = true
+			return out.add(ctx, s.loseHostRecord(&policy, "its block of the metadata is damaged, and only an earlier version is left")...)
+		}
 		if found.undated != nil {
 			kv, at = s.chooseVersion(found)
 		}

@@ -192,7 +192,15 @@ func (s *salvaging) readDirectory(ctx context.Context, taken *snapshot.Snapshot)
 		return false, err
 	}
 	known.tables = read
+	undated := read.Sequence == 0 && known.learnt > 0
+	var since, logged uint64 // logged counts the writes after since
+	if taken != nil {
+		since = taken.From
+	}
 	logs, err := s.from.wreck.ReadLogs(ctx, func(r *wiring.LogRecord) error {
+		if r.Sequence > since {
+			logged++
+		}
 		for _, change := range r.Changes {
 			if err := s.learn(change, moment{r.Sequence, fromLogs}); err != nil {
 				return err
@@ -206,6 +214,7 @@ func (s *salvaging) readDirectory(ctx context.Context, taken *snapshot.Snapshot)
 	if err != nil {
 		return false, err
 	}
+	known.skipped = since+logged < logs.Sequence || (undated && taken != nil && !taken.Closed)
 	tables := known.tables
 	switch {
 	case tables.Err != nil:

@@ -1,0 +1,81 @@
+package salvage_test
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/headwater-log/headwater/adapter/access"
+	"github.com/headwater-log/headwater/coord"
+	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/storetest"
+	"github.com/headwater-log/headwater/stream"
+)
+
+// outdated returns a directory whose snapshot is from between two uses. Only its tables have what the second did.
+func outdated(t *testing.T, first, second func(*storetest.Node)) (dir string) {
+	dir = t.TempDir()
+	n := storetest.OpenDir(t, dir, small)
+	n.Stream("first", stream.Config{})
+	first(n)
+	n.MustClose()
+	older := check.Must(filepath.Glob(filepath.Join(dir, snapshots)))(t)[0]
+	data := check.Must(os.ReadFile(older))(t)
+
+	n = storetest.OpenDir(t, dir, small)
+	second(n)
+	// These keep the other records out of the last block, which dates the tables.
+	filler := n.Namespace("the last namespace")
+	for i, e := range storetest.Kibibytes(2, 60) {
+		change := coord.Change{Old: check.Must(filler.Get(t.Context(), fmt.Sprint(100+i)))(t), Value: e.Value}
+		check.OK(t, check.ErrOf(filler.Commit(t.Context(), coord.Txn{Changes: []coord.Change{change}})))
+	}
+	n.MustClose()
+	remove(t, dir, snapshots)
+	check.OK(t, os.WriteFile(older, data, 0o600)) // as a kill would have left it
+	return dir
+}
+
+// rare returns a name that does not compress, so that it can be looked for in the files.
+func rare(seed byte) string {
+	name := storetest.Noise(seed, 60)
+	for i := range name {
+		name[i] = "abcdefghijklmnopqrstuvwxyzABCDEF"[name[i]%32]
+	}
+	return string(name)
+}
+
+// flipInLastTable spoils the first block of the newest table that has a rare name.
+func flipInLastTable(t *testing.T, dir, name string) {
+	tables := check.Must(filepath.Glob(filepath.Join(dir, "meta", "*.sst")))(t)
+	last := tables[len(tables)-1]
+	at := bytes.Index(check.Must(os.ReadFile(last))(t), []byte(name[20:40]))
+	check.True(t, at >= 0)
+	harm{last, "flipped", at}.apply(t, "")
+}
+
+func TestAnOutdatedSnapshotDoesNotStandInForThePolicy(t *testing.T) {
+	t.Parallel()
+	allow := func(topic string) func(*storetest.Node) {
+		return func(n *storetest.Node) {
+			check.OK(n.World, access.Update(n.World.Context(), n.Store, func(p *access.Policy) error {
+				p.On, p.Rules = true, []access.Rule{{User: "ann", Operation: access.Read, Kind: access.Topic, Name: topic}}
+				return nil
+			}))
+		}
+	}
+	for name, first := range map[string]func(*storetest.Node){"it has none": func(*storetest.Node) {}, "it has a revoked rule": allow("secrets")} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir := outdated(t, first, allow(rare(1)))
+			flipInLastTable(t, dir, rare(1))
+
+			n, report := rescueDir(t, dir)
+			check.Equal(t, check.Must(access.Load(t.Context(), n.Store))(t), access.Policy{On: true})
+			check.True(t, strings.Contains(fmt.Sprint(report.LostRecords), `"policy"`), fmt.Sprint(report))
+		})
+	}
+}
