@@ -57,7 +57,7 @@ func (c *carrying) carry(ctx context.Context) error {
 	if err := cmp.Or(c.carryCompacted(ctx), c.pieces.err); err != nil {
 		return err
 	}
-	if err := c.replaceLostHolds(ctx); err != nil {
+	if err := c.holdBackTrims(ctx); err != nil {
 		return err
 	}
 	h, l, out := c.history, &c.layout, c.out
@@ -90,7 +90,7 @@ func (c *carrying) carry(ctx context.Context) error {
 	return c.advance(func() {
 		c.progress.Done++
 		c.report.Streams = append(c.report.Streams, c.result)
-		if h.layout != nil && h.layoutAt.before(h.layoutDamagedAt) {
+		if c.hasEarlierLayout() {
 			c.report.LostRecords = append(c.report.LostRecords, fmt.Sprintf("the last settings and trim of stream %q (it has earlier ones)", h.name))
 		}
 		if h.headAt.before(h.headDamagedAt) {

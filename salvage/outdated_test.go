@@ -79,3 +79,36 @@ func TestAnOutdatedSnapshotDoesNotStandInForThePolicy(t *testing.T) {
 		})
 	}
 }
+
+func TestOutdatedSettingsDeleteNothing(t *testing.T) {
+	t.Parallel()
+	brief := func(n *storetest.Node) {
+		n.Stream(rare(1), stream.Config{Retention: stream.Retention{Age: 1}}).Add("a", "b")
+	}
+	forever := func(n *storetest.Node) {
+		check.OK(n.World, open(n, rare(1)).Reconfigure(n.World.Context(), stream.Config{}))
+	}
+	for name, build := range map[string]func(*testing.T) string{
+		"a bad block": func(t *testing.T) string {
+			dir := outdated(t, brief, forever)
+			flipInLastTable(t, dir, rare(1))
+			return dir
+		},
+		"a damaged record": func(t *testing.T) string {
+			dir := t.TempDir()
+			n := storetest.OpenDir(t, dir, small)
+			brief(n)
+			n.MustClose()
+			return spoil(t, dir, "l") // nothing shows what that record had
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n, report := rescueDir(t, build(t))
+			n.MustCollect()
+			s := open(n, rare(1))
+			s.CheckValues("a", "b")
+			check.True(t, strings.Contains(fmt.Sprint(report.LostRecords), cursor(s).Name), fmt.Sprint(report))
+		})
+	}
+}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/stream"
 )
 
 // cursorKind begins the state of a cursor, which may be dropped: its hold's offset is its watermark.
@@ -178,15 +179,27 @@ func (s *salvaging) carryHold(ctx context.Context, hold *catalog.Hold, at moment
 	return s.withBlob(ctx, hold.Records(), data)
 }
 
-// replaceLostHolds leaves a cursor at the stream's start if its layout counts more holds than have been carried over.
-// Otherwise retention would delete what they kept. It is a cursor because the command can delete one.
-func (c *carrying) replaceLostHolds(ctx context.Context) error {
+// hasEarlierLayout reports whether the stream's last layout is unreadable, and an earlier one stands in.
+func (c *carrying) hasEarlierLayout() bool {
 	h := c.history
-	if c.layout.Holds <= h.holds {
+	return h.layout != nil && (h.layoutAt.before(h.layoutDamagedAt) || c.known.isOutdated(catalog.LayoutKey(c.result.ID), h.layoutAt))
+}
+
+// holdBackTrims leaves a cursor at the stream's start if a hold is lost, or if its retention may have been lengthened.
+// Otherwise GC would delete what the original kept. It is a cursor because the command can delete one.
+func (c *carrying) holdBackTrims(ctx context.Context) error {
+	h := c.history
+	var what string
+	switch {
+	case c.layout.Holds > h.holds:
+		what = fmt.Sprintf("%d of the holds and bookmarks", c.layout.Holds-h.holds)
+	case c.hasEarlierLayout() && c.layout.Retention != (stream.Retention{}):
+		what = "the last retention"
+	default:
 		return nil
 	}
 	name := fmt.Sprintf("salvaged/%016x", c.to.Store) // the source may have one from an earlier salvage
-	lost := fmt.Sprintf("%d of the holds and bookmarks of stream %q (the cursor %q keeps all its entries, until you delete that)", c.layout.Holds-h.holds, h.name, name)
+	lost := fmt.Sprintf("%s of stream %q (the cursor %q keeps all its entries, until you delete that)", what, h.name, name)
 	h.holds++
 	if err := c.out.records.add(ctx, catalog.BookmarkRecords(c.result.ID, name, c.layout.CompactedTrim)...); err != nil {
 		return err
