@@ -112,3 +112,42 @@ func TestOutdatedSettingsDeleteNothing(t *testing.T) {
 		})
 	}
 }
+
+// inOrder returns two streams, in the order of their records.
+func inOrder(n *storetest.Node) (a, b *storetest.Handle) {
+	a, b = n.Stream("a", stream.Config{}), n.Stream("b", stream.Config{})
+	if a.ID() > b.ID() {
+		return b, a
+	}
+	return a, b
+}
+
+func TestAnOutdatedHoldDoesNotHideALostOne(t *testing.T) {
+	t.Parallel()
+	for name, earlier := range map[string]string{"released": "earlier", "lowered": rare(1)} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir := outdated(t, func(n *storetest.Node) {
+				s, _ := inOrder(n)
+				check.OK(t, s.Reconfigure(t.Context(), stream.Config{Retention: stream.Retention{Age: 1}}))
+				s.Add("a", "b")
+				check.OK(t, s.Hold(t.Context(), earlier, 2))
+			}, func(n *storetest.Node) {
+				s, later := inOrder(n)
+				check.OK(t, s.ReleaseHold(t.Context(), earlier))
+				check.OK(t, s.Hold(t.Context(), rare(1), 0))
+				// The holds of a stream that sorts later keep the layouts out of the bad block.
+				for i := range byte(100) {
+					check.OK(t, later.Hold(t.Context(), rare(i+2)+rare(i+102), 0))
+				}
+			})
+			flipInLastTable(t, dir, rare(1))
+
+			n, report := rescueDir(t, dir)
+			n.MustCollect()
+			s, _ := inOrder(n)
+			s.CheckValues("a", "b")
+			check.True(t, strings.Contains(fmt.Sprint(report.LostRecords), cursor(s).Name), fmt.Sprint(report))
+		})
+	}
+}

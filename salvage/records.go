@@ -176,6 +176,9 @@ func (s *salvaging) carryHold(ctx context.Context, hold *catalog.Hold, at moment
 		}
 	}
 	h.holds++
+	if s.known.isOutdated(hold.KV.Key, at) {
+		h.outdatedHolds++
+	}
 	return s.withBlob(ctx, hold.Records(), data)
 }
 
@@ -190,9 +193,9 @@ func (c *carrying) hasEarlierLayout() bool {
 func (c *carrying) holdBackTrims(ctx context.Context) error {
 	h := c.history
 	var what string
-	switch {
-	case c.layout.Holds > h.holds:
-		what = fmt.Sprintf("%d of the holds and bookmarks", c.layout.Holds-h.holds)
+	switch sound := h.holds - h.outdatedHolds; {
+	case c.layout.Holds > sound:
+		what = fmt.Sprintf("%d of the holds and bookmarks", c.layout.Holds-sound)
 	case c.hasEarlierLayout() && c.layout.Retention != (stream.Retention{}):
 		what = "the last retention"
 	default:

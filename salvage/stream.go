@@ -37,8 +37,8 @@ type history struct {
 	hasPieces bool
 	// latest is the highest time of a compacted generation, which may be later than the head.
 	latest int64
-	// holds counts those that have been carried over.
-	holds uint64
+	// holds counts those that have been carried over. outdatedHolds counts those of them that may since have been released or lowered.
+	holds, outdatedHolds uint64
 }
 
 // epoch is what is known of one epoch of a stream.
