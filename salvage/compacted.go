@@ -44,7 +44,12 @@ func (c *carrying) carryCompacted(ctx context.Context) error {
 	if l.Compaction.UseCeiling {
 		l.Ceiling = max(l.Ceiling, l.Coverage)
 	}
-	l.Kept, err = c.out.addCompacted(ctx, stream.Range{Start: l.CompactedTrim, End: l.Coverage}, &best.Source, func(add func(*stream.Entry) error) error {
+	// Retention goes by the view's total and time. An earlier view takes the stream's, so that it stays as long as the last would have.
+	view := best.Source
+	if best.End < max(old.Coverage, l.Trim) {
+		view.Total, view.Latest = c.out.total, c.out.latest
+	}
+	l.Kept, err = c.out.addCompacted(ctx, stream.Range{Start: l.CompactedTrim, End: l.Coverage}, &view, func(add func(*stream.Entry) error) error {
 		_, err := c.eachCompacted(ctx, &best.Source, add)
 		return err
 	})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -108,4 +109,36 @@ func TestRetentionKeepsACompactedViewThatIsLaterThanTheSnapshot(t *testing.T) {
 	open(n, "s").CheckCompacted("1:b=1", "2:a=2")
 	n.MustCollect()
 	open(n, "s").CheckCompacted("1:b=1", "2:a=2")
+}
+
+func TestRetentionKeepsAnEarlierCompactedViewAsLongAsTheLast(t *testing.T) {
+	t.Parallel()
+	dir, config, entries := t.TempDir(), storetest.Compacting, storetest.Kibibytes(1, 40)
+	for i := range entries {
+		entries[i].Key = fmt.Append(nil, i)
+	}
+	n := storetest.OpenDir(t, dir, small)
+	s := n.Stream("s", config)
+	s.MustAppend(entries[:10]...)
+	n.Retire()
+	earlier := files(t, dir)
+	s.MustAppend(entries[10:]...)
+	n.Retire()
+	check.OK(t, check.ErrOf(s.TrimCommitted(t.Context(), 40)))
+	config.Retention.Bytes = 20 << 10
+	check.OK(t, s.Reconfigure(t.Context(), config))
+	n.MustClose()
+	original := storetest.OpenDir(t, crashed(t, dir), small)
+	original.MustCollect()
+	check.Equal(t, len(open(original, "s").All(stream.Compacted)), 40)
+	for _, name := range files(t, dir) {
+		if strings.Contains(name, "object-") && !slices.Contains(earlier, name) {
+			remove(t, dir, name)
+		}
+	}
+
+	n, _ = rescueDir(t, dir)
+	check.Equal(t, len(open(n, "s").All(stream.Compacted)), 10)
+	n.MustCollect()
+	check.Equal(t, len(open(n, "s").All(stream.Compacted)), 10)
 }
