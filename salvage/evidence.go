@@ -299,7 +299,11 @@ func (e *evidence) survivors() (ids []stream.ID, deleted int64) {
 		h := e.streams[id]
 		if holder := holders[h.name]; holder != nil && holder != h {
 			// A name is free only once its stream is deleted. If it is not known which had it last, both are kept.
-			h.deleted = h.deleted || (h.namedAt > 0 && h.namedAt < holder.namedAt)
+			until := h.namedAt
+			if h.seen[fromSnapshot] { // it may have taken the name during the reading
+				until = max(until, e.snapshot.To)
+			}
+			h.deleted = h.deleted || (h.namedAt > 0 && until < holder.namedAt)
 			h.name = ""
 		}
 		if h.deleted {
