@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/internal/check"
@@ -35,6 +36,17 @@ type told struct {
 	values  [][]byte
 	trim    stream.Offset
 	deleted bool
+	// keep is its Retention.Bytes, or 0.
+	keep int64
+}
+
+// keptFrom returns the offset from which the store must keep the stream. It may keep more, because it gives up whole sources.
+func (m *told) keptFrom() stream.Offset {
+	at := stream.Offset(len(m.values))
+	for later := int64(0); at > m.trim && (m.keep == 0 || later < m.keep); later += int64(len(m.values[at])) {
+		at--
+	}
+	return at
 }
 
 // specimen is a directory that nobody has open, and what its store acknowledged.
@@ -67,9 +79,15 @@ func (l *liver) stop() {
 
 func (l *liver) stream() (*storetest.Handle, *told) {
 	number := l.rng.IntN(4)
-	s := l.n.Stream(fmt.Sprint("stream ", number), stream.Config{Profile: []stream.Profile{stream.ObjectAsync, stream.LedgerOnly, 0, 0}[number]})
+	config := []stream.Config{
+		{Profile: stream.ObjectAsync, Retention: stream.Retention{Bytes: 20 << 10}},
+		{Profile: stream.LedgerOnly, Retention: stream.Retention{Bytes: 20 << 10}},
+		{Retention: stream.Retention{Bytes: 8 << 10, Age: time.Hour}},
+		{Retention: stream.Retention{Age: time.Hour}},
+	}[number]
+	s := l.n.Stream(fmt.Sprint("stream ", number), config)
 	if l.streams[s.ID()] == nil {
-		l.streams[s.ID()] = &told{name: s.Name()}
+		l.streams[s.ID()] = &told{name: s.Name(), keep: config.Retention.Bytes}
 	}
 	return s, l.streams[s.ID()]
 }
@@ -124,6 +142,13 @@ func (l *liver) step() {
 	case roll < 94:
 		l.n.Retire()
 		l.n.MustCollect()
+		for _, model := range l.streams {
+			if !model.deleted {
+				trim := open(l.n, model.name).MustStatus().Trim
+				check.True(l.t, trim <= model.keptFrom(), "the original keeps less than the model")
+				model.trim = trim
+			}
+		}
 	default:
 		l.stop()
 		l.start()
@@ -260,6 +285,12 @@ func (s specimen) suffer(t *testing.T, opts salvage.Options, harms ...harm) (rep
 				missing = append(missing, model.values[at])
 			}
 		}
+	}
+	// Its first GC pass keeps what the original must. An unproved entry that was refused would count against the limit.
+	n.MustCollect()
+	for _, r := range report.Streams {
+		trim, kept := open(n, r.Name).MustStatus().Trim, s.streams[r.ID].keptFrom()
+		check.True(t, trim <= kept || (opts.IncludeUnproved && len(r.Unproved) > 0), fmt.Sprintf("%s is kept from %d, and the original from %d", r.Name, trim, kept))
 	}
 	// The new store goes on working.
 	for _, r := range report.Streams {
