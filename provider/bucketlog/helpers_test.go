@@ -130,6 +130,16 @@ func (p *process) once(op provider.Op, text string, fault faults.Fault, during f
 	})
 }
 
+// failFloors has each trim fail once it has stored its snapshot.
+func (p *process) failFloors() {
+	p.beneath.Inject(func(c faults.Call) faults.Fault {
+		if c.Op == provider.ObjectPut && strings.Contains(c.Key, "/floor/") {
+			return faults.Fault{Kind: faults.Fail}
+		}
+		return faults.Fault{}
+	})
+}
+
 // keysIn returns in order the keys that have some text.
 func keysIn(t testing.TB, bucket provider.Objects, text string) (keys []string) {
 	page, _, err := bucket.List(t.Context(), "", "", 1<<30)

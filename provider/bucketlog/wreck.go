@@ -57,13 +57,10 @@ func OpenWreck(ctx context.Context, _ wiring.Key, objects provider.Objects) (*wi
 	if w.Err == nil {
 		w.replay()
 	}
-	var trustLast bool
-	if f == nil {
-		if trustLast, err = w.lastSeemsOwn(ctx, keys); err != nil {
-			return nil, err
-		}
+	if err := w.loadFloorless(ctx, f, keys); err != nil {
+		return nil, err
 	}
-	w.distrust(f, trustLast)
+	w.distrust(f)
 	w.Records, w.Changes, w.Frames, w.ReadLedger = w.whole.records, w.changes, w.frames(), w.readLedger
 	return &w.LogWreck, nil
 }
@@ -195,44 +192,60 @@ func (w *wreck) dropForeign(h *header) {
 	}
 }
 
-// lastSeemsOwn stands in for a floor that cannot be read. A snapshot has the number of each writer's
-// last object, and so shows whether it has passed the last one that was found.
-func (w *wreck) lastSeemsOwn(ctx context.Context, keys []string) (bool, error) {
-	last := w.beyond[w.Last]
+// loadFloorless goes on to the latest snapshot that has no readable floor, if the replay has not reached its last object.
+// It may be all that is left of the objects beneath. Only its floor had that object's hash, so nothing is replayed after it.
+func (w *wreck) loadFloorless(ctx context.Context, f *floor, keys []string) error {
 	for _, key := range keys {
-		if last == nil || !strings.HasPrefix(key, w.log.path(snapshotsFolder)) {
+		if !strings.HasPrefix(key, w.log.path(snapshotsFolder)) || (f != nil && numberOf(key) <= f.Number) {
 			continue
 		}
-		object, err := w.bucket.Stat(ctx, key)
-		data := make([]byte, object.Size)
-		if err == nil && len(data) > 0 {
-			err = w.bucket.Read(ctx, key, 0, data)
+		r, err := w.readSnapshot(ctx, key)
+		if err := w.excuse(err); err != nil {
+			return err
 		}
-		if err := w.excuse(mustExist(key, err)); err != nil {
-			return false, err
-		}
-		r := emptyReplica(w.log)
-		if err != nil || decodeSnapshot(data, r) != nil {
+		if r == nil || r.at.Seq <= w.Sequence {
 			continue
 		}
-		for _, value := range r.withPrefix(writerKind) {
-			if seq := nth(value, 0); seq > w.Last || (seq == w.Last && r.lastBy(last.Writer) != seq) {
-				return false, nil
-			}
+		if f != nil { // this explains whatever else was found missing
+			w.Err = damaged(w.log.key(floorsFolder, numberOf(key)), "is missing, and the objects that are left do not reach its snapshot")
 		}
+		w.whole, w.Sequence, w.Last = r, r.at.Seq, max(w.Last, r.at.Seq)
+		maps.DeleteFunc(w.beyond, func(seq uint64, _ *header) bool { return seq <= r.at.Seq })
 	}
-	return true, nil
+	return nil
+}
+
+// readSnapshot returns the replica in a snapshot, or nil if that has gone or cannot be decoded.
+// Zstandard's own checksum stands in for the floor's, and the writers' records give the number of the last object.
+func (w *wreck) readSnapshot(ctx context.Context, key string) (*replica, error) {
+	var data []byte
+	object, err := w.bucket.Stat(ctx, key)
+	if err == nil && object.Size <= maxSnapshotBytes {
+		data, err = w.bucket.readInPieces(ctx, key, object.Size)
+	}
+	if isAbsent(err) {
+		return nil, w.bucket.checkUnlisted(ctx, key)
+	}
+	r := emptyReplica(w.log)
+	if err != nil || decodeSnapshot(data, r) != nil {
+		return nil, mustExist(key, err)
+	}
+	for _, last := range r.withPrefix(writerKind) {
+		r.at.Seq = max(r.at.Seq, nth(last, 0))
+	}
+	return r, nil
 }
 
 // distrust drops the changes of each object that may never have been in the log. Beneath the floor, that may
 // be a PUT which lost its race and landed late. There, an object counts only if the one after it vouches for it.
-func (w *wreck) distrust(f *floor, trustLast bool) {
+// If the floor cannot be read, the last object counts, because no snapshot has passed it.
+func (w *wreck) distrust(f *floor) {
 	var after *header
 	for _, seq := range slices.Backward(slices.Sorted(maps.Keys(w.beyond))) {
 		h := w.beyond[seq]
 		w.whole.noteFrame(&h.preamble)
 		vouched := after != nil && after.Previous == h.position().Hash
-		if vouched || (f != nil && (seq > f.At.Seq || h.position() == f.At)) || (trustLast && seq == w.Last) {
+		if vouched || (f != nil && (seq > f.At.Seq || h.position() == f.At)) || (f == nil && seq == w.Last) {
 			after = h
 		} else {
 			h.changes = nil

@@ -1,6 +1,7 @@
 package bucketlog_test
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"testing"
@@ -68,6 +69,63 @@ func TestAWreckDoesNotTakeAListedObjectForAbsent(t *testing.T) {
 				return faults.Fault{}
 			})
 			check.Class(t, check.ErrOf(bucketlog.OpenWreck(t.Context(), wiring.Key{}, proxy.Objects)), outcome.Unavailable)
+		})
+	}
+}
+
+func TestAWreckReadsASnapshotWhoseFloorIsMissing(t *testing.T) {
+	for earlier := range 2 { // the floors before the missing one
+		for later := range 2 { // the objects after it
+			t.Run(fmt.Sprint(earlier, "/", later), func(t *testing.T) {
+				inBubble(t, func(t *testing.T, bucket provider.Objects) {
+					p := start(t, bucket)
+					p.count(0, 2)
+					if earlier > 0 {
+						p.trim()
+					}
+					p.count(2, 5)
+					p.trim()
+					p.count(5, 5+later)
+					check.OK(t, bucket.Delete(t.Context(), keysIn(t, bucket, "/floor/")[earlier]))
+					check.Refused(t, check.ErrOf(bucketlog.Open(t.Context(), bucket, bucketlog.Options{})), outcome.Damaged)
+					wreck := check.Must(bucketlog.OpenWreck(t.Context(), wiring.Key{}, bucket))(t)
+					check.Class(t, wreck.Err, outcome.Damaged)
+					check.Equal(t, slices.Collect(wreck.Records), []provider.KV{{Key: "n", Value: []byte("5")}})
+					check.Equal(t, wreck.Sequence, 6)
+					check.Equal(t, wreck.Last, uint64(6+later))
+					check.Equal(t, len(maps.Collect(wreck.Changes)), later)
+				})
+			})
+		}
+	}
+}
+
+func TestAWreckReadsASnapshotWhoseFloorIsDamaged(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		p := start(t, bucket)
+		check.OK(t, check.Must(p.Ledgers.Create(t.Context(), 1, 1<<20))(t).Append(t.Context(), []byte("frame")))
+		p.count(0, 5)
+		p.trim()
+		replace(t, bucket, keysIn(t, bucket, firstFloor)[0], []byte("damaged"))
+		wreck := check.Must(bucketlog.OpenWreck(t.Context(), wiring.Key{}, bucket))(t)
+		check.Class(t, wreck.Err, outcome.Damaged)
+		check.Equal(t, slices.Collect(wreck.Records), []provider.KV{{Key: "n", Value: []byte("5")}})
+		check.OK(t, wreck.ReadLedger(t.Context(), 1, 0, make([]byte, 5)))
+	})
+}
+
+func TestAWreckTakesNoUnfinishedTrimForDamage(t *testing.T) {
+	for later := range 2 { // the objects after its snapshot
+		inBubble(t, func(t *testing.T, bucket provider.Objects) {
+			p := start(t, bucket)
+			p.count(0, 5)
+			p.failFloors()
+			check.Class(t, p.Meta.Info().Shrink(t.Context()), outcome.Unavailable)
+			p.count(5, 5+later)
+			p.log.Close(t.Context())
+			wreck := check.Must(bucketlog.OpenWreck(t.Context(), wiring.Key{}, bucket))(t)
+			check.OK(t, wreck.Err)
+			check.Equal(t, slices.Collect(wreck.Records), []provider.KV{{Key: "n", Value: fmt.Append(nil, 5+later)}})
 		})
 	}
 }
