@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/outcome"
@@ -96,6 +97,7 @@ func TestAMissingFloorThatNoObjectFollowsIsDamage(t *testing.T) {
 					check.OK(t, bucket.Delete(t.Context(), keysIn(t, bucket, "/floor/")[earlier]))
 					before := keysIn(t, bucket, "")
 					check.Refused(t, call(standby), outcome.Damaged)
+					synctest.Wait() // a trim is tried again at once
 					check.Equal(t, keysIn(t, bucket, ""), before)
 					putBack()
 					standby.count(5, 6)
@@ -103,6 +105,30 @@ func TestAMissingFloorThatNoObjectFollowsIsDamage(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestATrimThatIsTriedAgainSparesASnapshotWhoseFloorIsMissing(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		first, standby := withKeptEnd(t, bucket)
+		standby.failFloors()
+		check.Class(t, standby.Meta.Info().Shrink(t.Context()), outcome.Unavailable)
+		time.Sleep(time.Second)
+		standby.beneath.Inject(nil)
+		first.count(0, 5)
+		first.trim()
+		key := keysIn(t, bucket, firstFloor)[0]
+		floor := contents(t, bucket, key)
+		check.OK(t, bucket.Delete(t.Context(), key))
+		time.Sleep(2 * time.Minute)
+		if reopened, err := bucketlog.Open(t.Context(), bucket, bucketlog.Options{}); err == nil {
+			reopened.Close(t.Context())
+			t.Fatal("the log opens without what its missing floor covered")
+		}
+		replace(t, bucket, key, floor)
+		check.Equal(t, start(t, bucket).get("n"), "5")
+		time.Sleep(2 * time.Minute)
+		check.Equal(t, standby.Meta.Info().Check(t.Context()), nil)
+	})
 }
 
 func TestALogWhoseOnlyFloorIsMissingDoesNotOpenEmpty(t *testing.T) {
@@ -126,12 +152,7 @@ func TestASnapshotThatWasNeverPublishedIsNoDamage(t *testing.T) {
 			inBubble(t, func(t *testing.T, bucket provider.Objects) {
 				first, standby := withKeptEnd(t, bucket)
 				first.count(0, 5)
-				first.beneath.Inject(func(c faults.Call) faults.Fault {
-					if c.Op == provider.ObjectPut && strings.Contains(c.Key, "/floor/") {
-						return faults.Fault{Kind: faults.Fail}
-					}
-					return faults.Fault{}
-				})
+				first.failFloors()
 				check.Class(t, first.Meta.Info().Shrink(t.Context()), outcome.Unavailable)
 				first.log.Close(t.Context())
 				key := keysIn(t, bucket, "/snapshot/")[0]

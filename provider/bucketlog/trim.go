@@ -72,15 +72,8 @@ func (p *Provider) compact(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(p.ctx, cancel)()
-	p.mu.Lock()
-	holds := p.holds()
-	p.mu.Unlock()
-	if !holds { // behind a missing floor, a trim would take that one's number and delete its snapshot
-		if err := p.checkForHole(ctx, p.awaitEnd); err != nil {
-			return outcome.Restate(ofBucket(err), outcome.KnownNotCommitted)
-		}
-	}
-	if err = p.trim(ctx, 0, true); err == nil || outcome.ClassOf(err) == outcome.RolledBack {
+	err = p.trim(ctx, 0, true)
+	if class := outcome.ClassOf(err); err == nil || class == outcome.RolledBack || class == outcome.Damaged {
 		return err
 	}
 	return outcome.Restate(failure(err, nil), outcome.MayHaveCommitted)
@@ -96,6 +89,14 @@ func (p *Provider) trim(ctx context.Context, delay time.Duration, thorough bool)
 			signal(p.trimDue) // so that a failure is tried again
 		}
 	}()
+	p.mu.Lock()
+	holds := p.holds()
+	p.mu.Unlock()
+	if !holds { // behind a missing floor, a trim would take that one's number and delete its snapshot
+		if err := p.checkForHole(ctx, p.awaitEnd); err != nil {
+			return err
+		}
+	}
 	if err := p.checkForRollback(ctx); err != nil {
 		return err
 	}
