@@ -28,9 +28,10 @@ type frontier struct {
 	// Every entry from start up to offset has a time before cutoff.
 	start, offset stream.Offset
 	cutoff        int64
-	// found says that the entry at offset has not expired, and time is its time.
+	// found says that the entry at offset has not expired. time is its time, and view the view that it was read from.
 	found bool
 	time  int64
+	view  stream.View
 }
 
 // misdated reports whether a stream with retention by age has ever had an entry from the future.
@@ -49,8 +50,8 @@ func (p *pass) expired(ctx context.Context, s *catalog.Snapshot, from stream.Off
 		f = frontier{start: from, offset: from}
 	}
 	f.cutoff = cutoff
-	// The entry that stopped the last pass may have expired since. Below the trim, compaction may have removed it.
-	if f.time < cutoff || f.offset < l.Trim {
+	// The entry that stopped the last pass may have expired since. If only the compacted view has it, compaction may have removed it.
+	if f.time < cutoff || f.offset < l.Trim || f.view == stream.Compacted {
 		f.found = false
 	}
 	for read := 0; !f.found && f.offset < s.Head.End && (read < maxExpirySources || p.PurgeNow) && err == nil; read++ {
@@ -85,6 +86,7 @@ func (p *pass) advance(ctx context.Context, s *catalog.Snapshot, f *frontier) er
 			f.offset = max(e.Offset, f.offset)
 			f.found = true
 			f.time = e.Time.UnixNano()
+			f.view = view
 			return errFound
 		})
 	}
@@ -104,18 +106,24 @@ func (p *pass) advance(ctx context.Context, s *catalog.Snapshot, f *frontier) er
 
 // sourceAt returns the source that keeps an offset, its view, and the end of what it keeps.
 func (p *pass) sourceAt(ctx context.Context, s *catalog.Snapshot, offset stream.Offset) (catalog.Source, stream.View, stream.Offset, error) {
+	// The committed view lacks the entries up to end. The generation to read must hold last.
+	end, last := s.Layout.Trim, s.Layout.Trim-1
 	if offset >= s.Layout.Trim {
 		source, err := p.e.cat.SourceAt(ctx, s, offset)
-		return source, stream.Committed, source.End, err
+		if err != nil || !source.Lost || offset >= s.Layout.Coverage {
+			return source, stream.Committed, source.End, err
+		}
+		// The compacted view still has what it took from a range before that was lost.
+		end, last = source.End, offset
 	}
-	gens, err := p.e.cat.Generations(ctx, s.ID, stream.Compacted, s.Layout.Trim-1, 1)
+	gens, err := p.e.cat.Generations(ctx, s.ID, stream.Compacted, last, 1)
 	if err == nil && len(gens) == 0 {
 		err = s.Refuse(outcome.Conflict, "no compacted generation holds offset %d", offset)
 	}
 	if err != nil {
 		return catalog.Source{}, 0, 0, err
 	}
-	return gens[0].Source, stream.Compacted, s.Layout.Trim, nil
+	return gens[0].Source, stream.Compacted, min(end, gens[0].End), nil
 }
 
 // skipExpiredBlocks returns the offset from which a source's entries must be read. A generation's

@@ -10,6 +10,7 @@ import (
 	"github.com/headwater-log/headwater/diagnosis"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
+	"github.com/headwater-log/headwater/materialize"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/stream"
 )
@@ -73,6 +74,26 @@ func TestAnEntryFromTheFutureThatOnlyTheCompactedViewHoldsIsKept(t *testing.T) {
 		check.OK(w, err)
 		check.Equal(w, status.Compacted.Start, 0, "the compacted view's start")
 		check.Equal(w, len(n.Findings(diagnosis.WrongTime)), 1, "findings")
+	})
+}
+
+func TestALossDoesNotExpireWhatTheCompactedViewStillHolds(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n, ctx := w.Open(), w.Context()
+		s := n.Stream("s", stream.Config{Retention: stream.Retention{Age: time.Hour}})
+		s.MustTrim(s.MustAppend(dated(decades)).End)
+		s.Set("a=1", "b=1")
+		object := w.NewObjects(func() { n.Retire() })[0]
+		check.OK(w, s.Reconfigure(ctx, stream.Config{Retention: stream.Retention{Age: time.Hour}, Compaction: stream.Compaction{Enabled: true}}))
+		n.Retire()
+		check.OK(w, w.Set.Objects.Delete(ctx, object))
+		check.Must(s.Repair(ctx, materialize.RepairOptions{DeclareLost: storetest.Span(1, 3)}))(w)
+
+		n.MustCollect()
+		s.CheckCompacted("1:a=1", "2:b=1")
+		time.Sleep(2 * time.Hour)
+		n.MustCollect()
+		check.Equal(w, s.MustStatus().Compacted.Start, 3)
 	})
 }
 
