@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -261,6 +262,26 @@ func TestAHoldThatMovesOnDuringAnErasureHidesNothing(t *testing.T) {
 		mustErase(n)
 		check.Equal(w, w.Remains(secret), nil)
 	})
+}
+
+func TestAHoldIsAnObstacleAlthoughTheSearchForItLosesARace(t *testing.T) {
+	for scan := int64(1); scan <= 4; scan++ {
+		storetest.Run(t, func(w *storetest.World) {
+			n := w.Open()
+			s := w.Open().Stream("s", stream.Config{Retention: stream.Retention{Age: time.Hour}})
+			s.Add(secret)
+			check.OK(w, s.Hold(w.Context(), "reader", 0))
+			time.Sleep(2 * time.Hour)
+			var scans atomic.Int64
+			raced := n.Before(func(c faults.Call) bool {
+				return c.Op == provider.MetaScan && strings.HasPrefix(c.Key, storetest.HoldKeys) && scans.Add(1) == scan
+			}, func() { check.OK(w, s.Hold(w.Context(), "other", 1)) })
+			report, _ := n.Erase(w.Context(), erase.PassOptions{})
+			check.True(w, raced.Load() && w.Remains(secret) != nil)
+			check.False(w, report.Complete)
+			check.Equal(w, report.Obstacles[0].Hold, "reader")
+		})
+	}
 }
 
 func TestRetentionThatCannotBeAppliedIsAnObstacle(t *testing.T) {

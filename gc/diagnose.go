@@ -60,8 +60,8 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 			withWrongTimes.Add(s)
 		}
 	}, func(stream.ID, error) {}))
-	parallel.Each(concurrency, withHolds.Worst(), func(s *catalog.Snapshot) { found(p.heldTrim(ctx, s)) })
-	parallel.Each(concurrency, withWrongTimes.Worst(), func(s *catalog.Snapshot) { found(p.futureEntry(ctx, s)) })
+	parallel.Each(concurrency, withHolds.Worst(), func(s *catalog.Snapshot) { found(p.checkDespiteRaces(ctx, s, p.heldTrim)) })
+	parallel.Each(concurrency, withWrongTimes.Worst(), func(s *catalog.Snapshot) { found(p.checkDespiteRaces(ctx, s, p.futureEntry)) })
 	findings = append(findings, e.cat.Losses()...) // reading the streams may have shown a rollback
 
 	missing, err := e.reviewMissing(ctx)
@@ -78,6 +78,28 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 		}
 	}
 	return findings, p.err
+}
+
+// checkDespiteRaces runs a check of a stream, and again after each conflict that a change of the stream's layout explains.
+// An erasure takes no finding to mean that nothing holds retention back, so a check that never wins fails the diagnosis.
+func (p *pass) checkDespiteRaces(ctx context.Context, s *catalog.Snapshot, check func(context.Context, *catalog.Snapshot) (diagnosis.Finding, error)) (diagnosis.Finding, error) {
+	for range maxRaces {
+		f, err := check(ctx, s)
+		if outcome.ClassOf(err) != outcome.Conflict {
+			return f, err
+		}
+		fresh, readErr := p.e.cat.Snapshot(ctx, s.ID)
+		switch {
+		case outcome.ClassOf(readErr) == outcome.NotFound: // it has just been deleted
+			return diagnosis.Finding{}, nil
+		case readErr != nil:
+			return diagnosis.Finding{}, readErr
+		case fresh.Layout.Counter == s.Layout.Counter:
+			return f, err
+		}
+		s = fresh
+	}
+	return diagnosis.Finding{}, s.Refuse(outcome.Unavailable, "its layout changed during each of %d checks of its retention", maxRaces)
 }
 
 // heldTrim finds the hold that keeps a stream longer than its retention would.

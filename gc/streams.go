@@ -13,6 +13,9 @@ import (
 // maxRetire keeps a retiring transaction within the limit on operations.
 const maxRetire = 90
 
+// maxRaces bounds how often work on one stream begins again because its layout has changed.
+const maxRaces = 8
+
 // collectStreams works through all streams, a page at a time. What it trims and purges
 // makes refs dead, which the same pass then finds when it comes to the roots.
 func (p *pass) collectStreams(ctx context.Context) error {
@@ -34,7 +37,6 @@ func (p *pass) collectStreams(ctx context.Context) error {
 // collectDespiteRaces is collectStream. A conflict is a lost race if a change of the stream's layout explains it, and
 // is otherwise a failure. After a lost race the next pass tries again, or with PurgeNow this one does.
 func (p *pass) collectDespiteRaces(ctx context.Context, s *catalog.Snapshot) error {
-	const maxRaces = 8
 	for races := 0; ; races++ {
 		counter := s.Layout.Counter
 		err := p.collectStream(ctx, s)
