@@ -185,9 +185,13 @@ func (c *conn) consumer(id uint64) (*consumer, *topic.Consumer, error) {
 	defer c.mu.Unlock()
 	found := c.consumers[id]
 	if found == nil || found.attached.Load() == nil || found.ctx.Err() != nil {
-		return found, nil, outcome.Wrap(outcome.Invalid, wire.ConsumerNotFound, "consumer %d is not attached", id)
+		return found, nil, errNotAttached(id)
 	}
 	return found, found.attached.Load(), nil
+}
+
+func errNotAttached(id uint64) error {
+	return outcome.Wrap(outcome.Invalid, wire.ConsumerNotFound, "consumer %d is not attached", id)
 }
 
 func (c *conn) flow(req *wire.Flow) error {
@@ -283,7 +287,12 @@ func (c *conn) unsubscribe(ctx context.Context, req *wire.Unsubscribe) ([]byte, 
 	if err == nil {
 		found.unsubscribing <- struct{}{}
 		defer func() { <-found.unsubscribing }()
-		err = attached.Unsubscribe(ctx, req.Force)
+		// The client draws that wait out by leaving an earlier answer unread, and the consumer may have lost its right since.
+		if found.ctx.Err() != nil {
+			err = errNotAttached(req.Consumer)
+		} else {
+			err = attached.Unsubscribe(ctx, req.Force)
+		}
 		if err == nil {
 			found.unsubscribed = true
 		}
