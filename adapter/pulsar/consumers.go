@@ -38,7 +38,7 @@ func (c *conn) addConsumer(req *wire.Subscribe) error {
 	to := &consumer{attachment: c.attachment(), partition: int32(index), unsubscribing: make(chan struct{}, 1)}
 	return attach(c, c.consumers, req.ID, to, func(answered func()) {
 		start := c.rec.Start()
-		attached, err := c.subscribe(to.ctx, req)
+		attached, err := c.subscribe(to.base(), req)
 		c.measure("Subscribe", start, err)
 		to.attached.Store(attached)
 		frame, _ := result(req.Request, err)
@@ -63,8 +63,8 @@ func (c *conn) addConsumer(req *wire.Subscribe) error {
 	})
 }
 
-func (c *conn) subscribe(ctx context.Context, req *wire.Subscribe) (*topic.Consumer, error) {
-	name, err := c.topicHeld(ctx, access.Read, req.Topic)
+func (c *conn) subscribe(as *attachment, req *wire.Subscribe) (*topic.Consumer, error) {
+	name, err := c.topicHeld(as, access.Read, req.Topic)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +94,7 @@ func (c *conn) subscribe(ctx context.Context, req *wire.Subscribe) (*topic.Consu
 		}
 		opts.OutOfOrder = k.OutOfOrder
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(as.ctx, requestTimeout)
 	defer cancel()
 	t, err := c.ownAsUser(ctx, name, orTrue(req.MayCreate))
 	if err == nil {
@@ -178,8 +178,8 @@ func (c *conn) sendMessages(ctx context.Context, req *wire.Subscribe, partition 
 	return nil
 }
 
-// consumer counts one that its client has let go of as not attached. It holds no right any more,
-// and its goroutine can last for as long as the client leaves a write unread.
+// consumer counts one that its client has let go of as not attached.
+// Its goroutine can last for as long as the client leaves a write unread.
 func (c *conn) consumer(id uint64) (*consumer, *topic.Consumer, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

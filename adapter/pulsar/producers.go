@@ -22,11 +22,13 @@ type attachment struct {
 	ctx   context.Context
 	leave context.CancelFunc
 	ended chan struct{}
+	// holds is the right that it was let in on. It is the goroutine's.
+	holds *right
 }
 
 func (c *conn) attachment() attachment {
 	ctx, leave := context.WithCancel(c.ctx)
-	return attachment{ctx, leave, make(chan struct{})}
+	return attachment{ctx: ctx, leave: leave, ended: make(chan struct{})}
 }
 
 func (a *attachment) base() *attachment { return a }
@@ -54,6 +56,7 @@ func attach[T interface {
 	c.spawn(func() {
 		defer answered()
 		defer close(next.base().ended)
+		defer c.dropRight(next.base())
 		defer next.base().leave()
 		if replaces {
 			<-old.base().ended
@@ -90,7 +93,7 @@ func (c *conn) addProducer(req *wire.Producer) error {
 	p := &producer{attachment: c.attachment(), sends: make(chan sent, maxPipelined), sending: make(chan struct{}, 1)}
 	return attach(c, c.producers, req.ID, p, func(answered func()) {
 		start := c.rec.Start()
-		attached, success, err := c.openProducer(p.ctx, req, answered)
+		attached, success, err := c.openProducer(p.base(), req, answered)
 		c.measure("Producer", start, err)
 		if attached != nil {
 			defer attached.Close()
@@ -106,8 +109,8 @@ func (c *conn) addProducer(req *wire.Producer) error {
 	})
 }
 
-func (c *conn) openProducer(ctx context.Context, req *wire.Producer, answered func()) (p *topic.Producer, success *wire.ProducerSuccess, err error) {
-	name, err := c.topicHeld(ctx, access.Write, req.Topic)
+func (c *conn) openProducer(as *attachment, req *wire.Producer, answered func()) (p *topic.Producer, success *wire.ProducerSuccess, err error) {
+	name, err := c.topicHeld(as, access.Write, req.Topic)
 	if err == nil && req.InitialSubscription != "" {
 		err = permit(c.session, access.Read, name)
 	}
@@ -120,7 +123,7 @@ func (c *conn) openProducer(ctx context.Context, req *wire.Producer, answered fu
 	}
 	client := c.client(req.Metadata)
 	req.Metadata = nil // it can be large
-	call, cancel := context.WithTimeout(ctx, requestTimeout)
+	call, cancel := context.WithTimeout(as.ctx, requestTimeout)
 	defer cancel()
 	success = &wire.ProducerSuccess{Request: req.Request, LastSequence: -1}
 	t, err := c.ownAsUser(call, name, true)
@@ -149,7 +152,7 @@ func (c *conn) openProducer(ctx context.Context, req *wire.Producer, answered fu
 		c.send(wire.Frame(wire.TypeProducerSuccess, success, 0))
 		answered()
 	}
-	epoch, sequence, err := p.Ready(ctx)
+	epoch, sequence, err := p.Ready(as.ctx)
 	success.Ready, success.LastSequence = true, sequence
 	if opts.Access != topic.SharedAccess {
 		success.TopicEpoch = &epoch

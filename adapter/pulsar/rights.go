@@ -70,8 +70,9 @@ func (c *conn) topicFor(op access.Operation, text string) (topic.Name, error) {
 	return name, permit(c.session, op, name)
 }
 
-// topicHeld is topicFor for a producer or a consumer, which needs the right until ctx ends.
-func (c *conn) topicHeld(ctx context.Context, op access.Operation, text string) (topic.Name, error) {
+// topicHeld is topicFor for a producer or a consumer, which needs the right until its goroutine ends.
+// That can be long after its client has let go of it, if the client leaves a write unread, and it keeps its place in the topic meanwhile.
+func (c *conn) topicHeld(by *attachment, op access.Operation, text string) (topic.Name, error) {
 	// With the lock, either this sees a change of the policy, or keepRights sees this right.
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -81,15 +82,20 @@ func (c *conn) topicHeld(ctx context.Context, op access.Operation, text string) 
 	}
 	r := right{op, name}
 	c.held[r]++
-	context.AfterFunc(ctx, func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.held[r]--
-		if c.held[r] == 0 {
-			delete(c.held, r)
-		}
-	})
+	by.holds = &r
 	return name, nil
+}
+
+// dropRight gives up the right that an attachment holds, if it has one.
+func (c *conn) dropRight(of *attachment) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if r := of.holds; r != nil {
+		c.held[*r]--
+		if c.held[*r] == 0 {
+			delete(c.held, *r)
+		}
+	}
 }
 
 // keepRights ends the connection once its user has been removed, or has lost a right that is held. The client attaches

@@ -218,7 +218,7 @@ func TestARevocationEndsOnlyTheConnectionsThatHoldTheRight(t *testing.T) {
 	})
 }
 
-// A closed consumer holds no right, and stays attached for as long as a write to its client takes.
+// A closed consumer stays attached for as long as a write to its client takes.
 func TestAClosedConsumerWhoseClientIsNotReadingCannotActAfterARevocation(t *testing.T) {
 	for name, command := range map[string]func(wire.MessageID) []byte{
 		"Ack": func(id wire.MessageID) []byte {
@@ -242,7 +242,7 @@ func TestAClosedConsumerWhoseClientIsNotReadingCannotActAfterARevocation(t *test
 					check.Must(kafkatest.Read(ann))(s)
 				}
 				tell := func(frame []byte) {
-					check.Must(ann.Write(frame))(s)
+					_, _ = ann.Write(frame) // the revocation ends the connection
 					time.Sleep(2 * time.Second)
 				}
 				tell(wire.Frame(wire.TypeFlow, &wire.Flow{Consumer: 1, Permits: 9}, 0))

@@ -48,3 +48,26 @@ func TestAnUnsubscribeThatWaitsBehindAnotherDoesNotOutlastTheRight(t *testing.T)
 		check.Equal(s, s.must("root", "GET"+inAB+"t/subscriptions", ""), `["s"]`)
 	})
 }
+
+func TestAClientThatDoesNotReadKeepsNobodyOutAfterARevocation(t *testing.T) {
+	exclusive := wire.Frame(wire.TypeProducer, &wire.Producer{Topic: "a/b/t", ID: 1, Access: 1}, 0)
+	for name, c := range map[string]struct {
+		attach, letGo []byte
+		passed        []reply
+	}{
+		"consumer": {subscribe("a/b/t"), wire.Frame(wire.TypeCloseConsumer, &wire.Of{ID: 1}, 0), succeeded},
+		"producer": {exclusive, producer("a/b/other"), producing},
+	} {
+		t.Run(name, func(t *testing.T) {
+			guardedBubble(t, func(s guarded) {
+				s.furnish()
+				s.setRules(may(access.All, "a/b/t"))
+				ann := s.unhurried()
+				ann.tell(c.attach)
+				ann.tell(c.letGo)
+				s.setRules()
+				check.Equal(s, s.as("root").exchangeSlowly(c.attach), c.passed)
+			})
+		})
+	}
+}
