@@ -9,6 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/kafka/partition"
 )
 
@@ -60,8 +61,10 @@ func (c *call) source(t *topic, index, current int32) (source, int16) {
 // fetched is one partition's part of a Fetch.
 type fetched struct {
 	key fetchKey
-	out *kmsg.FetchResponseTopicPartition
-	log source
+	// topic is its topic's name, which a key may lack.
+	topic string
+	out   *kmsg.FetchResponseTopicPartition
+	log   source
 	// The request moves on as batches come.
 	partition.FetchRequest
 }
@@ -97,6 +100,7 @@ func (c *call) fetch(req *kmsg.FetchRequest, res *kmsg.FetchResponse) {
 				p.out.ErrorCode = unknownTopicID
 			}
 			if c.note(p.out.ErrorCode) == 0 {
+				p.topic = t.name
 				parts = append(parts, p)
 			}
 		}
@@ -160,8 +164,12 @@ func (c *call) fetchEmpty(offset int64, out *kmsg.FetchResponseTopicPartition) {
 func (c *call) gather(parts []fetched, size, room int) (_ int, more bool) {
 	ctx, cancel := context.WithTimeout(c.Server.ctx, requestTimeout)
 	defer cancel()
+	waited := false // for the budget, which a client can draw out by leaving other answers unread
 	for i := range parts {
 		p := &parts[i]
+		if waited && c.refuseIfRevoked(p) {
+			continue
+		}
 		req := p.FetchRequest
 		req.MaxBytes, req.Strict = min(req.MaxBytes, room-size), size > 0
 		if c.batches == nil && size < room && p.log.Offsets().HighWatermark-p.Offset >= bulkRecords {
@@ -176,8 +184,12 @@ func (c *call) gather(parts []fetched, size, room int) (_ int, more bool) {
 			c.release(parts)
 			f.Batches, f.Aborted, f.Next = nil, nil, p.Offset
 			req.MaxBytes, req.Into = n, nil
-			room = 0
-			if c.awaitHold(ctx, int64(n)) {
+			room, waited = 0, true
+			held := c.awaitHold(ctx, int64(n))
+			if c.refuseIfRevoked(p) {
+				continue
+			}
+			if held {
 				f, err = p.log.Fetch(ctx, req)
 			}
 		}
@@ -214,6 +226,15 @@ func (c *call) gather(parts []fetched, size, room int) (_ int, more bool) {
 		}
 	}
 	return size, more
+}
+
+// refuseIfRevoked reports whether the user has lost the right to read a partition, and answers for it if so.
+func (c *call) refuseIfRevoked(p *fetched) bool {
+	code := c.lacks(access.Read, access.Topic, p.topic)
+	if code != 0 {
+		p.out.ErrorCode, p.out.RecordBatches = code, []byte{}
+	}
+	return code != 0
 }
 
 // keep records the memory of some batches as taken, if it is what was offered for them.

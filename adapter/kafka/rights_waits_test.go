@@ -1,0 +1,86 @@
+package kafka_test
+
+import (
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/headwater-log/headwater/adapter/access"
+	"github.com/headwater-log/headwater/adapter/kafka"
+	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/kafkatest"
+)
+
+// These tests are of the places where a client can make its request wait while its user loses a right.
+
+func smallBudget(o *kafka.Options) { o.InflightBytes = 100_000 }
+
+func (s *server) update(change func(*access.Policy) error) {
+	s.Helper()
+	check.OK(s, access.Update(s.Context(), s.store, change))
+	time.Sleep(2 * time.Second)
+}
+
+func removeUsers(p *access.Policy) error {
+	clear(p.Users)
+	return nil
+}
+
+// takeBudget makes the topic t with two partitions, and leaves unread an answer that has most of smallBudget.
+func (s *server) takeBudget() (giveBack func()) {
+	root := s.as("root")
+	for _, req := range []kmsg.Request{kafkatest.Create("t", 2), kafkatest.Produce("t", 0, anyone.Batch("a="+strings.Repeat("v", 90_000)))} {
+		check.Equal(s, len(codesIn(reflect.ValueOf(check.Must(kafkatest.Ask[kmsg.Response](root, req))(s)))), 0)
+	}
+	check.Must(root.Write(kafkatest.Frame(fetch("t", 0))))(s)
+	time.Sleep(time.Second)
+	return func() { check.OK(s, root.Close()) }
+}
+
+func TestAFetchThatWaitsForTheBudgetReadsOnlyWhatItStillMay(t *testing.T) {
+	read := may(access.Read, access.Topic, "t")
+	for name, c := range map[string]struct {
+		after    []access.Rule
+		timesOut bool
+		want     []int16
+		served   string
+	}{
+		"revoked":                 {want: []int16{kerr.TopicAuthorizationFailed.Code}},
+		"revoked, with no budget": {want: []int16{kerr.TopicAuthorizationFailed.Code}, timesOut: true},
+		"another rule changes":    {after: []access.Rule{read, may(access.Read, access.Group, "g")}, served: "0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(w *world) {
+				s := w.start(0, enforcing, smallBudget)
+				s.setRules(read)
+				giveBack, ann, root := s.takeBudget(), s.as("ann"), s.as("root")
+				answered := make(chan *kmsg.FetchResponse)
+				go func() {
+					res, _ := kafkatest.Ask[*kmsg.FetchResponse](ann, fetchAll("t", 2, 1<<20))
+					answered <- res
+				}()
+				synctest.Wait()
+				s.setRules(c.after...)
+				check.Must(kafkatest.Ask[kmsg.Response](root, kafkatest.Produce("t", 1, anyone.Batch("b=secret"))))(w)
+				if !c.timesOut {
+					giveBack()
+				}
+				res, served := <-answered, ""
+				for _, p := range res.Topics[0].Partitions {
+					if len(p.RecordBatches) > 0 {
+						served += fmt.Sprint(p.Partition)
+					}
+				}
+				check.Equal(w, served, c.served)
+				check.True(w, slices.Equal(codesIn(reflect.ValueOf(res)), c.want))
+			})
+		})
+	}
+}
