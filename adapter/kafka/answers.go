@@ -38,6 +38,10 @@ func (c *conn) charge(r reply, frame *[]byte) error {
 	if err != nil {
 		return err
 	}
-	*frame = appendResponse(make([]byte, 0, size), r.header, r.finish())
+	res := r.finish()
+	if res == nil { // its user has been removed meanwhile
+		return r.hangUp
+	}
+	*frame = appendResponse(make([]byte, 0, size), r.header, res)
 	return nil
 }

@@ -84,3 +84,17 @@ func TestAFetchThatWaitsForTheBudgetReadsOnlyWhatItStillMay(t *testing.T) {
 		})
 	}
 }
+
+func TestAnAnswerThatWaitsForTheBudgetIsNotMadeForARemovedUser(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0, enforcing, smallBudget)
+		s.update(func(p *access.Policy) error { return p.SetPassword("cy", "cy's") })
+		giveBack, cy := s.takeBudget(), s.as("cy")
+		large := &kmsg.DescribeGroupsRequest{Version: 5, Groups: slices.Repeat([]string{"g"}, 10_000)}
+		check.Must(cy.Write(kafkatest.Frame(large)))(w)
+		synctest.Wait()
+		s.update(removeUsers)
+		giveBack()
+		hungUp(w, cy)
+	})
+}
