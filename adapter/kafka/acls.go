@@ -106,10 +106,18 @@ func (c *call) noACLs() *refusal {
 
 // changePolicy returns the refusal of a change that has not been stored, or may not have been.
 func (c *call) changePolicy(change func(*access.Policy)) *refusal {
+	var denied error
 	err := c.front.Gate.Update(c.ctx, func(p *access.Policy) error {
-		change(p)
-		return nil
+		// It is tried again after each change that comes first, and one of those may have revoked the right.
+		denied = c.login.session.Check(access.Alter, access.Cluster, access.ClusterName)
+		if denied == nil {
+			change(p)
+		}
+		return denied
 	})
+	if denied != nil {
+		return refuse(clusterForbidden, "%v", denied)
+	}
 	if outcome.ClassOf(err) == outcome.TooLarge {
 		return refuse(policyViolation, "%v", err)
 	}

@@ -16,6 +16,8 @@ import (
 	"github.com/headwater-log/headwater/adapter/kafka"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/kafkatest"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
 )
 
 // These tests are of the places where a client can make its request wait while its user loses a right.
@@ -97,4 +99,33 @@ func TestAnAnswerThatWaitsForTheBudgetIsNotMadeForARemovedUser(t *testing.T) {
 		giveBack()
 		hungUp(w, cy)
 	})
+}
+
+func TestAChangeOfThePolicyThatLosesARaceToItsUsersRevocationIsRefused(t *testing.T) {
+	for _, req := range []kmsg.Request{
+		&kmsg.CreateACLsRequest{Version: 3, Creations: []kmsg.CreateACLsRequestCreation{readACL("ann", "more")}}, upsertion("eve", "eve's"),
+	} {
+		t.Run(kmsg.NameForKey(req.Key()), func(t *testing.T) {
+			bubble(t, func(w *world) {
+				s, other := w.start(0, enforcing), w.start(1, enforcing)
+				other.setRules(may(access.Alter, access.Cluster, access.ClusterName))
+				s.Inject(func(c faults.Call) (f faults.Fault) {
+					if c.Op == provider.MetaCommit && strings.Contains(fmt.Sprintf("%+v", c.Txns), "policy") {
+						f.Delay = 5 * time.Second
+					}
+					return f
+				})
+				ann, answered := s.as("ann"), make(chan kmsg.Response)
+				go func() {
+					res, _ := kafkatest.Ask[kmsg.Response](ann, req)
+					answered <- res
+				}()
+				time.Sleep(time.Second)
+				other.setRules()
+				check.Equal(w, codesIn(reflect.ValueOf(<-answered)), []int16{kerr.ClusterAuthorizationFailed.Code})
+				p := check.Must(access.Load(w.Context(), other.store))(w)
+				check.Equal(w, len(p.Rules)+len(p.Users), 0)
+			})
+		})
+	}
 }

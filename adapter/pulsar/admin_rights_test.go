@@ -9,11 +9,15 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/adapter/pulsar"
 	"github.com/headwater-log/headwater/adapter/pulsar/internal/wire"
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
+	"github.com/headwater-log/headwater/provider/memory"
 )
 
 const (
@@ -233,4 +237,28 @@ func TestASlowBodyOutlastsNeitherItsRightNorItsServer(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAGrantThatLosesARaceToItsUsersRevocationIsRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		set := memory.New()
+		slow := faults.Wrap(set)
+		s, other := startGuarded(t, slow.Set, 0), startGuarded(t, set, 1)
+		other.setRules(mayOnCluster(access.Alter))
+		slow.Inject(func(c faults.Call) (f faults.Fault) {
+			if c.Op == provider.MetaCommit && strings.Contains(fmt.Sprintf("%+v", c.Txns), "policy") {
+				f.Delay = 5 * time.Second
+			}
+			return f
+		})
+		answered := make(chan int)
+		go func() {
+			status, _ := s.rest("ann", "POST"+topicGrants+"/ann", `["consume"]`)
+			answered <- status
+		}()
+		time.Sleep(time.Second)
+		other.setRules()
+		check.Equal(t, <-answered, http.StatusForbidden)
+		check.Equal(t, len(check.Must(access.Load(t.Context(), other.store))(t).Rules), 0)
+	})
 }

@@ -76,6 +76,10 @@ func (r *request) setGrant(ops []access.Operation) error {
 	}
 	role := r.PathValue("role")
 	return r.front.Gate.Update(r.ctx, func(p *access.Policy) error {
+		// It is tried again after each change that comes first, and one of those may have revoked the right.
+		if err := r.permit(); err != nil {
+			return err
+		}
 		p.Rules = slices.DeleteFunc(p.Rules, func(rule access.Rule) bool {
 			rule.Host = ""
 			return rule == r.ruleFor(role, rule.Operation)
