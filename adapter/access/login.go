@@ -178,7 +178,9 @@ func (g *Gate) Challenge(c Client, name string, m Mechanism) (Verifier, func(ctx
 	return v, func(ctx context.Context, proved func() bool) (*Session, error) {
 		return g.attempt(ctx, c, name, "", func() *Session {
 			// A stored user's verifier can come from a client, which does not show the password that it has salted.
-			if proved() && known && (user.ID == "" || !v.isOfNoSecret(m)) {
+			// The password may also have been changed since the challenge, because the client chooses when to answer.
+			current := hmac.Equal(g.storedUser(name).Verifiers[m].StoredKey, v.StoredKey)
+			if proved() && known && (user.ID == "" || (current && !v.isOfNoSecret(m))) {
 				return g.newSession(c, name, user.ID)
 			}
 			return nil

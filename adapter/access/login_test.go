@@ -239,3 +239,20 @@ func TestClientsWithAnOldTokenDoNotHoldUpTheirNeighbours(t *testing.T) {
 		wg.Wait()
 	})
 }
+
+func TestASCRAMLoginCannotEndWithAPasswordThatHasBeenChangedSinceItBegan(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		set := func(user, password string) {
+			update(n, func(p *access.Policy) { check.OK(w, p.SetPassword(user, password)) })
+			time.Sleep(2 * time.Second)
+		}
+		set("cy", "old")
+		g := gateOf(n, access.Options{StoredUsers: true})
+		for _, changed := range []string{"dee", "cy"} {
+			_, prove := g.Challenge(access.Client{}, "cy", access.SCRAM256)
+			set(changed, "new")
+			check.Equal(w, check.ErrOf(prove(w.Context(), func() bool { return true })) == nil, changed != "cy")
+		}
+	})
+}
