@@ -126,6 +126,14 @@ func (c *Console) Close() {
 	c.gate.Close()
 }
 
+// unlessClosed returns err while the console is open. Call it after asking a session, because a closed gate denies and hides everything.
+func (c *Console) unlessClosed(err error) error {
+	if c.ctx.Err() != nil {
+		return outcome.New(outcome.Closed, "the console is closed")
+	}
+	return err
+}
+
 // spawn runs work in the background unless the console is closed.
 func (c *Console) spawn(work func(context.Context)) {
 	c.mu.Lock()
@@ -162,10 +170,10 @@ func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case session == nil:
 	case c.ctx.Err() != nil:
-		fail(w, outcome.New(outcome.Closed, "the console is closed"))
+		fail(w, c.unlessClosed(nil))
 	case route != nil:
 		if err := permit(session, name, r.URL.Query()); err != nil {
-			fail(w, err)
+			fail(w, c.unlessClosed(err))
 			return
 		}
 		ctx, cancel := context.WithTimeout(context.WithValue(r.Context(), sessionKey{}, session), requestTimeout)

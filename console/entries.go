@@ -78,7 +78,7 @@ func (c *Console) reading(next http.HandlerFunc) http.HandlerFunc {
 		defer c.readers.Release(1)
 		// The right may have gone during the wait, which a client can draw out by leaving its other answers unread.
 		if err := permit(sessionOf(r.Context()), lastSegment(r), r.URL.Query()); err != nil {
-			fail(w, err)
+			fail(w, c.unlessClosed(err))
 			return
 		}
 		next(w, r)

@@ -83,7 +83,7 @@ type abilities struct {
 }
 
 func (c *Console) session(ctx context.Context, _ url.Values) (abilities, error) {
-	return abilities{c.opts.ShowEntries, sessionOf(ctx).May(access.Describe, access.Cluster, access.ClusterName)}, nil
+	return abilities{c.opts.ShowEntries, sessionOf(ctx).May(access.Describe, access.Cluster, access.ClusterName)}, c.unlessClosed(nil)
 }
 
 // search finds the streams that the user may describe. It reads on until it has a page and one more, or has reached the end.

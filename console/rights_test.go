@@ -17,6 +17,7 @@ import (
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/provider"
+	"github.com/headwater-log/headwater/provider/faults"
 	"github.com/headwater-log/headwater/stream"
 )
 
@@ -253,4 +254,32 @@ func TestNobodyIsLetInUntilThePolicyHasBeenRead(t *testing.T) {
 		time.Sleep(time.Minute)
 		check.Equal(w, s.get("overview.json").Code, http.StatusOK)
 	})
+}
+
+// A closed gate denies everything, which must not look like a refusal, or like a store with no streams.
+func TestARequestThatCloseOvertakesGetsStatus503(t *testing.T) {
+	for _, route := range []string{"streams.json", "entry.bin?stream=s&at=0"} {
+		t.Run(route, func(t *testing.T) {
+			storetest.Run(t, func(w *storetest.World) {
+				s := open(w, enforcing)
+				s.Stream("s", stream.Config{}).Add("open")
+				resume := make(chan struct{})
+				for range console.MaxReaders {
+					r := httptest.NewRequest(http.MethodGet, "http://ops.example/console/entries.json?stream=s", nil)
+					r.SetBasicAuth("root", "root's")
+					go s.page.ServeHTTP(stalled{httptest.NewRecorder(), resume}, r)
+				}
+				synctest.Wait()
+				s.Inject(func(faults.Call) faults.Fault { return faults.Fault{Delay: time.Second} })
+				answered := make(chan *httptest.ResponseRecorder)
+				go func() { answered <- s.getAs("root", route) }()
+				synctest.Wait()
+				s.Inject(nil)
+				s.page.Close()
+				close(resume)
+				response := <-answered
+				check.Equal(w, response.Code, http.StatusServiceUnavailable, response.Body.String())
+			})
+		})
+	}
 }

@@ -72,7 +72,7 @@ func (c *Console) streams(ctx context.Context, query url.Values) (streamPage, er
 		row.Problem = problemOf(s.Err)
 		page.Streams = append(page.Streams, row)
 	}
-	return page, err
+	return page, c.unlessClosed(err)
 }
 
 type streamDetail struct {

@@ -110,6 +110,10 @@ func route[T any](s *Server, mux *routes, pattern string, handle func(*request) 
 		if err == nil {
 			answer, err = handle(r)
 		}
+		// A gate that has closed meanwhile denies and hides everything, which a client would take as final.
+		if req.Method == http.MethodGet || req.Method == http.MethodHead || outcome.ClassOf(err) == outcome.Refused {
+			err = cmp.Or(r.checkOpen(), err)
+		}
 		s.measure("Admin", start, err)
 		if own, serves := any(answer).(http.Handler); serves && err == nil { // an answer that is not JSON
 			own.ServeHTTP(w, req)

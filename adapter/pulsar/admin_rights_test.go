@@ -262,3 +262,24 @@ func TestAGrantThatLosesARaceToItsUsersRevocationIsRefused(t *testing.T) {
 		check.Equal(t, len(check.Must(access.Load(t.Context(), other.store))(t).Rules), 0)
 	})
 }
+
+// A closed gate hides every topic, which must not look like an empty namespace.
+func TestAListingThatCloseOvertakesIsNotAnswered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slow := faults.Wrap(memory.New())
+		s := startGuarded(t, slow.Set, 0)
+		s.furnish()
+		slow.Inject(func(c faults.Call) (f faults.Fault) {
+			if c.Op == provider.MetaScan {
+				f.Delay = time.Second
+			}
+			return f
+		})
+		answered := make(chan string)
+		go func() { answered <- fmt.Sprint(s.rest("root", "GET /admin/v2/namespaces/a/b/topics", "")) }()
+		synctest.Wait()
+		slow.Inject(nil)
+		check.OK(t, s.Close(t.Context()))
+		check.Equal(t, <-answered, `503{"reason":"the server is closed"}`)
+	})
+}
