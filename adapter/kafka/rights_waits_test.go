@@ -129,3 +129,69 @@ func TestAChangeOfThePolicyThatLosesARaceToItsUsersRevocationIsRefused(t *testin
 		})
 	}
 }
+
+func TestARequestThatComesSlowlyOrWaitsBehindAnUnreadAnswerIsJudgedAfterwards(t *testing.T) {
+	produce, ahead := kafkatest.Frame(kafkatest.Produce("t", 0, anyone.Batch("b=2"))), kafkatest.Frame(&kmsg.ApiVersionsRequest{})
+	remove := kafkatest.Frame(&kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{"t"}})
+	for name, c := range map[string]struct {
+		before, after []byte
+		answers       int
+	}{
+		"a slow Produce":         {produce[:len(produce)-1], produce[len(produce)-1:], 1},
+		"a slow DeleteTopics":    {remove[:len(remove)-1], remove[len(remove)-1:], 1},
+		"a Produce behind":       {slices.Concat(ahead, produce), nil, 2},
+		"a DeleteTopics behind":  {slices.Concat(ahead, remove), nil, 2},
+		"one behind a Produce's": {slices.Concat(kafkatest.Frame(kafkatest.Produce("unknown", 0, nil)), remove), nil, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, func(w *world) {
+				s := w.start(0, enforcing)
+				s.furnish()
+				s.setRules(may(access.All, access.Topic, "t"))
+				ann := s.as("ann")
+				check.Must(ann.Write(c.before))(w)
+				synctest.Wait()
+				s.setRules()
+				before := s.state()
+				if c.after != nil {
+					check.Must(ann.Write(c.after))(w)
+				}
+				for range c.answers {
+					check.Must(kafkatest.Read(ann))(w)
+				}
+				check.Equal(w, s.state(), before)
+			})
+		})
+	}
+}
+
+func TestAnUnrelatedRuleDoesNotDisturbARebalance(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0, enforcing, func(o *kafka.Options) { o.InitialRebalanceDelay = 30 * time.Second })
+		read := may(access.Read, access.Group, "g")
+		s.setRules(read)
+		ann, join := s.as("ann"), joinRequest("", nil)
+		join.Version = 3 // which needs no member ID first
+		go func() {
+			time.Sleep(10 * time.Second)
+			s.setRules(read, may(access.Read, access.Topic, "t"))
+		}()
+		got := check.Must(kafkatest.Ask[*kmsg.JoinGroupResponse](ann, join))(w)
+		time.Sleep(time.Minute)
+		coded(w, got.ErrorCode, nil)
+		check.Equal(w, len(got.Members), 1)
+	})
+}
+
+func TestARemovedUsersIdleConnectionEndsAtItsNextRequestOrItsIdleTimeout(t *testing.T) {
+	bubble(t, func(w *world) {
+		s := w.start(0, enforcing)
+		s.update(func(p *access.Policy) error { return p.SetPassword("cy", "cy's") })
+		asks, silent := s.as("cy"), s.as("cy")
+		s.update(removeUsers)
+		check.Must(asks.Write(kafkatest.Frame(&kmsg.ApiVersionsRequest{})))(w)
+		hungUp(w, asks)
+		time.Sleep(10 * time.Minute)
+		hungUp(w, silent)
+	})
+}
