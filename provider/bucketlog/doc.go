@@ -36,6 +36,7 @@
 // The rules also assume that only a trim deletes. An object or a floor that somebody else has removed looks like the end
 // of the log too, so Open and a process that is about to claim list what lies beyond the replica, and refuse a hole.
 // So does a process other than the holder before each trim. A snapshot that has no floor counts too: the log must reach its last object.
+// The holder does not look, and may publish a removed floor's number again. So no trim deletes while a later floor covers less than its own.
 // A bucket that has been put back can leave a replica of another history. So a trim whose replica is not at
 // the floor loads the floor's snapshot, and keeps what that needs.
 //

@@ -185,3 +185,19 @@ func TestATrimUnderWayIsNoHole(t *testing.T) {
 		}
 	}
 }
+
+func TestAHolderThatPublishesAMissingFloorAgainLosesNothing(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		holder, other := start(t, bucket), start(t, bucket)
+		for n := range 2 { // the holder learns of neither floor
+			holder.count(n, n+1)
+			other.trim()
+		}
+		holder.count(2, 5)
+		check.OK(t, bucket.Delete(t.Context(), keysIn(t, bucket, firstFloor)[0]))
+		holder.trim()
+		check.Equal(t, start(t, bucket).get("n"), "5")
+		check.Equal(t, other.get("n"), "5")
+		check.Equal(t, keysIn(t, bucket, "/log/"), nil)
+	})
+}

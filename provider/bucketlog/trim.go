@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"slices"
 	"time"
 
@@ -101,18 +102,26 @@ func (p *Provider) trim(ctx context.Context, delay time.Duration, thorough bool)
 		return err
 	}
 	forgetErr := p.forgetClosedWriters(ctx)
-	r, f, err := p.raiseFloor(ctx)
-	if err != nil {
-		return err
+	for {
+		r, f, err := p.raiseFloor(ctx)
+		if err != nil {
+			return err
+		}
+		p.unswept.Store(true)
+		if !wait.Sleep(ctx, delay) {
+			return ctx.Err()
+		}
+		err = p.sweep(ctx, r, f, thorough)
+		p.unswept.Store(err != nil)
+		if !errors.Is(err, errFloorSuperseded) {
+			return cmp.Or(err, forgetErr)
+		}
 	}
-	p.unswept.Store(true)
-	if !wait.Sleep(ctx, delay) {
-		return ctx.Err()
-	}
-	err = p.sweep(ctx, r, f, thorough)
-	p.unswept.Store(err != nil)
-	return cmp.Or(err, forgetErr)
 }
+
+// errFloorSuperseded says that a later floor covers less than the one to be swept, which has thus taken the number of a removed one.
+// Processes start from the later floor and need the objects after it, so the floor must be raised again.
+var errFloorSuperseded = errors.New("a later floor covers less of the log")
 
 // forgetClosedWriters lets go of the fences of the writers that have said that they will write no more.
 func (p *Provider) forgetClosedWriters(ctx context.Context) error {
@@ -191,6 +200,14 @@ func (p *Provider) sweep(ctx context.Context, r *replica, f *floor, thorough boo
 	dead, err := p.bucket.list(ctx, r.log.path(snapshotsFolder))
 	if err != nil {
 		return err
+	}
+	latest, err := p.bucket.floorAmong(ctx, r.log, f, dead) // this sends no request unless a later snapshot is listed
+	if err != nil {
+		return err
+	}
+	if latest.At.Seq < f.At.Seq {
+		p.learnFloor(latest)
+		return errFloorSuperseded
 	}
 	dead = slices.DeleteFunc(dead, func(key string) bool { return numberOf(key) > f.Number || key == f.snapshotKey(r.log) })
 	kept := r.kept()
