@@ -201,3 +201,14 @@ func TestAHolderThatPublishesAMissingFloorAgainLosesNothing(t *testing.T) {
 		check.Equal(t, keysIn(t, bucket, "/log/"), nil)
 	})
 }
+
+func TestAMissingIDDoesNotStartASecondLog(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		first, standby := start(t, bucket), start(t, bucket)
+		first.count(0, 5)
+		check.OK(t, bucket.Delete(t.Context(), bucketlog.Prefix+"id"))
+		before := keysIn(t, bucket, "")
+		check.Refused(t, standby.swap("n", "", "stale"), outcome.Damaged)
+		check.Equal(t, keysIn(t, bucket, ""), before)
+	})
+}

@@ -233,6 +233,11 @@ func (p *Provider) prepare(ctx context.Context) error {
 	if time.Since(p.retryAt) < listenEvery { // a try that follows a lost one is in a race, and must be quick
 		return p.findEnd(ctx)
 	}
+	if p.replica.Load().log == 0 { // another process may have created a log since, and if its ID is missing, a new ID would hide it
+		if err := p.refresh(ctx); err != nil {
+			return err
+		}
+	}
 	listed, err := p.survey(ctx)
 	if err != nil {
 		return err
