@@ -52,8 +52,14 @@ func (p *Provider) findLog(ctx context.Context) (found bool, err error) {
 	if err != nil || log == 0 {
 		return false, err
 	}
+	var idErr error
+	var wg sync.WaitGroup
+	if log != p.newLog {
+		wg.Go(func() { idErr = p.bucket.checkID(ctx, log) })
+	}
 	f, err := p.bucket.guessFloor(ctx, log, &floor{})
-	if err != nil {
+	wg.Wait()
+	if err := cmp.Or(err, idErr); err != nil {
 		return false, err
 	}
 	p.learnFloor(f)

@@ -74,6 +74,16 @@ func (id logID) key(folder string, n uint64) string {
 	return id.path(fmt.Sprintf("%s%016x", folder, n))
 }
 
+// logOf returns the log that a key belongs to, or 0.
+func logOf(key string) logID {
+	folder, _, nested := strings.Cut(strings.TrimPrefix(key, Prefix), "/")
+	id, err := strconv.ParseUint(folder, 16, 64)
+	if err != nil || !nested {
+		return 0
+	}
+	return logID(id)
+}
+
 // numberOf returns the number that the last part of a key begins with, or 0.
 func numberOf(key string) uint64 {
 	digits, _, _ := strings.Cut(key[strings.LastIndex(key, "/")+1:], "-")

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/headwater-log/headwater/internal/check"
+	"github.com/headwater-log/headwater/internal/wiring"
 	"github.com/headwater-log/headwater/outcome"
 	"github.com/headwater-log/headwater/provider"
 	"github.com/headwater-log/headwater/provider/bucketlog"
@@ -210,5 +211,22 @@ func TestAMissingIDDoesNotStartASecondLog(t *testing.T) {
 		before := keysIn(t, bucket, "")
 		check.Refused(t, standby.swap("n", "", "stale"), outcome.Damaged)
 		check.Equal(t, keysIn(t, bucket, ""), before)
+	})
+}
+
+func TestAnIDWithAWrongDigitDoesNotOpenAnEmptyLog(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		const key = bucketlog.Prefix + "id"
+		start(t, bucket).count(0, 5)
+		text := contents(t, bucket, key)
+		text[len(text)-2] = '0' // every ID is odd
+		replace(t, bucket, key, text)
+		reopened, err := bucketlog.Open(t.Context(), bucket, bucketlog.Options{})
+		if err == nil {
+			reopened.Close(t.Context())
+		}
+		check.Refused(t, err, outcome.Damaged)
+		check.True(t, strings.Contains(err.Error(), key))
+		check.Equal(t, check.Must(bucketlog.OpenWreck(t.Context(), wiring.Key{}, bucket))(t).Sequence, 6)
 	})
 }

@@ -20,6 +20,23 @@ const (
 	blockObjects = 1 << (4 * blockDigits)
 )
 
+// checkID refuses an ID that names no log while the bucket holds another. The ID has no checksum, so a wrong digit would open an empty store.
+// A log that has objects outweighs any other, because a process that outlives its store can leave some behind.
+func (b *bucket) checkID(ctx context.Context, log logID) error {
+	page, _, err := b.List(ctx, Prefix, "", 1) // the logs' folders come before the ID
+	if err != nil || len(page) == 0 {
+		return err
+	}
+	if first := logOf(page[0].Key); first == 0 || first == log {
+		return nil
+	}
+	own, _, err := b.List(ctx, log.path(""), "", 1)
+	if err != nil || len(own) > 0 {
+		return err
+	}
+	return damaged(idKey, "does not name the log that has "+page[0].Key)
+}
+
 // checkForHole refuses a log that goes on beyond a missing object or floor, which would otherwise pass for its end.
 // catchUp is the caller's way to bring the replica to the end of the log.
 func (p *Provider) checkForHole(ctx context.Context, catchUp func(context.Context) error) error {

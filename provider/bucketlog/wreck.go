@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -77,19 +76,22 @@ func (w *wreck) excuse(err error) error {
 // identify reads the log's ID, or else takes it from the keys.
 func (w *wreck) identify(ctx context.Context, keys []string) (err error) {
 	w.log, err = w.bucket.findLog(ctx)
+	if err == nil && w.log != 0 {
+		err = w.bucket.checkID(ctx, w.log)
+	}
 	if outcome.ClassOf(err) != outcome.Damaged {
 		return err
 	}
+	w.log = 0
 	for _, key := range keys {
-		folder, _, nested := strings.Cut(strings.TrimPrefix(key, Prefix), "/")
-		id, err := strconv.ParseUint(folder, 16, 64)
-		if err != nil || !nested {
+		id := logOf(key)
+		if id == 0 {
 			continue
 		}
-		if w.log != 0 && w.log != logID(id) {
+		if w.log != 0 && w.log != id {
 			return outcome.New(outcome.WrongStore, "%s holds several logs, and %s does not say which is meant", Prefix, idKey)
 		}
-		w.log = logID(id)
+		w.log = id
 	}
 	return nil
 }
