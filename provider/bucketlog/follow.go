@@ -149,9 +149,13 @@ func (p *Provider) loadLatest(ctx context.Context, log logID, f *floor) (*replic
 			return r, f, nil
 		}
 		latest, err := p.confirmFloor(ctx, log)
-		if err != nil || latest.Number == f.Number {
-			return nil, nil, cmp.Or(err, loadErr)
+		if err == nil && latest.Number == f.Number {
+			latest, err = p.bucket.floorPastLoss(ctx, log, f, loadErr)
 		}
+		if err != nil {
+			return nil, nil, err
+		}
+		p.learnFloor(latest)
 		f = latest
 	}
 }

@@ -230,3 +230,24 @@ func TestAnIDWithAWrongDigitDoesNotOpenAnEmptyLog(t *testing.T) {
 		check.Equal(t, check.Must(bucketlog.OpenWreck(t.Context(), wiring.Key{}, bucket))(t).Sequence, 6)
 	})
 }
+
+func TestAMissingFloorIsNamedThoughTheSnapshotBeforeItHasGone(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		p := start(t, bucket)
+		p.count(0, 1)
+		reader := start(t, bucket)
+		for n := 1; n < 3; n++ {
+			p.count(n, n+1)
+			p.trim()
+		}
+		key := keysIn(t, bucket, "/floor/")[1]
+		check.OK(t, bucket.Delete(t.Context(), key))
+		err := check.ErrOf(bucketlog.Open(t.Context(), bucket, bucketlog.Options{}))
+		check.Refused(t, err, outcome.Damaged)
+		check.True(t, strings.Contains(err.Error(), key))
+
+		p.count(3, 4)
+		p.trim() // its floor replaces the missing one
+		check.Equal(t, reader.get("n"), "4")
+	})
+}

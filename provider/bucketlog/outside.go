@@ -3,6 +3,7 @@ package bucketlog
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -166,6 +167,28 @@ func (p *Provider) survey(ctx context.Context) (*survey, error) {
 	}
 	p.learnFloor(s.floor)
 	return s, nil
+}
+
+// floorPastLoss follows the failure to load a floor that seems the latest. If the next floor has been removed, its trim has
+// deleted this one's snapshot. So it returns a floor that is later still, or else an error that names what may be missing.
+func (b *bucket) floorPastLoss(ctx context.Context, log logID, f *floor, loadErr error) (*floor, error) {
+	if outcome.ClassOf(loadErr) != outcome.Damaged {
+		return nil, loadErr
+	}
+	snapshots, err := b.list(ctx, log.path(snapshotsFolder))
+	if err != nil {
+		return nil, err
+	}
+	later, err := b.floorAmong(ctx, log, f, snapshots)
+	if err != nil || later.Number > f.Number {
+		return later, err
+	}
+	isLater := func(key string) bool { return numberOf(key) > f.Number }
+	if slices.Contains(snapshots, f.snapshotKey(log)) || !slices.ContainsFunc(snapshots, isLater) {
+		return nil, loadErr
+	}
+	// The later snapshot may also be of a trim that failed.
+	return nil, damaged(log.key(floorsFolder, f.Number+1), "is missing (or, if it never existed, "+f.snapshotKey(log)+" is)")
 }
 
 // checkForRollback refuses a bucket that has lost the known floor, or has neither the replica's last object nor a floor that covers it.
