@@ -251,3 +251,16 @@ func TestAMissingFloorIsNamedThoughTheSnapshotBeforeItHasGone(t *testing.T) {
 		check.Equal(t, reader.get("n"), "4")
 	})
 }
+
+func TestASnapshotThatAnotherTrimHasSweptIsNoDamage(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		first, other := start(t, bucket), start(t, bucket)
+		first.count(0, 5)
+		first.once(provider.ObjectRead, "/snapshot/", faults.Fault{}, func() {
+			other.trim()
+			first.once(provider.ObjectRead, firstFloor, faults.Fault{Kind: faults.Fail}, nil)
+		})
+		check.Class(t, first.Meta.Info().Shrink(t.Context()), outcome.Unavailable)
+		first.trim()
+	})
+}

@@ -187,8 +187,13 @@ func (b *bucket) publish(ctx context.Context, r *replica, number uint64) (*floor
 	if err != nil {
 		_ = b.Delete(ctx, key) // or the sweep after the next floor does
 		// Whoever has published this floor may have swept the snapshot away.
-		if taken, _ := b.has(ctx, r.log.key(floorsFolder, number)); taken {
+		floorKey := r.log.key(floorsFolder, number)
+		taken, hasErr := b.has(ctx, floorKey)
+		if taken {
 			return nil, outcome.New(outcome.Exists, "another process has published floor %d", number)
+		}
+		if outcome.ClassOf(err) == outcome.Damaged { // that stands only if there is certainly no such floor
+			err = cmp.Or(hasErr, b.checkUnlisted(ctx, floorKey), err)
 		}
 		return nil, err
 	}
