@@ -608,3 +608,19 @@ func TestRestartsDoNotHideThatNoErasureHasEverCompleted(t *testing.T) {
 		}
 	})
 }
+
+// A diagnosis looks closely at only a thousand of the streams that have had an entry from the future.
+func TestAnEntryFromTheFutureIsNamedAmongManyThatKeepNothing(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n, config := w.Open(), stream.Config{Retention: stream.Retention{Age: time.Hour}}
+		future := stream.Entry{Time: time.Now().AddDate(50, 0, 0)}
+		stopped := n.Stream("stopped", config)
+		stopped.MustAppend(future)
+		stopped.Add(secret)
+		time.Sleep(2 * time.Hour)
+		for i := range 1000 {
+			n.Stream(fmt.Sprint(i), config).MustAppend(append(storetest.Texts("a", "b"), future)...)
+		}
+		check.Equal(w, obstacle(n, outcome.Held).Stream, "stopped")
+	})
+}

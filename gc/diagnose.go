@@ -36,7 +36,8 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 		}
 	}
 
-	// A check takes several requests, so only the longest streams get one, after those in which the last pass met a hold.
+	// A check takes several requests, so only the longest streams get one, after those
+	// in which a pass has met a hold or an entry from the future.
 	e.last.mu.Lock()
 	wereHeld := maps.Clone(e.last.complete.held)
 	e.last.mu.Unlock()
@@ -47,7 +48,13 @@ func (e *Engine) Diagnose(ctx context.Context) ([]diagnosis.Finding, error) {
 		}
 		return length(s)
 	}}
-	withWrongTimes := catalog.Suspects{Weight: length}
+	now := e.cat.Now()
+	withWrongTimes := catalog.Suspects{Weight: func(s *catalog.Snapshot) int64 {
+		if f := e.frontiers.get(s.ID); f.found && catalog.Ahead(f.time, now) {
+			return math.MaxInt64
+		}
+		return length(s)
+	}}
 	p.noteError(e.cat.VisitAll(ctx, func(s *catalog.Snapshot) {
 		l := &s.Layout
 		if l.Deleted {
