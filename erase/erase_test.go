@@ -624,3 +624,33 @@ func TestAnEntryFromTheFutureIsNamedAmongManyThatKeepNothing(t *testing.T) {
 		check.Equal(w, obstacle(n, outcome.Held).Stream, "stopped")
 	})
 }
+
+func TestDamageThatStopsRetentionInsideAGenerationIsAnObstacle(t *testing.T) {
+	for _, quarantined := range []bool{false, true} {
+		storetest.Run(t, func(w *storetest.World) {
+			n := w.Open()
+			s := n.Stream("s", stream.Config{})
+			s.Add(secret)
+			n.Retire()
+			time.Sleep(2 * time.Hour)
+			s.Add("b")
+			n.Retire()
+			n.MustCollect()
+			check.OK(w, s.Reconfigure(w.Context(), stream.Config{Retention: stream.Retention{Age: time.Hour}}))
+			check.Equal(w, len(w.Objects()), 1, "objects")
+			merged := w.Objects()[0]
+			w.Flip(merged, 3)
+			if quarantined {
+				check.Equal(w, len(check.Must(w.Open().Stream("s", stream.Config{}).Damaged(w.Context()))(w)), 1)
+			}
+			n.MustCollect() // an ordinary pass leaves the generation until it can go whole
+
+			check.Equal(w, obstacle(n, outcome.Damaged).Stream, "s")
+			w.Flip(merged, 3)
+			n.Retire() // lifts the quarantine
+			mustErase(n)
+			check.Equal(w, w.Remains(secret), nil)
+			s.CheckValues("b")
+		})
+	}
+}

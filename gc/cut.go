@@ -75,7 +75,7 @@ func (c *cut) holdsUnder(now limits, from stream.Offset) bool {
 func (p *pass) retainedInside(ctx context.Context, s *catalog.Snapshot, from stream.Offset) (before stream.Offset, until int64, err error) {
 	l := &s.Layout
 	// Below the trim lies a prefix that only the compacted view holds, and from the checkpoint on the sources are commits.
-	if l.Retention == (stream.Retention{}) || from < l.Trim || from >= l.Checkpoint {
+	if withinLimits(s) || from < l.Trim || from >= l.Checkpoint {
 		return 0, math.MaxInt64, nil
 	}
 	now := limits{Retention: l.Retention, cutoff: p.e.cat.Now() - int64(l.Retention.Age), total: s.Head.Total}
@@ -84,16 +84,15 @@ func (p *pass) retainedInside(ctx context.Context, s *catalog.Snapshot, from str
 		c = cut{start: from, offset: from}
 	}
 	c.limits = now
-	mustRead := c.layout != l.Counter
+	mustRead := c.layout != l.Counter || p.PurgeNow // an earlier pass may have stopped at damage
 	if c.found {
 		mustRead = now.overdue(c.entry)
 	}
 	if mustRead {
 		err = p.advanceCut(ctx, s, &c)
 	}
-	// A damaged generation is kept until it can go whole, and reads and Verify report it. It may also just have been retired.
 	if outcome.ClassOf(err) == outcome.Damaged {
-		c.found, err = false, nil
+		c.found, err = false, p.stopAtDamage(ctx, s, err)
 	}
 	if err != nil {
 		return 0, 0, err
@@ -111,6 +110,23 @@ func (p *pass) retainedInside(ctx context.Context, s *catalog.Snapshot, from str
 	return before, until, nil
 }
 
+// stopAtDamage deals with a generation whose entries retention could not read. That is kept until it can go
+// whole, and reads and Verify report it. With PurgeNow the pass fails too, but still trims what lies before.
+func (p *pass) stopAtDamage(ctx context.Context, s *catalog.Snapshot, damage error) error {
+	if !p.PurgeNow {
+		return nil
+	}
+	fresh, err := p.e.cat.Snapshot(ctx, s.ID)
+	if err != nil {
+		return err
+	}
+	if fresh.Layout.Counter != s.Layout.Counter { // the generation may just have been retired and deleted
+		return s.Refuse(outcome.Conflict, "its layout has changed")
+	}
+	p.noteError(outcome.About(damage, s.Layout.Name))
+	return nil
+}
+
 // advanceCut reads the entry at a cut, if a generation that can span long holds it. If that entry is
 // overdue, the cut moves on to the first one that retention keeps, or to the generation's end.
 func (p *pass) advanceCut(ctx context.Context, s *catalog.Snapshot, c *cut) error {
@@ -121,8 +137,11 @@ func (p *pass) advanceCut(ctx context.Context, s *catalog.Snapshot, c *cut) erro
 	}
 	g, err := p.e.cat.GenerationAt(ctx, s, c.offset)
 	spansLong := g.Merged || s.Head.Profile == stream.LedgerOnly
-	if err != nil || !spansLong || g.Quarantined {
+	if err != nil || !spansLong {
 		return err
+	}
+	if g.Quarantined {
+		return s.Refuse(outcome.Damaged, "retention cannot read the quarantined generation of offsets %v", g.Range)
 	}
 	table, err := p.blockTable(ctx, &g.Source)
 	if err != nil {

@@ -57,12 +57,18 @@ func (p *pass) retainedBySources(ctx context.Context, s *catalog.Snapshot) (befo
 	return max(before, expired), 0, err
 }
 
+// withinLimits reports whether a stream's head and layout alone show that retention keeps all of it.
+func withinLimits(s *catalog.Snapshot) bool {
+	keep := s.Layout.Retention
+	return keep.Age == 0 && (keep.Bytes == 0 || s.Head.Total <= keep.Bytes)
+}
+
 // retainedByLatest is retainedBySources, going by the times and sizes in the catalog alone. It gives up
 // whole sources: a source goes once it is too old, or the entries after it fill Retention.Bytes.
 func (p *pass) retainedByLatest(ctx context.Context, s *catalog.Snapshot) (before stream.Offset, until int64, err error) {
 	l, keep := &s.Layout, s.Layout.Retention
 	now := p.e.cat.Now()
-	if keep.Age == 0 && (keep.Bytes == 0 || s.Head.Total <= keep.Bytes) {
+	if withinLimits(s) {
 		return 0, 0, nil
 	}
 	// kept reports whether retention keeps a source. It also brings until forward to when the source expires.
