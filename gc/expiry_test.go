@@ -171,3 +171,34 @@ func TestRetentionByAgeWithAnyTimes(t *testing.T) {
 		})
 	}
 }
+
+// Retention and the key index both take a lost range above the coverage to be empty in either view.
+func TestACompactionDoesNotBringBackWhatWasDeclaredLostWhileItRan(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n, worker, ctx := w.Open(), w.Open(), w.Context()
+		config := stream.Config{Retention: stream.Retention{Age: time.Hour}}
+		s := n.Stream("s", config)
+		s.MustTrim(s.MustAppend(dated(decades)).End)
+		check.OK(w, s.Hold(ctx, "h", 1))
+		s.Set("a=1", "b=1")
+		object := w.NewObjects(func() { n.Retire() })[0]
+		config.Compaction.Enabled = true
+		check.OK(w, s.Reconfigure(ctx, config))
+		raced := worker.Before(storetest.Op(provider.ObjectPut), func() {
+			check.OK(w, w.Set.Objects.Delete(ctx, object))
+			check.Must(s.Repair(ctx, materialize.RepairOptions{DeclareLost: storetest.Span(1, 3)}))(w)
+			n.MustCollect()
+		})
+		worker.MustMaterialize()
+		check.True(w, raced.Load())
+
+		young := len(s.All(stream.Compacted))
+		check.OK(w, s.ReleaseHold(ctx, "h"))
+		n.MustCollect()
+		check.Equal(w, len(s.All(stream.Compacted)), young, "entries of the compacted view after retention")
+		s.Set("c=1")
+		worker.MustMaterialize()
+		s.CheckCompacted("3:c=1")
+		check.Equal(w, s.MustStatus().Compacted.End, 4, "the coverage")
+	})
+}

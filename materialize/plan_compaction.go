@@ -77,6 +77,7 @@ func (p *pass) planCompaction(ctx context.Context, s *catalog.Snapshot, damaged 
 	if p.tombstonesRipe(l) {
 		j.DropBelow = l.Horizon
 	}
+	j.Base = l.Generations
 	var base *catalog.Generation
 	for i := range gens {
 		g := &gens[i]

@@ -97,6 +97,11 @@ func (pub *publication) try(ctx context.Context, e *Engine, s *catalog.Snapshot,
 			return nil
 		}
 	}
+	if part.Work == catalog.Compact {
+		if lost, err := e.lostSince(ctx, &s.Layout, part.Base, section.End); lost || err != nil {
+			return err
+		}
+	}
 	now := e.cat.Now()
 	if !admit(&s.Layout, part, section, gens, now) {
 		return nil
@@ -118,6 +123,28 @@ func (pub *publication) try(ctx context.Context, e *Engine, s *catalog.Snapshot,
 	pub.result = publishedNow
 	pub.retrying = true
 	return nil
+}
+
+// lostSince reports whether any offset from a stream's coverage up to end has been declared lost since generation base.
+//
+// A compaction that was planned before that may have read those entries, and must not bring them back.
+// Retention and the key index have taken the range to be empty in both views.
+func (e *Engine) lostSince(ctx context.Context, l *catalog.Layout, base uint64, end stream.Offset) (bool, error) {
+	from := max(l.Coverage, l.Trim)
+	if l.Generations == base || from >= end {
+		return false, nil
+	}
+	for g, err := range e.cat.AllGenerations(ctx, l.ID(), stream.Committed, from) {
+		switch {
+		case err != nil:
+			return false, err
+		case g.Start >= end && !g.Quarantined: // a loss reaches back across no such generation
+			return false, nil
+		case g.Lost && g.Number > base:
+			return true, nil
+		}
+	}
+	return false, nil
 }
 
 // countPublication records how a publication has ended.

@@ -46,8 +46,8 @@ type Part struct {
 	Stream stream.ID
 	Work   Work
 	stream.Range
-	// Base is the newest generation that the plan knew of: for Compact the newest compacted one,
-	// and for Rewrite that of any view. The first release leaves it 0 for Rewrite.
+	// Base is the newest generation that the plan knew of, in any view. For a Compact that covers nothing
+	// new it may be the newest compacted one. The first release leaves it 0 for Rewrite.
 	Base uint64
 	// For Compact: Rules stands for the settings when it was planned. Tombstones below
 	// DropBelow go, and Tombstones says that the output has some.
