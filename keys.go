@@ -15,7 +15,7 @@ func (s *Stream) Get(ctx context.Context, key []byte) (_ stream.Entry, found boo
 	return s.GetIn(ctx, stream.Compacted, key)
 }
 
-// GetIn is Get in one view. The two differ only after [Stream.TrimCommitted].
+// GetIn is Get in one view. The two differ only after [Stream.TrimCommitted] or a declared loss.
 func (s *Stream) GetIn(ctx context.Context, view stream.View, key []byte) (_ stream.Entry, found bool, _ error) {
 	stored, err := s.store.chain.Key(ctx, s.identity(), key)
 	var entries []stream.Entry

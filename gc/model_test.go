@@ -303,8 +303,7 @@ func (h *history) check(may allowance) {
 		}
 		h.seen[v] = h.s.All(view)
 		h.checkEntries(view, to, h.seen[v])
-		// The index may remember a tombstone that the committed view has lost.
-		if h.config.IndexKeys && (view == stream.Compacted || h.lost == nil) {
+		if h.config.IndexKeys {
 			h.checkKey(view, h.seen[v])
 		}
 	}

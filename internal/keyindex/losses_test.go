@@ -2,7 +2,9 @@ package keyindex_test
 
 import (
 	"testing"
+	"time"
 
+	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
 	"github.com/headwater-log/headwater/materialize"
@@ -93,4 +95,33 @@ func TestReadsByKeyNoticeThatTheMetadataHasGoneBack(t *testing.T) {
 		_, _, err := s.Get(w.Context(), []byte("a"))
 		check.Refused(w, err, outcome.RolledBack)
 	})
+}
+
+func TestTheCommittedViewStepsOverALostTombstoneThatTheCompactedViewHasSeen(t *testing.T) {
+	for _, dropped := range []bool{false, true} {
+		storetest.Run(t, func(w *storetest.World) {
+			n := w.Open(func(o *headwater.Options) { o.Materialize.GenerationBytes = 1 << 20 })
+			ctx, key := w.Context(), []byte("a")
+			s := n.Stream("s", stream.Config{})
+			s.MustAppend(append(storetest.Kibibytes(1, 1024), stream.Entry{Key: key, Value: []byte("old")})...) // too large to merge
+			n.Retire()
+			lost := s.MustAppend(stream.Entry{Key: key})
+			object := w.NewObjects(func() { n.Retire() })[0]
+			check.OK(w, s.Reconfigure(ctx, stream.Config{IndexKeys: true, Compaction: stream.Compaction{Enabled: true, TombstoneAge: time.Hour}}))
+			n.Retire()
+			if dropped {
+				time.Sleep(2 * time.Hour)
+				n.Retire()
+			}
+			check.OK(w, w.Set.Objects.Delete(ctx, object))
+			check.Equal(w, check.Must(s.Repair(ctx, materialize.RepairOptions{DeclareLost: lost}))(w).Lost, []stream.Range{lost})
+
+			for range 2 { // the second time, the process remembers the key
+				check.Equal(w, s.OffsetOf("a"), stream.NoEntry, "in the compacted view")
+				got, _, err := s.GetIn(ctx, stream.Committed, key)
+				check.OK(w, err)
+				check.Equal(w, string(got.Value), "old")
+			}
+		})
+	}
 }

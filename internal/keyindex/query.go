@@ -101,7 +101,7 @@ func (e *Engine) Latest(ctx context.Context, id stream.ID, view stream.View, key
 			return stream.ReadResult{}, err
 		}
 		res := b.bounds(view)
-		if b.known[0] {
+		if b.known[0] && !b.mayHideOlder(view, b.versions[0]) {
 			res.Entries, err = e.readVersion(ctx, b, view, key)
 		} else {
 			res.Entries, err = e.searchLatest(ctx, b, view, key)
@@ -109,6 +109,14 @@ func (e *Engine) Latest(ctx context.Context, id stream.ID, view stream.View, key
 		return res, err
 	})).Read(ctx, id, stream.ReadRequest{From: stream.Oldest, View: view, MaxEntries: 1})
 	return res.Entries, err
+}
+
+// mayHideOlder reports whether a view may have a value of a key that the tail remembers as deleted or absent.
+// The tail goes by the compacted view. Below the coverage, the committed view may have lost the key's tombstone.
+func (b *basis) mayHideOlder(view stream.View, v wiring.KeyVersion) bool {
+	l := &b.Layout
+	gone := v.Tombstone || v == wiring.KeyVersion{}
+	return view == stream.Committed && gone && l.Trim < l.Coverage && v.Range.End <= l.Coverage
 }
 
 // readVersion reads the entry of a key whose version the tail remembers.
