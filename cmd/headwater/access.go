@@ -4,12 +4,16 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/headwater-log/headwater/adapter/access"
+	"github.com/headwater-log/headwater/adapter/kafka/partition"
+	"github.com/headwater-log/headwater/adapter/pulsar/topic"
 	"github.com/headwater-log/headwater/internal/live"
 	"github.com/headwater-log/headwater/outcome"
 )
@@ -132,6 +136,7 @@ func (a *app) addRuleCommand(verb, short string, deny bool) *cobra.Command {
 		_, err := a.changeAccess(ctx, live.AccessChange{Add: rules}, "stored "+count(len(rules), "rule", "rules"), "the policy has that already")
 		if err == nil {
 			a.warnIfNarrow(rules)
+			a.warnIfIdle(rules)
 		}
 		return err
 	})
@@ -160,6 +165,51 @@ func (a *app) warnIfNarrow(rules []access.Rule) {
 	}
 	if base, ofPartitions := strings.CutSuffix(strings.TrimRight(r.Name, "0123456789"), "-partition-"); ofPartitions && r.Kind == access.PulsarTopic && r.Prefix {
 		a.warn("the prefix %s covers no partition of %s: those go by their topic's name", display(r.Name), display(base))
+	}
+}
+
+var (
+	// kafkaName matches what a Kafka topic's name can begin with. It lets * and commas pass, because warnIfNarrow tells of those.
+	kafkaName = regexp.MustCompile(`^[a-zA-Z0-9._*,-]+$`)
+	// pulsarPrefix matches what "tenant/namespace/topic" can begin with.
+	pulsarPrefix = regexp.MustCompile(`^([^/]+/){0,2}[^/]*$`)
+	// neededOf has the operations that the servers ask about, for each kind that has few.
+	neededOf = map[access.Kind][]access.Operation{
+		access.Group:       {access.Describe, access.Read, access.Delete, access.DescribeConfigs, access.AlterConfigs},
+		access.Transaction: {access.Describe, access.Write},
+		access.Stream:      {access.Describe, access.Read},
+		access.Cluster: {
+			access.Describe, access.Create, access.Delete, access.Alter, access.DescribeConfigs, access.AlterConfigs, access.IdempotentWrite,
+		},
+	}
+)
+
+// warnIfIdle tells of rules that are valid, and that no request for what they name can match.
+func (a *app) warnIfIdle(rules []access.Rule) {
+	r := rules[0] // they differ only in their operations
+	streamsUnder := func(prefix string) bool {
+		adapter, _, _ := strings.Cut(prefix, "/")
+		return r.Kind == access.Stream && (strings.HasPrefix(r.Name, prefix) || (r.Prefix && r.Name == adapter+"/"))
+	}
+	switch {
+	case r.Kind == access.Topic && !kafkaName.MatchString(r.Name):
+		a.warn("%s matches no Kafka topic: an offered stream goes by its topic's name, and a Pulsar topic has the kind pulsar-topic", display(r.Name))
+	case r.Kind == access.PulsarTopic && !pulsarPrefix.MatchString(r.Name):
+		a.warn("%s matches no Pulsar topic: those are named tenant/namespace/topic", display(r.Name))
+	case streamsUnder(partition.StreamPrefix):
+		a.warn("a rule on a stream covers no Kafka topic's streams: for those, give the kind topic and the topic's name")
+	case streamsUnder(topic.StreamPrefix):
+		a.warn("a rule on a stream covers no Pulsar topic's streams: for those, give the kind pulsar-topic and tenant/namespace/topic")
+	}
+	if host, err := netip.ParseAddr(r.Host); err == nil && host.Unmap().IsUnspecified() {
+		a.warn("no client has the address %s: for every address, leave --host out", display(r.Host))
+	}
+	needed := neededOf[r.Kind]
+	for _, rule := range rules {
+		// One that allows may still imply describe.
+		if rule.Deny && needed != nil && rule.Operation != access.All && !slices.Contains(needed, rule.Operation) {
+			a.warn("no request needs %s on a %s, so to deny it stops nothing: they need %s", rule.Operation, r.Kind, strings.Join(texts(needed), ", "))
+		}
 	}
 }
 

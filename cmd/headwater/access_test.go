@@ -95,6 +95,36 @@ func TestAccessWarnsOfARuleThatCoversLessThanItSeemsTo(t *testing.T) {
 	}
 }
 
+func TestAccessWarnsOfARuleThatCanNeverApply(t *testing.T) {
+	s := newShell(t)
+	s.access("secret\n", "user add ann")
+	s.access("", "on")
+	for _, c := range []struct{ line, warning string }{
+		{"deny ann all topic persistent://a/b/t", "no Kafka topic"},
+		{"deny ann read topic shop/ --prefix", "no Kafka topic"},
+		{"deny ann read stream pulsar/topics/a/b/t", "the kind pulsar-topic"},
+		{"deny ann read stream kafka/topics/t/ --prefix", "the kind topic"},
+		{"deny ann read stream kafka/ --prefix", "the kind topic"},
+		{"deny ann read pulsar-topic a/b/t/ --prefix", "no Pulsar topic"},
+		{"deny ann read pulsar-topic /a/b --prefix", "no Pulsar topic"},
+		{"deny ann read topic t --host 0.0.0.0", "no client has the address"},
+		{"deny ann read topic t --host ::", "no client has the address"},
+		{"deny ann alter,write cluster", "no request needs write on a cluster"},
+		{"deny ann write group g", "no request needs write on a group"},
+		{"deny ann read transaction x", "no request needs read on a transaction"},
+		{"deny ann write stream orders", "no request needs write on a stream"},
+	} {
+		s.matches(s.access("", c.line), c.warning)
+	}
+	for _, line := range []string{
+		"deny ann all topic *", "deny ann write topic Shop_1.a-b", "deny ann all cluster", "deny ann delete cluster", "deny ann read group a/b",
+		"deny ann read stream kafka/groups/ --prefix", "deny ann read pulsar-topic a --prefix",
+		"deny ann read pulsar-topic a/b/t --prefix", "deny ann write transaction x --host ::1", "allow ann read transaction x",
+	} {
+		s.same(s.access("", line), "stored 1 rule\n")
+	}
+}
+
 func TestAccessRefusesMistakesAndChangesNothing(t *testing.T) {
 	eachWayAfresh(t, func(s shell) {
 		for line, complaint := range map[string]string{
