@@ -49,6 +49,7 @@ func (s *salvaging) readBucketLog(ctx context.Context, taken *snapshot.Snapshot)
 	} else if behind {
 		s.note("the snapshot among the objects is later than the bucket's log, which has lost its end")
 	}
+	s.known.skipped = taken != nil && taken.From < log.Lacked
 	s.known.current = log.Err == nil && !behind && log.Sequence > 0
 	return true, s.readFrames(ctx, log.Frames)
 }

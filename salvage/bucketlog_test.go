@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 
 	"github.com/headwater-log/headwater"
+	"github.com/headwater-log/headwater/adapter/access"
 	"github.com/headwater-log/headwater/internal/catalog"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/snapshot"
@@ -153,4 +154,29 @@ func TestASnapshotShowsThatABucketsLogHasLostItsEnd(t *testing.T) {
 		_, report, _ := b.salvage()
 		check.False(t, report.Whole() || report.Current)
 	})
+}
+
+func TestASnapshotShowsThatThereIsNoPolicyOnlyIfABucketsLogHasAllSince(t *testing.T) {
+	for name, on := range map[string]bool{"it has all": false, "the policy is beneath its floor": true} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				b := newBucketStore(t)
+				log := check.Must(bucketlog.Open(t.Context(), b.bucket, bucketlog.Options{}))(t)
+				t.Cleanup(func() { log.Close(context.Background()) })
+				snapshot.First(t.Context(), check.Must(catalog.Open(t.Context(), log.Set()))(t))
+				n := (&storetest.World{TB: t, Set: log.Set()}).Open(small, func(o *headwater.Options) { o.SnapshotInterval = -1 })
+				if on {
+					check.OK(t, access.Clear(t.Context(), n.Store))
+					n.Stream("later", stream.Config{})
+					check.OK(t, n.Meta.Info().Shrink(t.Context()))
+				}
+				n.Stream("s", stream.Config{}).Add("e")
+				n.Crash()
+				b.remove(b.keys("/snapshot/")...)
+
+				n, _ = rescue(t, salvage.Source{Objects: b.bucket}, salvage.Options{})
+				check.Equal(t, check.Must(access.Load(t.Context(), n.Store))(t), access.Policy{On: on})
+			})
+		})
+	}
 }

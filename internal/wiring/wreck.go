@@ -58,6 +58,8 @@ type LogWreck struct {
 	// Sequence is the write as of which Records yields the catalog. It is 0 if the catalog cannot be read.
 	// Last is the last write that was found.
 	Sequence, Last uint64
+	// Lacked is the last write that is known to have been made, and that neither Records nor Changes has. It is 0 if there is none.
+	Lacked uint64
 	// Err is nil if Records has every write. Otherwise it says what is wrong.
 	Err error
 

@@ -60,6 +60,7 @@ func OpenWreck(ctx context.Context, _ wiring.Key, objects provider.Objects) (*wi
 		return nil, err
 	}
 	w.distrust(f)
+	w.Lacked = w.lastLacked(f)
 	w.Records, w.Changes, w.Frames, w.ReadLedger = w.whole.records, w.changes, w.frames(), w.readLedger
 	return &w.LogWreck, nil
 }
@@ -250,9 +251,23 @@ func (w *wreck) distrust(f *floor) {
 		if vouched || (f != nil && (seq > f.At.Seq || h.position() == f.At)) || (f == nil && seq == w.Last) {
 			after = h
 		} else {
-			h.changes = nil
+			h.changes, h.Writer = nil, 0
 		}
 	}
+}
+
+// lastLacked returns the last object whose changes are not known, or 0. One that is damaged or distrusted has no writer.
+func (w *wreck) lastLacked(f *floor) uint64 {
+	seq := w.Last
+	if f != nil {
+		seq = max(seq, f.At.Seq)
+	}
+	for ; seq > w.Sequence; seq-- {
+		if h := w.beyond[seq]; h == nil || h.Writer == 0 {
+			return seq
+		}
+	}
+	return 0
 }
 
 func (w *wreck) changes(yield func(uint64, provider.KV) bool) {
