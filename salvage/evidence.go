@@ -263,7 +263,11 @@ func (e *evidence) wouldShow(key string) bool {
 
 // isOutdated reports whether a bad block of the tables may have a later version of a record than the one from a moment.
 func (e *evidence) isOutdated(key string, at moment) bool {
-	return e.skipped && at.sequence < e.tables.Sequence && !e.tables.Covers(key)
+	if !e.skipped || e.tables.InBadBlock == nil || !e.tables.InBadBlock(key) {
+		return false
+	}
+	// Tables of unknown age may be later than the snapshot.
+	return at.sequence < e.tables.Sequence || (e.tables.Sequence == 0 && at.origin == fromSnapshot)
 }
 
 // isDeleted reports whether a stream is proved to be.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/adapter/access"
+	"github.com/headwater-log/headwater/coord"
 	"github.com/headwater-log/headwater/internal/check"
 	"github.com/headwater-log/headwater/internal/storetest"
 )
@@ -85,6 +86,41 @@ func TestAPolicyThatIsLostWithTheTablesDateLeavesPermissionsOn(t *testing.T) {
 		p.On, p.Rules = true, []access.Rule{{User: "ann", Operation: access.Read, Kind: access.Topic, Name: rare(1)}}
 		return nil
 	}))
+	n.MustClose()
+	flipInLastTable(t, dir, rare(1))
+
+	n, _ = rescueDir(t, dir)
+	check.Equal(t, check.Must(access.Load(t.Context(), n.Store))(t), access.Policy{On: true})
+}
+
+// addEarlyRecords fills some blocks of the tables before the policy's.
+func addEarlyRecords(n *storetest.Node) {
+	w, early := n.World, n.Namespace("a")
+	var txn coord.Txn
+	for i, e := range storetest.Kibibytes(2, 20) {
+		txn.Changes = append(txn.Changes, coord.Change{Old: check.Must(early.Get(w.Context(), fmt.Sprint(i)))(w), Value: e.Value})
+	}
+	check.OK(w, check.ErrOf(early.Commit(w.Context(), txn)))
+}
+
+func TestASnapshotDoesNotStandInForAPolicyThatIsLostWithTheTablesDate(t *testing.T) {
+	t.Parallel()
+	dir, noSnapshots := t.TempDir(), func(o *headwater.Options) { o.SnapshotInterval = -1 }
+	allow := func(n *storetest.Node, topic string) {
+		check.OK(t, access.Update(t.Context(), n.Store, func(p *access.Policy) error {
+			p.On, p.Rules = true, []access.Rule{{User: "ann", Operation: access.Read, Kind: access.Topic, Name: topic}}
+			return nil
+		}))
+	}
+	n := storetest.OpenDir(t, dir, small)
+	allow(n, "secrets")
+	n.MustClose()
+	n = storetest.OpenDir(t, dir, small, noSnapshots)
+	n.Stream("s", storetest.ObjectWAL)
+	n.MustClose() // this stores a snapshot that is not marked as from a close
+	n = storetest.OpenDir(t, dir, small, noSnapshots)
+	addEarlyRecords(n)
+	allow(n, rare(1))
 	n.MustClose()
 	flipInLastTable(t, dir, rare(1))
 

@@ -29,6 +29,8 @@ type Tables struct {
 	Err error
 	// Covers reports whether a key would have been read, if the metadata had it at Sequence.
 	Covers func(key string) bool
+	// InBadBlock reports whether a key lies in a part of the tables that was tried, and could not be read. It may be nil.
+	InBadBlock func(key string) bool
 }
 
 // LogRecord is what [DirWreck.ReadLogs] has found at one place in a log.

@@ -23,8 +23,10 @@ type wreckTables struct {
 	gaps []keyRange
 }
 
-func (t *wreckTables) covers(key string) bool {
-	return t.from != nil && !slices.ContainsFunc(t.gaps, func(gap keyRange) bool { return gap.contains(key) })
+func (t *wreckTables) covers(key string) bool { return t.from != nil && !t.inBadBlock(key) }
+
+func (t *wreckTables) inBadBlock(key string) bool {
+	return slices.ContainsFunc(t.gaps, func(gap keyRange) bool { return gap.contains(key) })
 }
 
 // isRefusal reports whether the system would not do a read, which says nothing of what is stored.
@@ -32,7 +34,7 @@ func isRefusal(err error) bool { return errors.Is(err, fs.ErrPermission) || isSc
 
 func (w *wreck) ReadTables(ctx context.Context, visit func(sequence uint64, record provider.KV) error) (*wiring.Tables, error) {
 	t := &w.tables
-	t.Covers = t.covers
+	t.Covers, t.InBadBlock = t.covers, t.inBadBlock
 	var fatal error
 	// fails reports whether a read has failed, and notes why.
 	fails := func(err error) bool {
