@@ -50,6 +50,8 @@ type evidence struct {
 	current  bool
 	// skipped says that the logs lack a write which followed the snapshot, or that tables of unknown age may have one.
 	skipped bool
+	// undated says that the tables have given records, but not their sequence.
+	undated bool
 
 	// store is the ID in the store's record, or 0. isStore says that the record was found, even if it is damaged.
 	store   uint64
@@ -254,6 +256,25 @@ func (e *evidence) absentAfter(key string, at moment) bool {
 		return false
 	}
 	return at.origin != fromSnapshot || e.snapshot.To <= e.tables.Sequence // it may have been written during the snapshot
+}
+
+// showsLaterUse reports whether tables of unknown age have a stream or a record that the snapshot has not come to.
+func (e *evidence) showsLaterUse() (later bool, err error) {
+	for id, h := range e.streams {
+		if h.pastSnapshot || (h.seen[fromTables] && !h.seen[fromSnapshot] && !e.isDeleted(id, h)) {
+			return true, nil
+		}
+	}
+	err = e.latest(func(found finding) error {
+		if found.undated == nil || found.logged {
+			return nil
+		}
+		record, _ := catalog.Parse(provider.KV{Key: found.Key, Value: found.undated}) // only its kind matters
+		_, isIndex := record.(*catalog.KeyIndex)                                      // a snapshot has that in another form
+		later = later || !isIndex
+		return nil
+	})
+	return later, err
 }
 
 // wouldShow reports whether a record that was not found can be taken for absent.

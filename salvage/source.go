@@ -128,6 +128,14 @@ func (s *salvaging) examine(ctx context.Context) error {
 			return err
 		}
 	}
+	if known := s.known; known.undated && known.snapshot != nil {
+		later, err := known.showsLaterUse()
+		if err != nil {
+			return err
+		}
+		// A snapshot from a close is then no better than any other.
+		movedOn, known.skipped = movedOn || later, known.skipped || later
+	}
 	s.report.Current = s.known.current
 	if taken != nil && !s.known.current {
 		for root := range s.from.objects {
@@ -192,7 +200,7 @@ func (s *salvaging) readDirectory(ctx context.Context, taken *snapshot.Snapshot)
 		return false, err
 	}
 	known.tables = read
-	undated := read.Sequence == 0 && known.learnt > 0
+	known.undated = read.Sequence == 0 && known.learnt > 0
 	var since, logged uint64 // logged counts the writes after since
 	if taken != nil {
 		since = taken.From
@@ -214,7 +222,7 @@ func (s *salvaging) readDirectory(ctx context.Context, taken *snapshot.Snapshot)
 	if err != nil {
 		return false, err
 	}
-	known.skipped = since+logged < logs.Sequence || (undated && taken != nil && !taken.Closed)
+	known.skipped = since+logged < logs.Sequence || (known.undated && taken != nil && !taken.Closed)
 	tables := known.tables
 	switch {
 	case tables.Err != nil:

@@ -30,6 +30,8 @@ type history struct {
 	// and inNewerObject that it is in one that the catalog did not have then.
 	inOlderObject, inNewerObject bool
 	deleted                      bool
+	// pastSnapshot says that its head or its layout was found in a later version than the snapshot's.
+	pastSnapshot bool
 
 	// end is the highest offset that is known to have been committed.
 	end       stream.Offset
@@ -76,6 +78,7 @@ func (h *history) learnHead(head *catalog.Head, at moment) {
 		head.Stored, head.State = catalog.Stored{}, bytes.Clone(head.State)
 		h.head = head
 	}
+	h.pastSnapshot = h.pastSnapshot || (at.origin == fromSnapshot && head.Counter < h.head.Counter)
 	h.headAt.raise(at)
 }
 
@@ -91,6 +94,7 @@ func (h *history) learnLayout(layout *catalog.Layout, at moment) {
 		layout.Stored = catalog.Stored{}
 		h.layout = layout
 	}
+	h.pastSnapshot = h.pastSnapshot || (at.origin == fromSnapshot && layout.Counter < h.layout.Counter)
 	h.layoutAt.raise(at)
 }
 

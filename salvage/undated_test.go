@@ -56,3 +56,41 @@ func TestUndatedTablesDoNotLoseToASnapshotUnnoticed(t *testing.T) {
 	lost := fmt.Sprint(report.LostRecords)
 	check.True(t, !report.Closed && strings.Contains(lost, `"changed"`) && !strings.Contains(lost, `"unchanged"`), fmt.Sprint(report))
 }
+
+func TestUndatedTablesShowWhetherTheStoreWasUsedAfterAClose(t *testing.T) {
+	t.Parallel()
+	// Each fills the blocks before the last.
+	streams := func(n *storetest.Node) {
+		for i := range byte(20) {
+			n.Stream(rare(i+2)+rare(i+52)+rare(i+102)+rare(i+152), stream.Config{})
+		}
+	}
+	for name, use := range map[string]func(*storetest.Node){"new streams": streams, "new records": addEarlyRecords} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir := t.TempDir()
+			n := storetest.OpenDir(t, dir, small)
+			n.Stream("s", stream.Config{})
+			n.MustClose()
+			older := check.Must(filepath.Glob(filepath.Join(dir, snapshots)))(t)[0]
+			data := check.Must(os.ReadFile(older))(t)
+
+			n = storetest.OpenDir(t, dir, small)
+			use(n)
+			check.OK(t, access.Update(t.Context(), n.Store, func(p *access.Policy) error {
+				p.On, p.Rules = true, []access.Rule{{User: "ann", Operation: access.Read, Kind: access.Topic, Name: rare(1)}}
+				return nil
+			}))
+			n.MustClose()
+			flipInLastTable(t, dir, rare(1))
+			_, report := rescueDir(t, dir)
+			check.True(t, report.Closed && report.Whole(), fmt.Sprint(report.Notes, report.LostRecords))
+
+			remove(t, dir, snapshots)
+			check.OK(t, os.WriteFile(older, data, 0o600)) // as a kill would have left it
+			n, report = rescueDir(t, dir)
+			check.False(t, report.Closed || report.Whole())
+			check.Equal(t, check.Must(access.Load(t.Context(), n.Store))(t), access.Policy{On: true})
+		})
+	}
+}
