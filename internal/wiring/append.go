@@ -26,4 +26,3 @@ type KeyLookup struct {
 	Trim  stream.Offset
 	Epoch uint64
 }
-
