@@ -38,7 +38,7 @@
 // So does a process other than the holder before each trim. A snapshot that has no floor counts too: the log must reach its last object.
 // The holder does not look, and may publish a removed floor's number again. So no trim deletes while a later floor covers less than its own.
 // A bucket that has been put back can leave a replica of another history. So a trim whose replica is not at
-// the floor loads the floor's snapshot, and keeps what that needs.
+// the floor loads the floor's snapshot, and keeps what that needs. A trim that publishes no floor deletes only if it can read the floor and its snapshot.
 //
 // # Files
 //

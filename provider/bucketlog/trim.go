@@ -152,11 +152,10 @@ func (p *Provider) raiseFloor(ctx context.Context) (*replica, *floor, error) {
 	for {
 		f, err := p.checkFloor(ctx, r.log)
 		switch {
-		case err != nil || f.At == r.at:
+		case err != nil || (r.at.Seq == 0 && f.Number == 0):
 			return r, f, err
 		case f.At.Seq >= r.at.Seq:
-			// Nothing shows that the replica is of this floor's history. If it is not, it would let go of objects that are needed.
-			return p.loadLatest(ctx, r.log, f)
+			return p.readBack(ctx, r, f)
 		case f.Number < taken:
 			return nil, nil, outcome.New(outcome.Unavailable, "the bucket refused %s, and does not show it", r.log.key(floorsFolder, taken))
 		}
@@ -170,6 +169,25 @@ func (p *Provider) raiseFloor(ctx context.Context) (*replica, *floor, error) {
 		}
 		taken = f.Number + 1
 	}
+}
+
+// readBack returns a floor that was published earlier, or a later one, and the replica at it. It fails unless both
+// the floor and its snapshot can still be read, because otherwise the objects beneath may be all that is left.
+func (p *Provider) readBack(ctx context.Context, r *replica, f *floor) (*replica, *floor, error) {
+	var err error
+	if f.At == r.at {
+		_, err = p.bucket.fetchSnapshot(ctx, r.log, f)
+	}
+	// A replica that is not at the floor may be of another history, and would then let go of objects that are needed.
+	if f.At != r.at || err != nil {
+		r, f, err = p.loadLatest(ctx, r.log, f)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	key := r.log.key(floorsFolder, f.Number)
+	_, err = p.bucket.fetchFloor(ctx, r.log, f.Number)
+	return r, f, mustExist(key, p.bucket.confirmed(ctx, key, err))
 }
 
 // publish stores a snapshot, reads it back, and only then stores its floor. It is class Exists if another process has that number.

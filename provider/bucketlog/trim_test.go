@@ -250,3 +250,47 @@ func TestAMissingFloorThatHasBeenReplacedIsNoRollback(t *testing.T) {
 		standby.count(6, 7)
 	})
 }
+
+func TestATrimDeletesNothingBeneathAFloorThatCannotBeLoaded(t *testing.T) {
+	for _, c := range []struct {
+		name, folder string
+		missing      bool
+	}{
+		{"a damaged snapshot", "/snapshot/", false},
+		{"a missing snapshot", "/snapshot/", true},
+		{"a damaged floor", "/floor/", false},
+		{"a missing floor", "/floor/", true},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, bucket provider.Objects) {
+				p := start(t, bucket)
+				p.count(0, 5)
+				p.beneath.Inject(func(c faults.Call) faults.Fault {
+					if c.Op == provider.ObjectDelete {
+						return faults.Fault{Kind: faults.Fail}
+					}
+					return faults.Fault{}
+				})
+				check.Class(t, p.Meta.Info().Shrink(t.Context()), outcome.Unavailable)
+				time.Sleep(30 * time.Second) // it is tried again at once, and then each minute
+				key := keysIn(t, bucket, c.folder)[0]
+				if c.missing {
+					check.OK(t, bucket.Delete(t.Context(), key))
+				} else {
+					replace(t, bucket, key, []byte("damaged"))
+				}
+				p.beneath.Inject(nil)
+				time.Sleep(2 * time.Minute)
+				check.Equal(t, len(keysIn(t, bucket, "/log/")), 6)
+				err := p.Meta.Info().Shrink(t.Context())
+				check.Refused(t, err, outcome.Damaged)
+				check.True(t, strings.Contains(err.Error(), key))
+
+				p.count(5, 6)
+				time.Sleep(2 * time.Minute) // the next floor replaces it
+				check.Equal(t, keysIn(t, bucket, "/log/"), nil)
+				check.Equal(t, start(t, bucket).get("n"), "6")
+			})
+		})
+	}
+}
