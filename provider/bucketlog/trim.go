@@ -77,6 +77,9 @@ func (p *Provider) compact(ctx context.Context) error {
 	if class := outcome.ClassOf(err); err == nil || class == outcome.RolledBack || class == outcome.Damaged {
 		return err
 	}
+	if p.ctx.Err() != nil {
+		err = errClosed()
+	}
 	return outcome.Restate(failure(err, nil), outcome.MayHaveCommitted)
 }
 

@@ -294,3 +294,32 @@ func TestATrimDeletesNothingBeneathAFloorThatCannotBeLoaded(t *testing.T) {
 		})
 	}
 }
+
+func TestATrimThatCloseInterruptsFailsAsClosed(t *testing.T) {
+	for _, c := range []struct {
+		op     provider.Op
+		folder string
+	}{
+		{provider.ObjectPut, "/snapshot/"},
+		{provider.ObjectRead, "/snapshot/"},
+		{provider.ObjectPut, "/floor/"},
+		{provider.ObjectDelete, "/log/"},
+	} {
+		inBubble(t, func(t *testing.T, bucket provider.Objects) {
+			p := start(t, bucket)
+			p.count(0, 5)
+			p.beneath.Inject(func(call faults.Call) faults.Fault {
+				if call.Op == c.op && strings.Contains(call.Key, c.folder) {
+					return faults.Fault{Delay: time.Hour}
+				}
+				return faults.Fault{}
+			})
+			trimmed := make(chan error, 1)
+			go func() { trimmed <- p.Meta.Info().Shrink(t.Context()) }()
+			synctest.Wait()
+			p.log.Close(t.Context())
+			check.Class(t, <-trimmed, outcome.Closed)
+			check.Equal(t, start(t, bucket).get("n"), "5")
+		})
+	}
+}
