@@ -198,7 +198,10 @@ func (p *Provider) Close(ctx context.Context) {
 		if p.claimed.Load() && !p.logGone.Load() {
 			ctx, cancel := context.WithTimeout(ctx, closeTimeout)
 			defer cancel()
-			_ = p.bucket.put(ctx, p.replica.Load().log.key(leftFolder, p.writer), []byte{'\n'}) // or its fence stays
+			log := p.replica.Load().log
+			if !isLogGone(p.bucket.vouch(ctx, log)) { // in an emptied bucket, the object would pass for a log that has lost its ID
+				_ = p.bucket.put(ctx, log.key(leftFolder, p.writer), []byte{'\n'}) // or its fence stays
+			}
 		}
 	})
 }

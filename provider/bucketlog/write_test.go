@@ -375,3 +375,15 @@ func TestASlowWriterStopsOnceItsBucketIsEmptied(t *testing.T) {
 		check.Refused(t, err, outcome.Unavailable)
 	})
 }
+
+func TestCloseLeavesAnEmptiedBucketEmpty(t *testing.T) {
+	inBubble(t, func(t *testing.T, bucket provider.Objects) {
+		empty := remember(t, bucket)
+		p := start(t, bucket)
+		p.count(0, 3)
+		empty()
+		p.log.Close(t.Context())
+		check.Equal(t, keysIn(t, bucket, ""), nil)
+		start(t, bucket).count(0, 1)
+	})
+}
