@@ -40,6 +40,20 @@ func TestASalvageThatIsTakenOverStops(t *testing.T) {
 		check.Equal(t, len(check.Must(w.Set.Meta.Scan(t.Context(), "y", "z", 1))(t)), 0)
 	})
 
+	// The other run may have had other options, so this one's report would be of a store that was never made.
+	t.Run("before it takes the other's store for its own", func(t *testing.T) {
+		w := &storetest.World{TB: t, Set: memory.New()}
+		first := faults.Wrap(w.Set)
+		first.Inject(func(call faults.Call) faults.Fault {
+			if call.Op == provider.MetaCommit && storetest.Puts(call.Txns[0], "S") {
+				check.OK(t, run(t, w.Set))
+			}
+			return faults.Fault{}
+		})
+		check.Refused(t, run(t, first.Set), outcome.Conflict)
+		open(w.Open(), "s").CheckValues("a")
+	})
+
 	t.Run("before it deletes the objects of a store that is in use", func(t *testing.T) {
 		w := &storetest.World{TB: t, Set: memory.New()}
 		salvageUntilHeads(t, from, w.Set)

@@ -187,7 +187,9 @@ func (r *Restoration) Finish(ctx context.Context) error {
 		txn.Then = append(txn.Then, provider.KV{Key: fence.Key})
 	}
 	err := r.Apply(ctx, txn)
-	if err != nil && r.getSure(ctx) == nil { // only the reply was lost
+	// A store that a refused salvage finds there is another's work, which its report does not describe.
+	refused := r.fence != nil && outcome.Of(err) == outcome.KnownNotCommitted
+	if err != nil && !refused && r.getSure(ctx) == nil { // only the reply was lost
 		return nil
 	}
 	return r.explain(err)
