@@ -18,25 +18,26 @@ func (c *carrying) carryCompacted(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// needed is where the committed view cannot stand in.
-	needed := stream.Range{Start: l.CompactedTrim, End: l.Trim}
-	if n := len(c.result.Lost); n > 0 {
-		needed.End = c.result.Lost[n-1].Range.End
-	}
 	old := *l
 	l.Coverage, l.CoveredTotal, l.Kept, l.CompactedAt, l.Horizon, l.HorizonSince = 0, 0, 0, 0, 0, 0
-	if best == nil || (len(damage) > 0 && needed.Start >= needed.End) {
+	if best == nil || (len(damage) > 0 && c.neededUpTo(best) <= l.CompactedTrim) {
 		if l.CompactedTrim < l.Trim {
 			c.result.LostCompacted = []Gap{{stream.Range{Start: l.CompactedTrim, End: l.Trim}, "nothing that is left holds its compacted view"}}
 		}
 		l.CompactedTrim = l.Trim
 		return nil
 	}
+	// The view ends at the first damage from which the committed view can stand in.
+	end, needed := best.End, c.neededUpTo(best)
+	if i := slices.IndexFunc(damage, func(g Gap) bool { return g.Range.End > needed }); i >= 0 {
+		end = max(damage[i].Range.Start, needed)
+	}
+	damage = clip(damage, end)
 	c.result.LostCompacted = damage
 	if best.End < l.Trim {
 		c.result.LostCompacted = addGap(damage, stream.Range{Start: best.End, End: l.Trim}, "only an earlier compacted view is left")
 	}
-	l.Coverage, l.CoveredTotal, l.CompactedAt = max(best.End, l.Trim), best.Total, old.CompactedAt
+	l.Coverage, l.CoveredTotal, l.CompactedAt = max(end, l.Trim), best.Total, old.CompactedAt
 	l.Horizon, l.HorizonSince = old.Horizon, old.HorizonSince
 	if l.Coverage != old.Coverage { // the age of its tombstones is not known, and starts again
 		l.Horizon, l.HorizonSince = l.Coverage, c.to.Now()
@@ -50,13 +51,30 @@ func (c *carrying) carryCompacted(ctx context.Context) error {
 		view.Total, view.Latest = c.out.total, c.out.latest
 	}
 	l.Kept, err = c.out.addCompacted(ctx, stream.Range{Start: l.CompactedTrim, End: l.Coverage}, &view, func(add func(*stream.Entry) error) error {
-		_, err := c.eachCompacted(ctx, &best.Source, add)
+		_, err := c.eachCompacted(ctx, &best.Source, func(e *stream.Entry) error {
+			if e.End() > end {
+				return nil
+			}
+			return add(e)
+		})
 		return err
 	})
 	return err
 }
 
+// neededUpTo returns the offset from which the committed view can stand in for all the rest of a compacted generation.
+func (c *carrying) neededUpTo(p *piece) stream.Offset {
+	needed := c.layout.Trim
+	for _, gap := range slices.Concat(c.result.Lost, c.result.Unproved) {
+		if gap.Range.Start < p.End {
+			needed = max(needed, min(gap.Range.End, p.End))
+		}
+	}
+	return needed
+}
+
 // chooseCompacted returns the latest compacted generation of which anything can be read, or nil, and what of it cannot.
+// A sound one that is earlier comes before a damaged one, if the committed view has all that lies between their ends.
 func (c *carrying) chooseCompacted(ctx context.Context) (best *piece, damage []Gap, err error) {
 	h := c.history
 	knowsCoverage := c.known.current && h.layout != nil && !h.layoutAt.before(h.layoutDamagedAt)
@@ -74,7 +92,7 @@ func (c *carrying) chooseCompacted(ctx context.Context) (best *piece, damage []G
 		return cmp.Or(cmp.Compare(b.End, a.End), cmp.Compare(b.Written, a.Written), cmp.Compare(b.trust, a.trust), cmp.Compare(a.Size, b.Size))
 	})
 	for _, p := range all {
-		if best != nil && (p.End < best.End || len(damage) == 0) {
+		if best != nil && (len(damage) == 0 || p.End < min(best.End, c.neededUpTo(best))) {
 			break
 		}
 		var entries int64
