@@ -99,3 +99,32 @@ func TestAnEarlierCompactedViewStandsInIfItReachesTheTrim(t *testing.T) {
 	n.Retire()
 	check.Equal(t, len(open(n, "s").All(stream.Compacted)), 200)
 }
+
+// A ceiling is never past the end. One that was would let new entries be compacted before the host allows it.
+func TestACeilingShowsThatItsOffsetsWereCommitted(t *testing.T) {
+	t.Parallel()
+	dir, config := t.TempDir(), storetest.Compacting
+	config.Compaction.UseCeiling = true
+	n := storetest.OpenDir(t, dir, small)
+	n.Stream("s", config)
+	n.MustClose()
+	n = storetest.OpenDir(t, dir, small)
+	s := open(n, "s")
+	s.Set("a=1", "b=1", "c=1")
+	check.OK(t, s.SetCeiling(t.Context(), 3))
+	dir = crashed(t, dir)
+	remove(t, dir, "meta")
+	for _, name := range files(t, dir) {
+		if strings.HasPrefix(name, "logs/") && !strings.HasSuffix(name, "-journal") {
+			remove(t, dir, name)
+		}
+	}
+
+	n, report := rescueDir(t, dir)
+	s = open(n, "s")
+	check.Equal(t, s.MustStatus().Ceiling, 3)
+	s.Set("k=1", "k=2")
+	n.Retire()
+	s.CheckCompacted("3:k=1", "4:k=2")
+	check.Equal(t, ranges(report.Streams[0].Lost), []stream.Range{span(0, 3)})
+}

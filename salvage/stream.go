@@ -89,7 +89,7 @@ func (h *history) learnLayout(layout *catalog.Layout, at moment) {
 		return
 	}
 	h.learnName(layout.Name, at)
-	h.end = max(h.end, layout.Trim, layout.Materialized)
+	h.end = max(h.end, layout.Trim, layout.Materialized, layout.Coverage, layout.Ceiling)
 	if h.layout == nil || layout.Counter > h.layout.Counter {
 		layout.Stored = catalog.Stored{}
 		h.layout = layout
