@@ -13,6 +13,10 @@ import (
 // behindHints is how many times less often heads are polled while hints are coming.
 const behindHints = 40
 
+// restPerStream spaces the polls of many streams in a directory, where a commit that the engine was not told of is rare.
+// It is about a thousand times what a head takes to read. The time of the last poll would not do: one stall would delay the next by a minute.
+const restPerStream = 2 * time.Millisecond
+
 // hints collects what the metadata has said since the poller last took it.
 type hints struct {
 	wake chan struct{}
@@ -100,7 +104,6 @@ func (e *Engine) poll() {
 				continue
 			}
 		}
-		began := time.Now()
 		ctx, cancel := context.WithTimeout(e.ctx, backgroundTimeout)
 		err := e.readHeads(ctx, ids)
 		cancel()
@@ -110,8 +113,8 @@ func (e *Engine) poll() {
 		switch {
 		case err == nil && readAll && written != 0:
 			polled, rest = written, e.opts.PollInterval
-			if e.told.Load() { // there is no commit to find, so a poll of many streams can be rare
-				rest = max(rest, min(1000*time.Since(began), time.Minute))
+			if e.told.Load() {
+				rest = max(rest, min(time.Duration(len(ids))*restPerStream, time.Minute))
 			}
 			due.Reset(rest)
 		case err != nil, readAll && !live:

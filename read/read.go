@@ -41,7 +41,8 @@ type Options struct {
 	FetchBytes int64
 	// PollInterval is how often watches look for commits that this engine was not
 	// told of, such as another process's. While the metadata gives hints, they look
-	// 40 times less often. The default is 250 ms.
+	// 40 times less often. In a directory, an engine that has been told of a commit
+	// waits at least 2 ms for each watched stream, up to a minute. The default is 250 ms.
 	PollInterval time.Duration
 	// MaxScans bounds the metadata scans of one read. The default is 64.
 	MaxScans int
