@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"testing/synctest"
 
 	"github.com/headwater-log/headwater"
 	"github.com/headwater-log/headwater/internal/check"
@@ -134,5 +135,18 @@ func TestLast(t *testing.T) {
 		for _, err := range s.Scan(w.Context(), stream.ScanRequest{Reverse: true, Follow: true}) {
 			check.Refused(w, err, outcome.Invalid)
 		}
+	})
+}
+
+// A scan remembers its place in a commit that is in memory, and a reverse scan's next read lies before that place.
+func TestAReverseScanOfAWatchedStreamSkipsNothing(t *testing.T) {
+	storetest.Run(t, func(w *storetest.World) {
+		n := w.Open()
+		s, watch := n.Stream("s", stream.Config{}), n.Watch()
+		defer watch.Close()
+		check.OK(w, watch.Add(w.Context(), s.ID(), 0))
+		s.Add("a", "b", "c", "d", "e", "f", "g", "h")
+		synctest.Wait() // the commit is told after the append has returned
+		check.Equal(w, check.Must(offsetsUntilError(s, 0))(w), []stream.Offset{7, 6, 5, 4, 3, 2, 1, 0})
 	})
 }

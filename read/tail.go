@@ -112,7 +112,7 @@ func (r *reading) fromTail() error {
 func (r *reading) addRecent(c *recent) error {
 	decoder := format.NewDecoder(c.data, c.Range, stream.Committed)
 	if c.Start < r.result.Next {
-		if r.inTail.commit == c.Range {
+		if r.inTail.commit == c.Range && r.inTail.Offset() <= r.result.Next { // a reverse scan's last read lies above this one
 			decoder.Resume(r.inTail.Position)
 		}
 		r.inTail = tailPosition{c.Range, decoder.SkipTo(r.result.Next)}

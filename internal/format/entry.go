@@ -138,6 +138,9 @@ type Position struct {
 	time int64
 }
 
+// Offset returns the end of the entries before the position.
+func (p Position) Offset() stream.Offset { return p.next }
+
 // SkipTo passes over the entries that end at or before an offset, and returns where that leaves the decoder.
 func (d *Decoder) SkipTo(at stream.Offset) Position {
 	var e stream.Entry
