@@ -69,6 +69,7 @@ var mutants = []mutant{
 	{"take a key's hash for the key", "internal/keyindex/search.go", "bytes.Equal(entry.Key, s.key)", "hashOf(entry.Key) == s.hash", "was not asked for"},
 	{"search a tail that is behind the snapshot", "internal/keyindex/parts.go", "t.end < b.Head.End || ", "", "on a key is not linearizable|a scan left out"},
 	{"lose postings in a merge", "internal/keyindex/build.go", "b.addRun(ctx, in, from)", "b.addRun(ctx, in, max(from, in.End-2))", "on a key is not linearizable|a scan left out"},
+	{"resume a reverse scan above its window", "read/tail.go", " && r.inTail.Offset() <= r.result.Next {", " {", "a scan left out|on a key is not linearizable"},
 	{"leave a gap between a reverse scan's windows", "read/reverse.go", "s.req.Until = min(req.From, res.Entries[0].Offset)", "s.req.Until = min(req.From, res.Entries[0].Offset) - 1", "a scan left out"},
 	{"never forget a root", "gc/decide.go", "return step{forget: true}", "return step{veto: outcome.VetoGrace}", "garbage stays"},
 }

@@ -35,6 +35,9 @@ func (n *node) open(ctx context.Context, plan *streamPlan) (c client, ok bool) {
 		n.mu.Lock()
 		n.handles[plan.name] = s
 		n.mu.Unlock()
+		if s != nil && n.watch != nil {
+			_ = n.watch.Add(ctx, s.ID(), 0) // if it fails, this stream's reads go to the providers
+		}
 	}
 	return client{n, s}, s != nil
 }

@@ -45,6 +45,8 @@ type node struct {
 	// beneath has the faults of log, if the run is on a bucket alone.
 	beneath *faults.Faulty
 	log     *bucketlog.Provider
+	// watch, if the node has one, keeps its streams' latest commits in memory, so that reads of every kind are served from there.
+	watch *read.Watch
 
 	mu          sync.Mutex
 	d           dice
@@ -80,6 +82,9 @@ func (r *run) start(role role) *node {
 	for range 500 {
 		n.Store, err = headwater.New(ctx, n.faulty.Set, opts)
 		if err == nil {
+			if role == worker && r.Seed%3 == 0 {
+				n.watch = n.Watch()
+			}
 			return n
 		} else if isClosed(n.down) {
 			return r.start(role)
