@@ -40,7 +40,7 @@ var mutants = []mutant{
 	{"report a conflict from a stale head", "wal/pending.go", "if !r.headRead {", "if false {", "not linearizable"},
 	{"count an append twice", "wal/pending.go", "if !w.pending[n].exposed {", "if true {", "the metrics count"},
 	{"end a read that has entries", "read/reading.go", "case from == end:", "case from == end || r.req.From == stream.Oldest:", "its own bounds"},
-	{"trim the compacted view with the committed", "internal/catalog/retention.go", "before > l.CompactedTrim && !keepCompacted", "before > l.CompactedTrim", "not linearizable"},
+	{"trim the compacted view with the committed", "internal/catalog/retention.go", "if before > l.CompactedTrim && !keepCompacted", "if before > l.CompactedTrim", "not linearizable"},
 	{"drop a tombstone at once", "materialize/compact.go", "r.Tombstone && r.Offset < c.j.DropBelow", "r.Tombstone", "before its time"},
 	{"collect a live blob", "gc/decide.go", "case n.Stream() == 0:", "case false:", "blob of counter"},
 	{"acknowledge what is dispatched", "consume/worker.go", "c.turns++\n", "c.turns++\nit.from.finish(stream.Range{Start: it.entry.Offset, End: it.entry.End()})\n", "passed the unfinished"},
