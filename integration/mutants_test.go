@@ -77,7 +77,10 @@ var mutants = []mutant{
 // These break the log in a bucket, and are caught by the seeds whose faults lie beneath it.
 var bucketMutants = []mutant{
 	{"delete a fence", "provider/bucketlog/replica.go", "kept[nth(last, 0)+1] = true", "_ = last", lostOrStale},
-	{"skip the floor", "provider/bucketlog/follow.go", "if f.At.Seq > r.at.Seq &&", "if r.at.Seq == 0 && f.At.Seq > 0 &&", lostOrStale},
+	{
+		"skip the floor after catching up", "provider/bucketlog/follow.go", "check := p.checkFloor",
+		"check := func(context.Context, logID) (*floor, error) { return p.floor.Load(), nil }", lostOrStale,
+	},
 	{"take a failed PUT for lost", "provider/bucketlog/write.go", "case r.lastBy(p.writer) == d.Seq:", "case true:\np.decide(commits, outcome.Restate(err, outcome.KnownNotCommitted))\ncase false:", lostOrStale},
 	{"write without a nonce", "provider/bucketlog/bucketlog.go", "writer: newID()", "writer: 1", lostOrStale},
 	{"take any failure for the log's end", "provider/bucketlog/follow.go", "case isAbsent(f.err):", "case f.err != nil:", lostOrStale},
@@ -115,7 +118,7 @@ func TestTheSimulatorCatchesEachBrokenProtocol(t *testing.T) {
 func (m mutant) complaintOf(t *testing.T, binary string, args ...string) string {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	cmd := exec.CommandContext(ctx, binary, append(args, "-test.v")...) // or it prints only when it ends
+	cmd := exec.CommandContext(ctx, binary, append(args, "-test.v", "-test.timeout", "1m")...) // without -v it prints only when it ends, and a mutant may never end
 	cmd.Env = append(os.Environ(), mutantVariable+"="+m.name)
 	out := check.Must(cmd.StdoutPipe())(t)
 	cmd.Stderr = cmd.Stdout
